@@ -1,0 +1,187 @@
+//! Builds kvgate's C. Sources are found by folder, so a new file needs no line here.
+//!
+//!   zig build                    the gateway and libfdb_c.so
+//!   zig build test               build and run the C tests (-Donly=TEXT picks some by path)
+//!   zig build sanitize           all of that again under ASan and UBSan, in zig-out/sanitize
+//!   zig build loadgen            the benchmark's load generator
+//!   zig build compile-commands   zig-out/compile_commands.json, for clang-tidy and editors
+const std = @import("std");
+
+const Sanitizer = enum { none, address, thread };
+
+const common_flags = [_][]const u8{
+    "-std=c17",               "-D_GNU_SOURCE",       "-DH2O_USE_LIBUV=0",
+    "-UNDEBUG",               "-fvisibility=hidden", "-fno-omit-frame-pointer",
+    "-Wall",                  "-Wextra",             "-Werror",
+    "-Wshadow",               "-Wstrict-prototypes", "-Wmissing-prototypes",
+    "-Wimplicit-fallthrough", "-Wvla",               "-Wno-unused-parameter",
+};
+
+const gateway_libraries = [_][]const u8{
+    "h2o-evloop", "luajit-5.1", "yaml", "jansson", "ssl", "crypto", "crypt", "z", "icui18n", "icuuc", "xxhash", "boost_context", "m",
+};
+
+/// One way of compiling the project: plain, or under a sanitizer.
+const Variant = struct {
+    b: *std.Build,
+    target: std.Build.ResolvedTarget,
+    optimize: std.builtin.OptimizeMode,
+    sanitizer: Sanitizer,
+    folder: []const u8,
+    lua54_archive: std.Build.LazyPath,
+    lua54_header: std.Build.LazyPath,
+    prefix: ?[]const u8,
+
+    fn module(v: Variant, files: []const []const u8) *std.Build.Module {
+        const b = v.b;
+        const m = b.createModule(.{
+            .target = v.target,
+            .optimize = v.optimize,
+            .link_libc = true,
+            .pic = true,
+            .strip = false,
+            .sanitize_c = if (v.sanitizer == .address) .full else .off,
+            .sanitize_thread = v.sanitizer == .thread,
+        });
+        const extra: []const []const u8 = switch (v.sanitizer) {
+            .none => &.{},
+            .address => &.{ "-O1", "-fsanitize=address", "-fno-sanitize-recover=all", "-DKVG_SANITIZE_ADDRESS" },
+            .thread => &.{ "-O1", "-DKVG_SANITIZE_THREAD" },
+        };
+        const flags = std.mem.concat(b.allocator, []const u8, &.{ &common_flags, extra }) catch @panic("OOM");
+        m.addCSourceFiles(.{ .files = files, .flags = flags });
+        m.addIncludePath(b.path("."));
+        m.addSystemIncludePath(v.lua54_header.dirname());
+        if (v.prefix) |prefix| {
+            m.addSystemIncludePath(.{ .cwd_relative = b.pathJoin(&.{ prefix, "include" }) });
+            m.addLibraryPath(.{ .cwd_relative = b.pathJoin(&.{ prefix, "lib" }) });
+        }
+        return m;
+    }
+
+    fn program(v: Variant, name: []const u8, files: []const []const u8, core: *std.Build.Step.Compile) *std.Build.Step.Compile {
+        const b = v.b;
+        const m = v.module(files);
+        // Whichever of these comes first in the link is the program's malloc.
+        switch (v.sanitizer) {
+            .none => m.linkSystemLibrary("mimalloc", .{ .needed = true, .use_pkg_config = .no }),
+            .address => m.addObjectFile(.{ .cwd_relative = std.mem.trim(u8, b.run(&.{ "gcc", "-print-file-name=libasan.so" }), "\n") }),
+            .thread => {},
+        }
+        m.linkLibrary(core);
+        m.addObjectFile(v.lua54_archive);
+        for (gateway_libraries) |library| m.linkSystemLibrary(library, .{ .use_pkg_config = .no });
+        return b.addExecutable(.{ .name = name, .root_module = m, .use_llvm = true });
+    }
+
+    fn install(v: Variant, step: *std.Build.Step, artifact: *std.Build.Step.Compile, folder: []const u8) void {
+        const path = v.b.pathJoin(&.{ v.folder, folder });
+        step.dependOn(&v.b.addInstallArtifact(artifact, .{ .dest_dir = .{ .override = .{ .custom = path } } }).step);
+    }
+
+    fn archive(v: Variant, name: []const u8, files: []const []const u8) *std.Build.Step.Compile {
+        return v.b.addLibrary(.{ .name = name, .root_module = v.module(files), .use_llvm = true });
+    }
+
+    /// Adds the products to `products` and the C tests' runs to `tests`, and returns the archive
+    /// that they share.
+    fn define(v: Variant, products: *std.Build.Step, tests: *std.Build.Step, only: []const u8) *std.Build.Step.Compile {
+        const b = v.b;
+        const main = "gateway/app/main.c";
+        const client_folder = "protocols/fdb/client";
+        const core = v.archive("kvgate", sources(b, &.{ "gateway", "protocols", "backends" }, ".c", &.{ main, client_folder }));
+        v.install(products, v.program("kvgate", &.{main}, core), "bin");
+
+        // The library takes from the archive only what it calls, and links to nothing but libc.
+        const client_files = sources(b, &.{client_folder}, ".c", &.{});
+        const client = b.addLibrary(.{ .name = "fdb_c", .linkage = .dynamic, .root_module = v.module(client_files), .use_llvm = true });
+        client.root_module.linkLibrary(core);
+        if (client_files.len > 0) v.install(products, client, "lib");
+
+        const support = v.archive("support", sources(b, &.{"tests"}, ".c", &.{"_test.c"}));
+        for (sources(b, &.{"tests"}, "_test.c", &.{})) |file| {
+            if (std.mem.indexOf(u8, file, only) == null) continue;
+            const name = b.dupe(file["tests/".len .. file.len - ".c".len]);
+            std.mem.replaceScalar(u8, name, '/', '-');
+            const exe = v.program(name, &.{file}, core);
+            exe.root_module.linkLibrary(support);
+            exe.root_module.linkSystemLibrary("cmocka", .{ .use_pkg_config = .no });
+            v.install(tests, exe, "tests");
+            const run = b.addRunArtifact(exe);
+            run.has_side_effects = true;
+            tests.dependOn(&run.step);
+        }
+        return core;
+    }
+};
+
+pub fn build(b: *std.Build) void {
+    const rename = b.addSystemCommand(&.{"sh"});
+    rename.addFileArg(b.path("tools/lib/rename-lua54"));
+    const plain = Variant{
+        .b = b,
+        .target = b.standardTargetOptions(.{}),
+        .optimize = b.option(std.builtin.OptimizeMode, "optimize", "Default: ReleaseFast") orelse .ReleaseFast,
+        .sanitizer = .none,
+        .folder = "",
+        .lua54_archive = rename.addOutputFileArg("liblua54.a"),
+        .lua54_header = rename.addOutputFileArg("lua54.h"),
+        .prefix = b.option([]const u8, "library-prefix", "Another place to find libraries, such as h2o"),
+    };
+    const only = b.option([]const u8, "only", "Run only the C tests whose path holds this") orelse "";
+    const core = plain.define(b.getInstallStep(), b.step("test", "Run the C tests"), only);
+
+    var sanitized = plain;
+    sanitized.optimize = .Debug;
+    sanitized.sanitizer = .address;
+    sanitized.folder = "sanitize";
+    const sanitize = b.step("sanitize", "Build, and run the C tests, under ASan and UBSan");
+    _ = sanitized.define(sanitize, sanitize, only);
+
+    sanitized.sanitizer = .thread;
+    sanitized.folder = "sanitize-threads";
+    const threads = b.step("sanitize-threads", "Build, and run the C tests, under TSan");
+    _ = sanitized.define(threads, threads, only);
+
+    const loadgen = plain.program("kvgate-loadgen", sources(b, &.{"tools/loadgen"}, ".c", &.{}), core);
+    plain.install(b.step("loadgen", "Build the load generator"), loadgen, "bin");
+
+    const commands = b.step("compile-commands", "Write zig-out/compile_commands.json");
+    const listing = b.addWriteFiles().add("compile_commands.json", compileCommands(b));
+    commands.dependOn(&b.addInstallFile(listing, "compile_commands.json").step);
+    commands.dependOn(&b.addInstallFile(plain.lua54_header, "generated/lua54.h").step);
+}
+
+fn compileCommands(b: *std.Build) []const u8 {
+    const Entry = struct { directory: []const u8, file: []const u8, arguments: []const []const u8 };
+    const files = sources(b, &.{ "gateway", "protocols", "backends", "tests", "tools" }, ".c", &.{});
+    const entries = b.allocator.alloc(Entry, files.len) catch @panic("OOM");
+    for (files, entries) |file, *entry| {
+        const tail = [_][]const u8{ "-I.", "-isystem", b.getInstallPath(.prefix, "generated"), "-c", file };
+        const arguments = std.mem.concat(b.allocator, []const u8, &.{ &.{"cc"}, &common_flags, &tail }) catch @panic("OOM");
+        entry.* = .{ .directory = b.pathFromRoot("."), .file = file, .arguments = arguments };
+    }
+    return std.json.Stringify.valueAlloc(b.allocator, entries, .{ .whitespace = .indent_1 }) catch @panic("OOM");
+}
+
+/// The files under `folders` whose names end in `suffix` and whose paths hold none of `excluded`.
+fn sources(b: *std.Build, folders: []const []const u8, suffix: []const u8, excluded: []const []const u8) []const []const u8 {
+    var found: std.ArrayList([]const u8) = .empty;
+    for (folders) |folder| {
+        var dir = b.build_root.handle.openDir(folder, .{ .iterate = true }) catch continue;
+        defer dir.close();
+        var walker = dir.walk(b.allocator) catch @panic("OOM");
+        next_file: while (walker.next() catch @panic("cannot list the sources")) |entry| {
+            const path = b.pathJoin(&.{ folder, entry.path });
+            if (!std.mem.endsWith(u8, path, suffix)) continue;
+            for (excluded) |part| if (std.mem.indexOf(u8, path, part) != null) continue :next_file;
+            found.append(b.allocator, path) catch @panic("OOM");
+        }
+    }
+    std.mem.sort([]const u8, found.items, {}, struct {
+        fn before(_: void, left: []const u8, right: []const u8) bool {
+            return std.mem.lessThan(u8, left, right);
+        }
+    }.before);
+    return found.items;
+}

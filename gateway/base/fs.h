@@ -1,0 +1,51 @@
+/* fs.h: files behind an interface, so that a test can lose power, fill the disk or fail a sync.
+ *
+ * Any thread may call, and every call may block. Failures are KVG_IO, and name the path. A written
+ * byte is durable after `sync`; a created, renamed or removed name, after `sync_folder`. */
+#pragma once
+
+#include "gateway/base/bytes.h"
+#include "gateway/base/error.h"
+
+typedef struct kvg_fs kvg_fs;
+
+/* The first member of an implementation's own struct. */
+typedef struct {
+    kvg_fs *fs;
+    const char *path;
+} kvg_file;
+
+typedef enum {
+    KVG_OPEN_READ,
+    KVG_OPEN_WRITE,  /* To read and write a file that exists. */
+    KVG_OPEN_CREATE, /* Likewise, but new or emptied, and private to its owner. */
+} kvg_open_mode;
+
+struct kvg_fs {
+    bool (*open)(kvg_fs *fs, const char *path, kvg_open_mode mode, kvg_file **out, kvg_error *err);
+    void (*close)(kvg_file *file);
+    bool (*size)(kvg_file *file, uint64_t *out_bytes, kvg_error *err);
+    /* Exactly `size` bytes. Fails with KVG_CORRUPT if the file ends before them. */
+    bool (*read)(kvg_file *file, uint64_t offset, void *into, size_t size, kvg_error *err);
+    /* The same, but it does not block: false unless all the bytes were in the page cache. */
+    bool (*read_cached)(kvg_file *file, uint64_t offset, void *into, size_t size);
+    /* Exactly these bytes. After a failure, any part of them may be there. */
+    bool (*write)(kvg_file *file, uint64_t offset, kvg_bytes bytes, kvg_error *err);
+    bool (*truncate)(kvg_file *file, uint64_t size_bytes, kvg_error *err);
+    bool (*sync)(kvg_file *file, kvg_error *err);
+
+    /* Makes the folder and its missing parents, durably. */
+    bool (*make_folder)(kvg_fs *fs, const char *path, kvg_error *err);
+    /* Claims the folder until *out is closed or the process ends. Fails with KVG_UNAVAILABLE if
+     * another has. */
+    bool (*lock_folder)(kvg_fs *fs, const char *path, kvg_file **out, kvg_error *err);
+    /* Calls `visit` with each name in the folder, until it fails. A missing folder is empty. */
+    bool (*list)(kvg_fs *fs, const char *path,
+                 bool (*visit)(void *context, const char *name, kvg_error *err), void *context,
+                 kvg_error *err);
+    bool (*rename)(kvg_fs *fs, const char *from, const char *to, kvg_error *err);
+    bool (*remove)(kvg_fs *fs, const char *path, kvg_error *err);
+    bool (*sync_folder)(kvg_fs *fs, const char *path, kvg_error *err);
+};
+
+kvg_fs *kvg_system_fs(void);

@@ -1,0 +1,78 @@
+/* catalog.h: finding, defining and dropping collections.
+ *
+ * A collection's name starts with its model's, as in `riak/TYPE/BUCKET`. The route that matches the
+ * name when it is created places it on a store for good. Names that start with `system/` need no
+ * route: they live beside the catalog, and are where a protocol keeps its own records (modules,
+ * properties, sequences), as `system/MODEL/...`, through a trusted session.
+ *
+ * What is lent here lasts until kvg_session_leave. Changes are not part of a transaction. */
+#pragma once
+
+#include "gateway/engine/session.h"
+
+enum { KVG_MAX_NAME_BYTES = 66000 };
+
+/* A collection as it is defined at one moment. */
+typedef struct {
+    kvg_collection *collection;
+    uint64_t id;     /* Permanent. */
+    uint32_t number; /* The protocol's own id for it, unique within the model; 0 for none. */
+    kvg_bytes name;
+    const kvg_schema *schema; /* NULL if its definition is empty. */
+} kvg_collection_info;
+
+/* These take no lock and check no right. NULL if there is no such collection. */
+const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name);
+const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_t number);
+
+/* Finds the collection, or creates it with an empty definition, which takes the right to write.
+ * For protocols whose collections appear on first write. Also fails with KVG_NO_ROUTE. */
+bool kvg_catalog_ensure(kvg_session *session, kvg_bytes name, kvg_arena *arena,
+                        const kvg_collection_info **out, kvg_error *err);
+
+/* The collections whose names start with `prefix` and sort after `after`, in order; at most
+ * `limit`, and fewer only at the end. It checks no right. */
+bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, size_t limit,
+                      kvg_arena *arena, const kvg_collection_info ***out, size_t *count,
+                      kvg_error *err);
+
+/* Rises whenever a collection is created, redefined or dropped, also across restarts. */
+uint64_t kvg_catalog_version(kvg_session *session);
+
+/* How many records and bytes it holds, counting expired records that are not yet deleted, and not
+ * the open transaction's writes. Takes the right to read. */
+bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_table_size *out,
+                         kvg_error *err);
+
+/* The `ttl` of the route that `name` has or would have; 0 for none. */
+uint64_t kvg_catalog_ttl_us(kvg_session *session, kvg_bytes name);
+
+/* ---- Changes. Each takes KVG_RIGHT_ADMIN on the collection, but truncation takes WRITE. ---- */
+
+typedef struct {
+    kvg_bytes name;
+    uint32_t number;      /* Fixed at creation. */
+    kvg_bytes definition; /* For the model to compile. */
+    /* The new schema gives stored records other terms, or may refuse some. Each is then checked and
+     * indexed under it, while reads and writes go on, and the new schema shows only once all have
+     * passed. Meanwhile a write has to satisfy both schemas. Keys never change. */
+    bool rebuild;
+} kvg_definition;
+
+/* Fails with KVG_EXISTS if the name or the number is taken, or KVG_NO_ROUTE. `out` may be NULL. */
+bool kvg_catalog_create(kvg_session *session, const kvg_definition *definition, kvg_arena *arena,
+                        const kvg_collection_info **out, kvg_error *err);
+
+/* Replaces `current`, or fails with KVG_SCHEMA_CHANGED if something else has. A new name must have
+ * a route to the same store. A rebuild parks until it is done, and fails with the model's error or
+ * KVG_DUPLICATE; `refusal`, if given, is then filled as for a PUT, and one that failed or was cut
+ * short by a crash leaves the old definition. */
+bool kvg_catalog_redefine(kvg_session *session, const kvg_collection_info *current,
+                          const kvg_definition *definition, kvg_arena *arena, kvg_result *refusal,
+                          kvg_error *err);
+
+/* Both take constant time. They end the snapshots of the collection, with KVG_TOO_OLD. */
+bool kvg_catalog_truncate(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
+                          kvg_error *err);
+bool kvg_catalog_drop(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
+                      kvg_error *err);

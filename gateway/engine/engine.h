@@ -1,0 +1,39 @@
+/* engine.h: the engine's own life. Protocols use it through session.h, catalog.h and access.h.
+ *
+ * These calls block, so they are for a thread that is not a loop's, one at a time. */
+#pragma once
+
+#include "gateway/base/clock.h"
+#include "gateway/ir/model.h"
+#include "gateway/routing/plan.h"
+
+typedef struct kvg_engine kvg_engine;
+
+/* All borrowed until the engine closes. */
+typedef struct {
+    kvg_store *home; /* Keeps the catalog and every `system/` collection. */
+    kvg_gate *gate;
+    kvg_clock *clock;
+    const kvg_model *const *models;
+    size_t model_count;
+    uint64_t last_version; /* The highest that `home`'s domain has committed. */
+} kvg_engine_options;
+
+/* Loads the catalog. Collections can be used after the first kvg_engine_configure. */
+bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_error *err);
+/* Every session must have ended. Accepts NULL. */
+void kvg_engine_close(kvg_engine *engine);
+
+/* Takes on the plan, which it copies, whole or not at all, while requests run. Fails with
+ * KVG_INVALID, and the lines to write instead, if the plan would lose or hide a collection. */
+bool kvg_engine_configure(kvg_engine *engine, const kvg_plan *plan, kvg_error *err);
+/* Only judges the plan, as kvg_engine_configure would. It opens no store and writes nothing. */
+bool kvg_engine_check(kvg_engine *engine, const kvg_plan *plan, kvg_error *err);
+
+/* Gives up, for good, the collections that match `pattern`, and so their claim on a store. Only
+ * before the first kvg_engine_configure. With `report` set, it is told each name. */
+bool kvg_engine_forget(kvg_engine *engine, const char *pattern, void (*report)(kvg_bytes name),
+                       size_t *forgotten, kvg_error *err);
+
+/* The time that expiry goes by, in microseconds since 1970. It does not go back. Any thread. */
+uint64_t kvg_engine_now_us(kvg_engine *engine);

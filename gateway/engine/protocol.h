@@ -1,0 +1,56 @@
+/* protocol.h: what a protocol gives the gateway, which lists them all in gateway/app/registry.c.
+ *
+ *   configure -> (listeners are bound) -> start -> accept ... -> (connections end) -> stop */
+#pragma once
+
+#include "gateway/engine/session.h"
+#include "gateway/net/listener.h"
+
+/* One of a protocol's listeners, once it is bound. It outlives the protocol's service. */
+typedef struct {
+    const char *name; /* Its key under `listen`. */
+    kvg_address address;
+    kvg_origin origin;
+    void *service; /* What `start` made. */
+} kvg_endpoint;
+
+typedef struct {
+    const char *name;
+    uint16_t usual_port; /* For `kvgate dev`. */
+    /* Takes a client's socket, on the worker loop that will serve it. `context` is the endpoint. */
+    kvg_accept *accept;
+    /* Appends one shell command that stores or reads something there, for a newcomer to paste.
+     * `python` is the command for an interpreter that has the official clients. */
+    void (*suggest)(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out);
+} kvg_endpoint_type;
+
+/* All borrowed until `stop` returns. */
+typedef struct {
+    kvg_engine *engine;
+    kvg_gate *gate;
+    kvg_loop *const *workers;
+    size_t worker_count;
+    const kvg_endpoint *endpoints; /* This protocol's, as many as the configuration names. */
+    size_t endpoint_count;
+    const char *data_dir;    /* NULL under `kvgate dev`. */
+    const char *library_dir; /* Where libfdb_c.so is. */
+} kvg_service_env;
+
+typedef struct {
+    const kvg_model *model; /* Its name is also that of the protocol's configuration section. */
+    const kvg_endpoint_type *endpoint_types;
+    size_t endpoint_type_count;
+
+    /* Checks the section, which is NULL if there is none, and puts the settings in `arena`, which
+     * outlives the service. Has no effects: `kvgate check` calls it too. */
+    bool (*configure)(const kvg_setting *section, kvg_arena *arena, const void **settings,
+                      kvg_error *err);
+
+    /* Both are called on the main thread, which is not a loop's, so they may block; to run
+     * operations they use kvg_fiber_call. A protocol starts only if it has a listener. */
+    bool (*start)(const kvg_service_env *env, const void *settings, void **service, kvg_error *err);
+    void (*stop)(void *service);
+    /* Optional, on the main thread before connections are drained: cut short the requests that
+     * could wait for ever. */
+    void (*interrupt)(void *service);
+} kvg_protocol;

@@ -1,0 +1,49 @@
+/* model.h: what the engine needs to know about a protocol's data, and no more.
+ *
+ * A collection's definition is MessagePack that only its model reads. The catalog stores it, and
+ * the model compiles it into a schema. Every call here is pure, and comes from any thread. */
+#pragma once
+
+#include "gateway/base/buffer.h"
+#include "gateway/ir/record.h"
+
+/* The first member of a model's compiled schema, which never changes once it is made. */
+typedef struct {
+    kvg_bytes definition; /* Set by the engine, and as long-lived as the schema. */
+} kvg_schema;
+
+typedef struct {
+    kvg_arena *arena; /* Holds `items`, and is where a model builds their bytes. */
+    kvg_term *items;
+    size_t count;
+} kvg_terms;
+
+/* Borrows term.bytes. Repeats of a term count once. */
+static inline bool kvg_terms_add(kvg_terms *terms, kvg_term term, kvg_error *err)
+{
+    kvg_term *items = kvg_arena_extend(terms->arena, terms->items, terms->count, sizeof term, err);
+    if (items == NULL)
+        return false;
+    items[terms->count++] = term;
+    terms->items = items;
+    return true;
+}
+
+typedef struct {
+    /* Collections whose names start with this and a slash are the model's. */
+    const char *name;
+
+    /* Optional, with `release`. Not called for an empty definition, which has no schema (NULL).
+     * The schema may point into `definition`. */
+    bool (*compile)(kvg_bytes definition, kvg_schema **out, kvg_error *err);
+    void (*release)(kvg_schema *schema);
+
+    /* Optional. Checks a value that is about to be stored, and adds its secondary index terms. A
+     * failure refuses the write, or the definition that is being built over stored records. */
+    bool (*index)(const kvg_schema *schema, kvg_bytes key, kvg_bytes value, kvg_terms *terms,
+                  kvg_error *err);
+
+    /* How long every replaced record stays readable by version, for a protocol whose clients name
+     * their snapshots. With 0, undo is kept only for transactions that are open. */
+    uint64_t undo_window_us;
+} kvg_model;

@@ -1,0 +1,65 @@
+/* conn.h: a client's connection, for protocols that frame their own bytes.
+ *
+ *   read all that has come -> serve(), on a fiber -> wait for the gate -> one send
+ *
+ * Everything here runs on the connection's loop. Nothing is read while serve() is parked or while
+ * the output is over KVG_CONN_BACKLOG_BYTES, so a client that sends without reading costs bounded
+ * memory. An idle connection owns no buffers. */
+#pragma once
+
+#include "gateway/base/buffer.h"
+#include "gateway/net/loop.h"
+
+enum { KVG_CONN_BACKLOG_BYTES = 1024 * 1024 };
+
+typedef struct kvg_conn kvg_conn;
+
+typedef struct {
+    /* Answers the whole requests at the start of `input`, and returns the bytes that they took. It
+     * is called again while it takes some and more are left, so it may stop early, and should once
+     * kvg_conn_backlogged is true. `input` and `arena` last until it returns. It refuses a request
+     * that announces more than its protocol's limit, which is what bounds `input`. */
+    size_t (*serve)(void *state, kvg_bytes input, kvg_arena *arena);
+    /* Optional. The socket has closed: cancel the work that retains the connection. It is called
+     * once, and serve() may still be parked. Must not park. */
+    void (*closed)(void *state);
+    /* The last call, once the socket has closed and nothing retains the connection. Must not park.
+     */
+    void (*release)(void *state);
+} kvg_conn_handler;
+
+/* Takes `fd`, also on failure, when no handler is called. The caller may write a greeting and
+ * flush; serve() is first called from a later turn of the loop. */
+bool kvg_conn_open(int fd, const kvg_conn_handler *handler, void *state, kvg_conn **out,
+                   kvg_error *err);
+
+/* Replies go here. Offsets into it hold until the next park or flush. A protocol that also replies
+ * from outside serve() must not park with half a reply written. If a write runs out of memory the
+ * connection is closed. After the socket has closed, what is written is dropped. */
+kvg_buffer *kvg_conn_output(kvg_conn *conn);
+/* What must be durable before the output so far is sent. The address is fixed, so give it to the
+ * connection's session, which raises it. */
+kvg_hold *kvg_conn_hold(kvg_conn *conn);
+
+/* Sends, at the end of this turn, output that was written outside serve(). */
+void kvg_conn_flush(kvg_conn *conn);
+/* For a fiber that streams a long reply: flushes, and parks while the connection is backlogged.
+ * False once it has closed. The caller must be serve(), or retain the connection. */
+bool kvg_conn_drain(kvg_conn *conn);
+bool kvg_conn_backlogged(const kvg_conn *conn);
+
+/* Reads no more, and closes once the output has been sent. */
+void kvg_conn_finish(kvg_conn *conn);
+/* Closes now, dropping the output. */
+void kvg_conn_abort(kvg_conn *conn);
+bool kvg_conn_is_open(const kvg_conn *conn);
+
+/* Keeps `conn` and its state allocated, for a request that will be answered after serve() returns.
+ * A gateway that is stopping, like a client's half-close, waits a bounded time for such requests.
+ */
+void kvg_conn_retain(kvg_conn *conn);
+void kvg_conn_release(kvg_conn *conn);
+
+/* Ends this loop's connections: each finishes its requests in flight, or is cut after
+ * `patience_us`. Parks until all have been released. */
+void kvg_conn_close_all(uint64_t patience_us);

@@ -1,0 +1,75 @@
+/* loop.h: a thread that runs an event loop.
+ *
+ * One turn: wait for sockets -> run their callbacks -> due timers -> posted tasks -> ask the gate
+ * for all that this turn's replies wait on -> release what it has passed. Asking once a turn is
+ * what groups commits.
+ *
+ * Callbacks run on the loop's thread and must not block or park; work that may has a fiber
+ * (fiber.h). Unless a call says "any thread", only the loop's own thread makes it. The structs that
+ * callers embed start zeroed, and stay in place while they are in use. */
+#pragma once
+
+#include "gateway/base/error.h"
+#include "gateway/base/gate.h"
+
+typedef struct kvg_loop kvg_loop;
+
+/* Starts the thread, which `name` labels in `top -H`. `gate` is borrowed. Any thread. */
+bool kvg_loop_open(const char *name, kvg_gate *gate, kvg_loop **out, kvg_error *err);
+/* Runs the tasks already posted, then ends the thread. Its fibers must have finished and its
+ * sockets and timers been stopped. Any other thread. Accepts NULL. */
+void kvg_loop_close(kvg_loop *loop);
+/* The calling thread's loop, or NULL. */
+kvg_loop *kvg_loop_current(void);
+kvg_gate *kvg_loop_gate(const kvg_loop *loop);
+
+typedef struct kvg_task kvg_task;
+struct kvg_task {
+    void (*run)(kvg_task *task); /* May free or post the task. */
+    kvg_task *next;
+};
+/* Runs `task` on `loop`, never inline, and in the order that this thread posted. Any thread. */
+void kvg_loop_post(kvg_loop *loop, kvg_task *task);
+
+typedef struct kvg_io kvg_io;
+struct kvg_io {
+    int fd;
+    void (*ready)(kvg_io *io, uint32_t events); /* Level-triggered EPOLL* bits. */
+    uint32_t interest;                          /* The loop's. */
+};
+/* Sets the events to wait for. With 0, which cannot fail, `io` is forgotten and may be freed. */
+bool kvg_io_watch(kvg_io *io, uint32_t events, kvg_error *err);
+
+typedef struct kvg_timer kvg_timer;
+struct kvg_timer {
+    void (*fire)(kvg_timer *timer);
+    uint64_t due_us; /* The rest is the loop's. 0 while stopped. */
+    kvg_timer *child, *next, *before;
+};
+/* Fires once, after at least `delay_us`. Starting a running timer moves it. */
+void kvg_timer_start(kvg_timer *timer, uint64_t delay_us);
+void kvg_timer_stop(kvg_timer *timer); /* Accepts a stopped one. */
+
+enum { KVG_DURABLE_TIMEOUT_S = 30 };
+
+typedef struct kvg_durable_wait kvg_durable_wait;
+struct kvg_durable_wait {
+    kvg_hold hold;
+    /* `durable` is false if the disk has not got there in KVG_DURABLE_TIMEOUT_S. The outcome of
+     * what was held is then unknown, and must not be shown. */
+    void (*done)(kvg_durable_wait *wait, bool durable);
+    uint64_t deadline_us; /* The rest is the loop's. 0 while not waiting. */
+    TAILQ_ENTRY(kvg_durable_wait) link;
+};
+/* Calls wait->done, never inline, once the gate has passed wait->hold. */
+void kvg_durable_wait_start(kvg_durable_wait *wait);
+void kvg_durable_wait_cancel(kvg_durable_wait *wait); /* Accepts an idle one. */
+
+/* Lets a library that has a poller of its own do this loop's sleeping. `sleep` waits until the
+ * library has done some work, `loop_fd` is readable or `timeout_ms` (-1: none) has passed, and
+ * returns whether `loop_fd` is readable. */
+typedef struct kvg_poller kvg_poller;
+struct kvg_poller {
+    bool (*sleep)(kvg_poller *poller, int loop_fd, int timeout_ms);
+};
+void kvg_loop_set_poller(kvg_poller *poller); /* NULL gives the job back. */
