@@ -1,0 +1,59 @@
+#include "gateway/net/http_origin.h"
+
+#include "gateway/net/http_text.h"
+
+static bool url_is_on_host(kvg_bytes url, kvg_bytes host)
+{
+    const kvg_bytes scheme = kvg_http_cut(&url, ':');
+    if (!(kvg_http_is(scheme, "http") || kvg_http_is(scheme, "https")) ||
+        !kvg_http_strip_prefix(&url, "//"))
+        return false;
+    return kvg_http_same(kvg_http_cut(&url, '/'), host);
+}
+
+/* A browser reads a name of digits and dots as an address, and never asks DNS about it. */
+static bool is_ipv4_address(kvg_bytes name)
+{
+    for (size_t i = 0; i < name.size; i++)
+        if (name.data[i] != '.' && (name.data[i] < '0' || name.data[i] > '9'))
+            return false;
+    return true;
+}
+
+static bool dns_cannot_rebind(const kvg_http_site *site, kvg_bytes host)
+{
+    if (kvg_bytes_start_with(host, KVG_LITERAL("[")))
+        return true;
+    kvg_bytes name = kvg_http_cut(&host, ':');
+    if (is_ipv4_address(name) || kvg_http_is(name, "localhost"))
+        return true;
+    for (const char *const *known = site->hosts; known != NULL && *known != NULL; known++)
+        if (kvg_http_is(name, *known))
+            return true;
+    return kvg_http_strip_suffix(&name, ".localhost");
+}
+
+bool kvg_http_check_origin(const kvg_http_site *site, const kvg_http_request *request,
+                           kvg_error *err)
+{
+    if (site->loopback && !dns_cannot_rebind(site, request->host))
+        return kvg_fail(err, KVG_DENIED,
+                        "This listener is on loopback, and answers only to localhost, an IP "
+                        "address or a name in its `hosts` setting, not to the Host %.*s.",
+                        KVG_PRINT(request->host));
+
+    const kvg_bytes origin = kvg_http_find(request, "origin");
+    const kvg_bytes referer = kvg_http_find(request, "referer");
+    const kvg_bytes relation = kvg_http_find(request, "sec-fetch-site");
+    const char *foreign = NULL;
+    if (origin.data != NULL && !url_is_on_host(origin, request->host))
+        foreign = "Origin";
+    else if (referer.data != NULL && !url_is_on_host(referer, request->host))
+        foreign = "Referer";
+    else if (relation.data != NULL && !kvg_http_is(relation, "same-origin") &&
+             !kvg_http_is(relation, "none"))
+        foreign = "Sec-Fetch-Site";
+    return foreign == NULL ||
+           kvg_fail(err, KVG_DENIED, "The %s header shows a request from another site's page.",
+                    foreign);
+}

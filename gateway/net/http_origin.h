@@ -1,0 +1,12 @@
+/* http_origin.h: keeps other sites' web pages away from a listener.
+ *
+ * A browser lets any page send requests to any address that it can reach, loopback included. It
+ * owns up to that in Origin, Referer or Sec-Fetch-Site, which a page cannot forge. A page can also
+ * point its own DNS name at loopback, and so become the same origin; only Host gives that away. */
+#pragma once
+
+#include "gateway/net/http.h"
+
+/* Fails with KVG_DENIED, naming the header. */
+bool kvg_http_check_origin(const kvg_http_site *site, const kvg_http_request *request,
+                           kvg_error *err);
