@@ -61,8 +61,7 @@ static size_t typing_distance(const char *a, const char *b)
     return cost[a_size][b_size];
 }
 
-/* The word that was probably meant, or NULL if none is close. */
-static const char *nearest_word(const char *written, const char *const *words)
+const char *kvg_setting_nearest(const char *written, const char *const *words)
 {
     const char *nearest = NULL;
     size_t nearest_distance = SIZE_MAX;
@@ -84,7 +83,7 @@ static bool fail_unknown(const kvg_setting *word, const char *noun, const char *
                          kvg_error *err)
 {
     kvg_setting_error(word, err, "unknown %s \"%.80s\"", noun, word->text);
-    const char *nearest = nearest_word(word->text, words);
+    const char *nearest = kvg_setting_nearest(word->text, words);
     if (nearest != NULL)
         kvg_error_set(err, KVG_INVALID, 0, 0, "%s; did you mean \"%s\"?", err->message, nearest);
     for (size_t i = 0; words[i] != NULL; i++) {

@@ -39,6 +39,9 @@ void kvg_setting_error(const kvg_setting *at, kvg_error *err, const char *format
  */
 bool kvg_setting_check_map(const kvg_setting *map, const char *const *known, kvg_error *err);
 
+/* The one of `words`, which ends with NULL, that was probably meant; NULL if none is close. */
+const char *kvg_setting_nearest(const char *written, const char *const *words);
+
 /* The member named `key`, or NULL. Accepts NULL. */
 const kvg_setting *kvg_setting_find(const kvg_setting *map, const char *key);
 

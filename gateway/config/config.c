@@ -1,0 +1,198 @@
+#include "gateway/config/config.h"
+
+#include <stdlib.h>
+
+#include "gateway/config/document.h"
+#include "gateway/config/reader_internal.h"
+
+static bool check_top_keys(kvg_config *config, const kvg_setting *root, kvg_error *err)
+{
+    static const char *const OWN_KEYS[] = {"data_dir", "threads", "log_level", "listen",
+                                           "users",    "stores",  "routes"};
+    static const char *const UNBUILT_KEYS[] = {"replication", "shared", NULL};
+    if (root->kind != KVG_SETTING_MAP && root->kind != KVG_SETTING_EMPTY)
+        return kvg_setting_fail(
+            root, err, "a configuration is a map, with the keys listen, stores and routes");
+
+    const kvg_registry *registry = config->registry;
+    const char **known = KVG_NEW(&config->arena, const char *,
+                                 KVG_COUNT(OWN_KEYS) + registry->protocol_count + 1, err);
+    if (known == NULL)
+        return false;
+    memcpy(known, OWN_KEYS, sizeof OWN_KEYS);
+    for (size_t i = 0; i < registry->protocol_count; i++)
+        known[KVG_COUNT(OWN_KEYS) + i] = registry->protocols[i]->model->name;
+
+    for (size_t i = 0; i < root->count; i++) {
+        /* A key that starts with x- is a place to put anchors. */
+        const kvg_setting one = {.kind = KVG_SETTING_MAP, .items = &root->items[i], .count = 1};
+        if (strncmp(root->items[i].key->text, "x-", 2) != 0 &&
+            !kvg_config_check_keys(&one, known, UNBUILT_KEYS, err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_process(kvg_config *config, const kvg_setting *root, kvg_error *err)
+{
+    static const char *const LOG_LEVELS[] = {[KVG_LOG_DEBUG] = "debug",
+                                             [KVG_LOG_INFO] = "info",
+                                             [KVG_LOG_WARNING] = "warning",
+                                             [KVG_LOG_ERROR] = "error",
+                                             NULL};
+    const kvg_setting default_dir = {
+        .kind = KVG_SETTING_SCALAR, .file = root->file, .text = "data"};
+    const kvg_setting *dir = kvg_setting_find(root, "data_dir");
+    kvg_path path;
+    uint64_t threads = 0;
+    unsigned log_level = KVG_LOG_INFO;
+    if (!kvg_setting_path(dir != NULL ? dir : &default_dir, &path, err) ||
+        !kvg_setting_uint(kvg_setting_find(root, "threads"), 1, KVG_MAX_THREADS, &threads, err) ||
+        !kvg_setting_keyword(kvg_setting_find(root, "log_level"), LOG_LEVELS, &log_level, err))
+        return false;
+    config->file = root->file;
+    config->threads = threads;
+    config->log_level = log_level;
+    config->data_dir = kvg_arena_printf(&config->arena, err, "%s", path.text);
+    return config->data_dir != NULL;
+}
+
+/* Every listener that a file could name, without an address. */
+static kvg_config_listener *possible_listeners(kvg_config *config, size_t *count, kvg_error *err)
+{
+    const kvg_registry *registry = config->registry;
+    *count = 1;
+    for (size_t i = 0; i < registry->protocol_count; i++)
+        *count += registry->protocols[i]->endpoint_type_count;
+    kvg_config_listener *all = KVG_NEW(&config->arena, kvg_config_listener, *count, err);
+    if (all == NULL)
+        return NULL;
+    kvg_config_listener *next = all;
+    for (size_t i = 0; i < registry->protocol_count; i++) {
+        const kvg_protocol *protocol = registry->protocols[i];
+        for (size_t j = 0; j < protocol->endpoint_type_count; j++) {
+            const kvg_endpoint_type *type = &protocol->endpoint_types[j];
+            *next++ = (kvg_config_listener){.name = type->name, .protocol = protocol, .type = type};
+        }
+    }
+    next->name = KVG_ADMIN_LISTENER;
+    return all;
+}
+
+static bool add_listener(kvg_config *config, kvg_config_listener listener,
+                         const kvg_setting *written, kvg_error *err)
+{
+    const char *text = "";
+    if (!kvg_setting_text(written, &text, err))
+        return false;
+    if (!kvg_address_parse(text, &listener.address, err))
+        return kvg_setting_fail(written, err, "%s", err->message);
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const kvg_config_listener *other = &config->listeners[i];
+        if (kvg_address_port(&listener.address) != 0 &&
+            strcmp(other->address.text, listener.address.text) == 0)
+            return kvg_setting_fail(written, err, "%s and %s cannot both listen on %s", other->name,
+                                    listener.name, listener.address.text);
+    }
+    config->listeners[config->listener_count++] = listener;
+    return true;
+}
+
+static bool read_listeners(kvg_config *config, const kvg_setting *root, kvg_error *err)
+{
+    static const char *const UNBUILT_LISTENERS[] = {"riak_pb", NULL};
+    size_t count;
+    const kvg_config_listener *possible = possible_listeners(config, &count, err);
+    const char **names = KVG_NEW(&config->arena, const char *, count + 1, err);
+    config->listeners = KVG_NEW(&config->arena, kvg_config_listener, count, err);
+    if (possible == NULL || names == NULL || config->listeners == NULL)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        names[i] = possible[i].name;
+
+    const kvg_setting *listen;
+    if (!kvg_config_require(root, "listen", "{ tarantool: 127.0.0.1:3301 }", &listen, err) ||
+        !kvg_config_check_keys(listen, names, UNBUILT_LISTENERS, err))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const kvg_setting *written = kvg_setting_find(listen, names[i]);
+        if (written != NULL && !add_listener(config, possible[i], written, err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_sections(kvg_config *config, const kvg_setting *root, kvg_error *err)
+{
+    const kvg_registry *registry = config->registry;
+    config->sections = KVG_NEW(&config->arena, kvg_config_section, registry->protocol_count, err);
+    if (config->sections == NULL)
+        return false;
+    for (size_t i = 0; i < registry->protocol_count; i++) {
+        const kvg_protocol *protocol = registry->protocols[i];
+        kvg_config_section *section = &config->sections[i];
+        section->written = kvg_setting_find(root, protocol->model->name);
+        if (!protocol->configure(section->written, &config->arena, &section->settings, err))
+            return false;
+    }
+    return true;
+}
+
+/* With `text` NULL it reads the file. */
+static bool load(const char *file, const kvg_bytes *text, const kvg_registry *registry,
+                 kvg_config **out, kvg_error *err)
+{
+    kvg_config *config = calloc(1, sizeof *config);
+    if (config == NULL)
+        return kvg_fail_memory(err);
+    config->registry = registry;
+    const kvg_setting *root;
+    const bool parsed = text != NULL ? kvg_document_parse(file, *text, &config->arena, &root, err)
+                                     : kvg_document_read(file, &config->arena, &root, err);
+    if (!parsed || !check_top_keys(config, root, err) || !read_process(config, root, err) ||
+        !read_listeners(config, root, err) || !kvg_config_read_plan(config, root, err) ||
+        !read_sections(config, root, err)) {
+        kvg_config_free(config);
+        return false;
+    }
+    *out = config;
+    return true;
+}
+
+bool kvg_config_load(const char *file, const kvg_registry *registry, kvg_config **out,
+                     kvg_error *err)
+{
+    return load(file, NULL, registry, out, err);
+}
+
+bool kvg_config_parse(const char *file, kvg_bytes text, const kvg_registry *registry,
+                      kvg_config **out, kvg_error *err)
+{
+    return load(file, &text, registry, out, err);
+}
+
+void kvg_config_free(kvg_config *config)
+{
+    if (config == NULL)
+        return;
+    kvg_arena_free(&config->arena);
+    free(config);
+}
+
+kvg_config_listener *kvg_config_find_listener(const kvg_config *config, const char *name)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (strcmp(config->listeners[i].name, name) == 0)
+            return &config->listeners[i];
+    }
+    return NULL;
+}
+
+bool kvg_config_serves(const kvg_config *config, const kvg_protocol *protocol)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (config->listeners[i].protocol == protocol)
+            return true;
+    }
+    return false;
+}

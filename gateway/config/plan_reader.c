@@ -1,0 +1,222 @@
+/* plan_reader.c: reads the stores, the routes and the users. */
+#include "gateway/config/reader_internal.h"
+#include "gateway/engine/access.h"
+#include "gateway/routing/pattern.h"
+
+static bool read_store(kvg_config *config, const kvg_setting *written, const char *const *types,
+                       kvg_planned_store *out, kvg_error *err)
+{
+    static const char *const UNBUILT_TYPES[] = {
+        "redis", "postgres", "postgresql", "tarantool", "riak", "aerospike", "ring", "cache", NULL};
+    *out = (kvg_planned_store){.name = written->key->text, .written = written};
+    if (out->name[0] == 0)
+        return kvg_setting_fail(written->key, err, "a store needs a name");
+    if (!kvg_setting_check_map(written, NULL, err))
+        return false;
+
+    const kvg_setting *type;
+    unsigned position = 0;
+    if (!kvg_config_require(written, "type", types[0], &type, err) ||
+        !kvg_config_refuse_unbuilt(type, UNBUILT_TYPES, err) ||
+        !kvg_setting_keyword(type, types, &position, err))
+        return false;
+    out->type = config->registry->store_types[position];
+    return out->type->configure(written, &config->arena, &out->settings, err);
+}
+
+static bool read_stores(kvg_config *config, const kvg_setting *root, kvg_error *err)
+{
+    const kvg_setting *written;
+    if (!kvg_config_require(root, "stores", "{ main: { type: memory } }", &written, err) ||
+        !kvg_setting_check_map(written, NULL, err))
+        return false;
+    if (written->count > KVG_MAX_PLANNED_STORES)
+        return kvg_setting_fail(written->key, err, "there may be at most %d stores",
+                                KVG_MAX_PLANNED_STORES);
+
+    const kvg_registry *registry = config->registry;
+    const char **types = KVG_NEW(&config->arena, const char *, registry->store_type_count + 1, err);
+    kvg_planned_store *stores = KVG_NEW(&config->arena, kvg_planned_store, written->count, err);
+    if (types == NULL || stores == NULL)
+        return false;
+    for (size_t i = 0; i < registry->store_type_count; i++)
+        types[i] = registry->store_types[i]->name;
+    for (size_t i = 0; i < written->count; i++) {
+        if (!read_store(config, &written->items[i], types, &stores[i], err))
+            return false;
+    }
+    config->plan.stores = stores;
+    config->plan.store_count = written->count;
+    return true;
+}
+
+/* How the names of collections can start, slash included. The list ends with NULL. */
+static const char *const *name_prefixes(kvg_config *config, kvg_error *err)
+{
+    const kvg_registry *registry = config->registry;
+    const char **prefixes =
+        KVG_NEW(&config->arena, const char *, registry->protocol_count + 2, err);
+    if (prefixes == NULL)
+        return NULL;
+    for (size_t i = 0; i < registry->protocol_count; i++) {
+        prefixes[i] =
+            kvg_arena_printf(&config->arena, err, "%s/", registry->protocols[i]->model->name);
+        if (prefixes[i] == NULL)
+            return NULL;
+    }
+    prefixes[registry->protocol_count] = "system/";
+    return prefixes;
+}
+
+/* A mistyped pattern would match nothing, and its collections would quietly take a later route. */
+static bool check_pattern(const kvg_setting *pattern, const char *const *prefixes, kvg_error *err)
+{
+    static const char *const UNBUILT_PREFIXES[] = {"shared/", "things/", NULL};
+    for (size_t i = 0; prefixes[i] != NULL; i++) {
+        if (kvg_pattern_reaches(kvg_text(pattern->text), kvg_text(prefixes[i])))
+            return true;
+    }
+    char first_word[64] = "";
+    strncat(first_word, pattern->text,
+            KVG_MIN(strcspn(pattern->text, "/") + 1, sizeof first_word - 1));
+    kvg_setting start = *pattern;
+    start.text = first_word;
+    start.key = NULL;
+    if (!kvg_config_refuse_unbuilt(&start, UNBUILT_PREFIXES, err))
+        return false;
+
+    const char *nearest = kvg_setting_nearest(first_word, prefixes);
+    if (nearest != NULL)
+        return kvg_setting_fail(pattern, err,
+                                "\"%.200s\" matches no collection; did you mean \"%s%.200s\"?",
+                                pattern->text, nearest,
+                                strchr(first_word, '/') ? pattern->text + strlen(first_word) : "*");
+    return kvg_setting_fail(pattern, err,
+                            "\"%.200s\" matches no collection, as their names start with a "
+                            "protocol's: write \"%s*\", say, or \"*\" for all",
+                            pattern->text, prefixes[0]);
+}
+
+static bool read_route(const kvg_setting *written, const char *const *prefixes,
+                       const char *const *store_names, kvg_route *out, kvg_error *err)
+{
+    static const char *const KEYS[] = {"match", "store", "ttl", NULL};
+    static const char *const UNBUILT_KEYS[] = {"migrate", NULL};
+    const kvg_setting *match, *store;
+    unsigned position = 0;
+    *out = (kvg_route){.match = "", .written = written};
+    if (!kvg_config_check_keys(written, KEYS, UNBUILT_KEYS, err) ||
+        !kvg_config_require(written, "match", "\"*\"", &match, err) ||
+        !kvg_config_require(written, "store", store_names[0], &store, err) ||
+        !kvg_setting_text(match, &out->match, err) || !check_pattern(match, prefixes, err) ||
+        !kvg_setting_keyword(store, store_names, &position, err) ||
+        !kvg_setting_duration(kvg_setting_find(written, "ttl"), &out->ttl_us, err))
+        return false;
+    if (kvg_bytes_start_with(kvg_text(out->match), KVG_LITERAL("system/")))
+        return kvg_setting_fail(match, err,
+                                "system/ collections live beside the catalog, and take no route");
+    out->store = position;
+    return true;
+}
+
+static bool read_routes(kvg_config *config, const kvg_setting *root, const char *const *prefixes,
+                        kvg_error *err)
+{
+    kvg_plan *plan = &config->plan;
+    const kvg_setting *written, *items = NULL;
+    size_t count = 0;
+    if (!kvg_config_require(root, "routes", "[{ match: \"*\", store: main }]", &written, err) ||
+        !kvg_setting_list(written, &items, &count, err))
+        return false;
+    if (count > KVG_MAX_ROUTES)
+        return kvg_setting_fail(written->key, err, "there may be at most %d routes",
+                                KVG_MAX_ROUTES);
+
+    const char **store_names = KVG_NEW(&config->arena, const char *, plan->store_count + 1, err);
+    kvg_route *routes = KVG_NEW(&config->arena, kvg_route, count, err);
+    if (store_names == NULL || routes == NULL)
+        return false;
+    for (size_t i = 0; i < plan->store_count; i++)
+        store_names[i] = plan->stores[i].name;
+    for (size_t i = 0; i < count; i++) {
+        if (!read_route(&items[i], prefixes, store_names, &routes[i], err))
+            return false;
+    }
+    plan->routes = routes;
+    plan->route_count = count;
+    return true;
+}
+
+static bool read_grants(kvg_config *config, const kvg_setting *written, const char *const *prefixes,
+                        kvg_planned_user *user, kvg_error *err)
+{
+    static const char *const LEVEL_NAMES[] = {"read", "write", "admin", NULL};
+    static const uint32_t LEVELS[] = {KVG_LEVEL_READ, KVG_LEVEL_WRITE, KVG_LEVEL_ADMIN};
+    if (written == NULL)
+        return true;
+    if (!kvg_setting_check_map(written, NULL, err))
+        return false;
+    kvg_grant *grants = KVG_NEW(&config->arena, kvg_grant, written->count, err);
+    if (grants == NULL)
+        return false;
+    for (size_t i = 0; i < written->count; i++) {
+        const kvg_setting *grant = &written->items[i];
+        unsigned level = 0;
+        if (!check_pattern(grant->key, prefixes, err) ||
+            !kvg_setting_keyword(grant, LEVEL_NAMES, &level, err))
+            return false;
+        grants[i] = (kvg_grant){.pattern = kvg_text(grant->key->text), .rights = LEVELS[level]};
+    }
+    user->grants = grants;
+    user->grant_count = written->count;
+    return true;
+}
+
+static bool read_user(kvg_config *config, const kvg_setting *written, const char *const *prefixes,
+                      kvg_planned_user *out, kvg_error *err)
+{
+    static const char *const KEYS[] = {"password", "grants", NULL};
+    const kvg_setting *password = kvg_setting_find(written, "password");
+    const kvg_bytes name = kvg_text(written->key->text);
+    *out = (kvg_planned_user){.name = written->key->text};
+    if (name.size == 0 || name.size > KVG_MAX_USER_NAME_BYTES)
+        return kvg_setting_fail(written->key, err, "a user's name has from 1 to %d bytes",
+                                KVG_MAX_USER_NAME_BYTES);
+    if (!kvg_setting_check_map(written, KEYS, err) ||
+        !kvg_setting_text(password, &out->password, err))
+        return false;
+    if (out->password != NULL && kvg_bytes_equal(name, KVG_ANONYMOUS))
+        return kvg_setting_fail(password, err,
+                                "anonymous is whoever has not logged in, so it has no password");
+    /* Most often a variable that is set to nothing, which must not become an open door. */
+    if (out->password != NULL && out->password[0] == 0)
+        return kvg_setting_fail(password, err, "the password of %s is empty", out->name);
+    return read_grants(config, kvg_setting_find(written, "grants"), prefixes, out, err);
+}
+
+static bool read_users(kvg_config *config, const kvg_setting *root, const char *const *prefixes,
+                       kvg_error *err)
+{
+    const kvg_setting *written = kvg_setting_find(root, "users");
+    if (written == NULL)
+        return true;
+    if (!kvg_setting_check_map(written, NULL, err))
+        return false;
+    kvg_planned_user *users = KVG_NEW(&config->arena, kvg_planned_user, written->count, err);
+    if (users == NULL)
+        return false;
+    for (size_t i = 0; i < written->count; i++) {
+        if (!read_user(config, &written->items[i], prefixes, &users[i], err))
+            return false;
+    }
+    config->plan.users = users;
+    config->plan.user_count = written->count;
+    return true;
+}
+
+bool kvg_config_read_plan(kvg_config *config, const kvg_setting *root, kvg_error *err)
+{
+    const char *const *prefixes = name_prefixes(config, err);
+    return prefixes != NULL && read_stores(config, root, err) &&
+           read_routes(config, root, prefixes, err) && read_users(config, root, prefixes, err);
+}

@@ -1,0 +1,50 @@
+#include <strings.h>
+
+#include "gateway/config/reader_internal.h"
+
+bool kvg_config_refuse_unbuilt(const kvg_setting *word, const char *const *unbuilt, kvg_error *err)
+{
+    for (; word->kind == KVG_SETTING_SCALAR && *unbuilt != NULL; unbuilt++) {
+        if (strcasecmp(word->text, *unbuilt) == 0)
+            return kvg_setting_fail(word, err, "%s%s\"%s\" is not implemented in this version",
+                                    word->key != NULL ? word->key->text : "",
+                                    word->key != NULL ? " " : "", *unbuilt);
+    }
+    return true;
+}
+
+bool kvg_config_check_keys(const kvg_setting *map, const char *const *known,
+                           const char *const *unbuilt, kvg_error *err)
+{
+    for (size_t i = 0; map->kind == KVG_SETTING_MAP && i < map->count; i++) {
+        if (!kvg_config_refuse_unbuilt(map->items[i].key, unbuilt, err))
+            return false;
+    }
+    return kvg_setting_check_map(map, known, err);
+}
+
+static bool fail_missing(const kvg_setting *map, const char *key, const char *example,
+                         kvg_error *err)
+{
+    const char *const wanted[] = {key, NULL};
+    for (size_t i = 0; map->kind == KVG_SETTING_MAP && i < map->count; i++) {
+        const kvg_setting *other = map->items[i].key;
+        if (kvg_setting_nearest(other->text, wanted) != NULL || strstr(other->text, key) != NULL)
+            return kvg_setting_fail(other, err, "\"%s\" is missing; did you mean \"%s: %s\" here?",
+                                    key, key, example);
+    }
+    return kvg_setting_fail(map, err, "\"%s\" is missing; for example: %s: %s", key, key, example);
+}
+
+bool kvg_config_require(const kvg_setting *map, const char *key, const char *example,
+                        const kvg_setting **out, kvg_error *err)
+{
+    const kvg_setting *member = kvg_setting_find(map, key);
+    *out = member;
+    if (member == NULL)
+        return fail_missing(map, key, example, err);
+    if (member->kind != KVG_SETTING_SCALAR && member->count == 0)
+        return kvg_setting_fail(member->key, err, "\"%s\" is empty; for example: %s: %s", key, key,
+                                example);
+    return true;
+}

@@ -1,0 +1,18 @@
+/* reader_internal.h: what the readers of the configuration's sections share. Each fills its part of
+ * `config`, in that configuration's arena. */
+#pragma once
+
+#include "gateway/config/config.h"
+
+/* Fails if `word` is a scalar that `unbuilt`, a list that ends with NULL, has in any letter case.
+ */
+bool kvg_config_refuse_unbuilt(const kvg_setting *word, const char *const *unbuilt, kvg_error *err);
+/* kvg_setting_check_map, but the keys in `unbuilt` are refused as not implemented. */
+bool kvg_config_check_keys(const kvg_setting *map, const char *const *known,
+                           const char *const *unbuilt, kvg_error *err);
+/* The member `key` of `map`. If it is missing or has no content, fails and shows `example`. */
+bool kvg_config_require(const kvg_setting *map, const char *key, const char *example,
+                        const kvg_setting **out, kvg_error *err);
+
+/* Reads `stores`, `routes` and `users`. */
+bool kvg_config_read_plan(kvg_config *config, const kvg_setting *root, kvg_error *err);
