@@ -1,0 +1,84 @@
+# shellcheck shell=sh
+# What the scripts in tools/ and .ci/ share. Each sets `root` to the checkout, then sources this.
+# Nothing that is already there is installed again, so a second run needs no network and no sudo.
+
+venv="${root:?}/.venv"
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "this takes root, and there is no sudo. As root, run: $*"
+    fi
+}
+
+has_package() {
+    dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
+# Usage: need_packages DEBIAN_PACKAGE...
+need_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        say "not a Debian system, so taking these to be installed: $*"
+        return
+    fi
+    for package; do
+        shift
+        has_package "$package" || set -- "$@" "$package"
+    done
+    [ $# -gt 0 ] || return 0
+    say "installing $*"
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -o DPkg::Lock::Timeout=120 --no-install-recommends "$@" >&2
+}
+
+# Usage: need_python NAME...   Installs tools/lib/requirements-NAME.txt into .venv.
+need_python() {
+    # An environment records its own path, so one that has moved, or was half made, is made again.
+    if [ "$(cat "$venv/made-for" 2>/dev/null)" != "$root" ]; then
+        say "making $venv"
+        # The system's interpreter is the one that python3-venv equips.
+        PATH="/usr/bin:$PATH" python3 -m venv --clear "$venv"
+        printf '%s\n' "$root" >"$venv/made-for"
+    fi
+    for name; do
+        wanted="$root/tools/lib/requirements-$name.txt"
+        cmp -s "$wanted" "$venv/requirements-$name.txt" && continue
+        say "installing Python packages: $name"
+        "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted" >&2
+        cp "$wanted" "$venv/"
+    done
+}
+
+need_compiler() {
+    need_packages gcc binutils pkg-config libc6-dev python3-venv libh2o-evloop-dev \
+        libluajit-5.1-dev liblua5.4-dev libyaml-dev libjansson-dev libssl-dev libcrypt-dev \
+        zlib1g-dev libicu-dev libxxhash-dev libboost-context-dev libmimalloc-dev
+    need_python build
+}
+
+zig() {
+    (cd "$root" && "$venv/bin/python" -m ziglang "$@")
+}
+
+# Usage: show_help "$@"   Prints the script's opening comment, and exits, if it was asked to.
+show_help() {
+    case "${1-}" in
+    -h | --help)
+        sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+        exit 0
+        ;;
+    esac
+}
