@@ -1,0 +1,166 @@
+/* check.c: `kvgate check`, which explains a configuration and judges it against the data. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "gateway/app/advice.h"
+#include "gateway/app/commands.h"
+#include "gateway/app/data.h"
+#include "gateway/app/registry.h"
+#include "gateway/engine/access.h"
+#include "gateway/routing/pattern.h"
+
+static void print_duration(uint64_t duration_us)
+{
+    static const struct {
+        const char *name;
+        uint64_t us;
+    } UNITS[] = {{"d", 86400 * KVG_SECOND_US},
+                 {"h", 3600 * KVG_SECOND_US},
+                 {"m", 60 * KVG_SECOND_US},
+                 {"s", KVG_SECOND_US},
+                 {"ms", 1000},
+                 {"us", 1}};
+    for (size_t i = 0; i < KVG_COUNT(UNITS); i++) {
+        if (duration_us >= UNITS[i].us)
+            printf("%" PRIu64 "%s", duration_us / UNITS[i].us, UNITS[i].name);
+        duration_us %= UNITS[i].us;
+    }
+}
+
+static void print_routes(const kvg_config *config)
+{
+    const kvg_plan *plan = &config->plan;
+    int width = 0;
+    for (size_t i = 0; i < plan->route_count; i++)
+        width = KVG_MAX(width, (int)strnlen(plan->routes[i].match, 40));
+
+    puts("Routes (the first match wins):");
+    for (size_t i = 0; i < plan->route_count; i++) {
+        const kvg_route *route = &plan->routes[i];
+        const kvg_planned_store *store = &plan->stores[route->store];
+        printf("  %-*s -> %s (%s)", width, route->match, store->name, store->type->name);
+        if (route->ttl_us != 0) {
+            fputs(", ttl ", stdout);
+            print_duration(route->ttl_us);
+        }
+        putchar('\n');
+    }
+    for (size_t i = 0; i < config->registry->protocol_count; i++) {
+        const kvg_protocol *protocol = config->registry->protocols[i];
+        char all[64];
+        snprintf(all, sizeof all, "%s/*", protocol->model->name);
+        if (kvg_config_serves(config, protocol) &&
+            kvg_route_find(plan->routes, plan->route_count, kvg_text(all)) == NULL)
+            printf("  A %s collection that no route matches cannot be created.\n",
+                   protocol->model->name);
+    }
+}
+
+static void print_stores(kvg_config *config)
+{
+    printf("Stores (data_dir is %s):\n", config->data_dir);
+    for (size_t i = 0; i < config->plan.store_count; i++) {
+        const kvg_planned_store *store = &config->plan.stores[i];
+        const char *phrase = NULL;
+        store->type->describe(store->settings, &config->arena, &phrase);
+        printf("  %s (%s): %s\n", store->name, store->type->name, phrase != NULL ? phrase : "");
+    }
+}
+
+static bool grant_reaches(const kvg_grant *grant, const kvg_protocol *protocol)
+{
+    char prefix[64];
+    snprintf(prefix, sizeof prefix, "%s/", protocol->model->name);
+    return kvg_pattern_reaches(grant->pattern, kvg_text(prefix));
+}
+
+/* The first user who has an account for `protocol`, by the rule in access.h; or NULL. */
+static const kvg_planned_user *find_account(const kvg_plan *plan, const kvg_protocol *protocol)
+{
+    for (size_t i = 0; i < plan->user_count; i++) {
+        const kvg_planned_user *user = &plan->users[i];
+        bool counts = user->grant_count == 0;
+        for (size_t j = 0; j < user->grant_count; j++)
+            counts |= grant_reaches(&user->grants[j], protocol);
+        if (counts)
+            return user;
+    }
+    return NULL;
+}
+
+/* False if `anonymous` has no grant for `protocol`. */
+static bool print_anonymous_grants(const kvg_plan *plan, const kvg_protocol *protocol)
+{
+    bool any = false;
+    for (size_t i = 0; i < plan->user_count; i++) {
+        const kvg_planned_user *user = &plan->users[i];
+        if (!kvg_bytes_equal(kvg_text(user->name), KVG_ANONYMOUS))
+            continue;
+        for (size_t j = 0; j < user->grant_count; j++) {
+            const kvg_grant *grant = &user->grants[j];
+            if (!grant_reaches(grant, protocol))
+                continue;
+            const char *level = grant->rights == KVG_LEVEL_ADMIN   ? "admin"
+                                : grant->rights == KVG_LEVEL_WRITE ? "write"
+                                                                   : "read";
+            printf("%s %s on %.*s", any ? "," : "anyone who reaches it has", level,
+                   KVG_PRINT(grant->pattern));
+            any = true;
+        }
+    }
+    return any;
+}
+
+static void print_access(const kvg_plan *plan, const kvg_config_listener *listener)
+{
+    if (listener->protocol == NULL) {
+        fputs("anyone who reaches it can read /healthz and /readyz", stdout);
+        return;
+    }
+    if (print_anonymous_grants(plan, listener->protocol))
+        return;
+    const kvg_planned_user *account = find_account(plan, listener->protocol);
+    if (!kvg_address_is_loopback(&listener->address))
+        fputs("nothing, as it is not on loopback", stdout);
+    else if (account != NULL)
+        printf("nothing, as %s has an account for it", account->name);
+    else
+        fputs("anyone on this machine can do anything, unless an account is made through it",
+              stdout);
+}
+
+static void print_listeners(const kvg_config *config)
+{
+    puts("Listeners, and what each allows without a login:");
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const kvg_config_listener *listener = &config->listeners[i];
+        printf("  %-9s %-15s ", listener->name, listener->address.text);
+        print_access(&config->plan, listener);
+        putchar('\n');
+    }
+}
+
+static void print_advice(const char *sentence)
+{
+    printf("warning: %s\n", sentence);
+}
+
+bool kvg_command_check(const char *file, kvg_error *err)
+{
+    kvg_config *config;
+    if (!kvg_config_load(file, &kvg_app_registry, &config, err))
+        return false;
+    print_routes(config);
+    print_stores(config);
+    print_listeners(config);
+    kvg_advice_give(config, print_advice);
+
+    kvg_data data = KVG_DATA_INITIALIZER;
+    bool ok = kvg_data_open(&data, config, KVG_DATA_INSPECT, err) &&
+              kvg_engine_check(data.engine, &config->plan, err);
+    ok = kvg_data_close(&data, ok, err);
+    if (ok)
+        printf("%s is valid, and loses or hides no data.\n", file);
+    kvg_config_free(config);
+    return ok;
+}

@@ -1,0 +1,50 @@
+#include "gateway/app/data.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* What the disk holds is unknown, and only recovery can find out, so nothing more is written. */
+static void end_process(const kvg_error *err)
+{
+    kvg_log(KVG_LOG_ERROR, "stopping, as the disk has failed: %s", err->message);
+    _exit(EXIT_FAILURE);
+}
+
+bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode, kvg_error *err)
+{
+    const kvg_registry *registry = config->registry;
+    data->models = calloc(registry->protocol_count, sizeof *data->models);
+    if (data->models == NULL)
+        return kvg_fail_memory(err);
+    for (size_t i = 0; i < registry->protocol_count; i++)
+        data->models[i] = registry->protocols[i]->model;
+
+    const kvg_local_options local = {
+        .data_dir = config->data_dir,
+        .fs = kvg_system_fs(),
+        .gate = &data->gate,
+        .inspect = mode == KVG_DATA_INSPECT,
+        .on_fatal = end_process,
+    };
+    if (!kvg_local_open(&local, &data->local, err))
+        return false;
+
+    const kvg_engine_options engine = {
+        .home = kvg_local_home(data->local),
+        .gate = &data->gate,
+        .clock = kvg_system_clock(),
+        .models = data->models,
+        .model_count = registry->protocol_count,
+        .last_version = kvg_local_last_version(data->local),
+    };
+    return kvg_engine_open(&engine, &data->engine, err);
+}
+
+bool kvg_data_close(kvg_data *data, bool ok, kvg_error *err)
+{
+    kvg_error later;
+    kvg_engine_close(data->engine);
+    const bool closed = kvg_local_close(data->local, ok ? err : &later);
+    free(data->models);
+    return ok && closed;
+}

@@ -1,0 +1,27 @@
+#include "gateway/app/registry.h"
+
+#include "backends/log/log.h"
+#include "backends/memory/memory.h"
+#include "protocols/aerospike/aerospike.h"
+#include "protocols/fdb/fdb.h"
+#include "protocols/riak/riak.h"
+#include "protocols/tarantool/tarantool.h"
+
+static const kvg_protocol *const PROTOCOLS[] = {
+    &kvg_tarantool_protocol,
+    &kvg_riak_protocol,
+    &kvg_aerospike_protocol,
+    &kvg_fdb_protocol,
+};
+
+static const kvg_store_type *const STORE_TYPES[] = {
+    &kvg_memory_store_type,
+    &kvg_log_store_type,
+};
+
+const kvg_registry kvg_app_registry = {
+    .protocols = PROTOCOLS,
+    .protocol_count = KVG_COUNT(PROTOCOLS),
+    .store_types = STORE_TYPES,
+    .store_type_count = KVG_COUNT(STORE_TYPES),
+};

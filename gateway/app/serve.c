@@ -1,0 +1,64 @@
+/* serve.c: `kvgate serve` and `kvgate dev`, which differ only in where the configuration is from.
+ */
+#include <stdlib.h>
+
+#include "gateway/app/advice.h"
+#include "gateway/app/commands.h"
+#include "gateway/app/dev_config.h"
+#include "gateway/app/registry.h"
+#include "gateway/app/server.h"
+#include "gateway/app/signals.h"
+
+static void log_advice(const char *sentence)
+{
+    kvg_log(KVG_LOG_WARNING, "%s", sentence);
+}
+
+static void reload(kvg_server *server, const char *file)
+{
+    kvg_config *next = NULL;
+    kvg_error err;
+    if (file == NULL) {
+        kvg_log(KVG_LOG_ERROR, "reload refused: kvgate dev has no file to read");
+    } else if (kvg_config_load(file, &kvg_app_registry, &next, &err) &&
+               kvg_server_reload(server, next, &err)) {
+        kvg_advice_give(next, log_advice);
+        kvg_log(KVG_LOG_INFO, "reloaded %s", file);
+    } else {
+        kvg_log(KVG_LOG_ERROR, "reload refused, and nothing has changed: %s", err.message);
+    }
+    kvg_config_free(next);
+}
+
+/* Takes `config`. `file` is what a reload reads, or NULL. */
+static bool serve(kvg_config *config, const char *file, kvg_error *err)
+{
+    kvg_signals_install();
+    kvg_server *server;
+    bool ok = kvg_server_start(config, &server, err);
+    if (ok) {
+        kvg_signals_started();
+        kvg_advice_give(config, log_advice);
+        const char *python = getenv("KVGATE_PYTHON");
+        kvg_server_print_listeners(server, python != NULL ? python : "python3");
+        kvg_server_set_ready(server);
+        while (kvg_signals_wait() == KVG_SIGNAL_RELOAD)
+            reload(server, file);
+        kvg_log(KVG_LOG_INFO, "stopping");
+        ok = kvg_server_stop(server, err);
+    }
+    kvg_config_free(config);
+    return ok;
+}
+
+bool kvg_command_serve(const char *file, kvg_error *err)
+{
+    kvg_config *config;
+    return kvg_config_load(file, &kvg_app_registry, &config, err) && serve(config, file, err);
+}
+
+bool kvg_command_dev(const char *const *listens, size_t listen_count, kvg_error *err)
+{
+    kvg_config *config;
+    return kvg_dev_config(listens, listen_count, &config, err) && serve(config, NULL, err);
+}

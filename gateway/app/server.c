@@ -1,0 +1,253 @@
+#include "gateway/app/server.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "gateway/admin/admin.h"
+#include "gateway/app/data.h"
+#include "gateway/app/drain.h"
+
+typedef struct {
+    const kvg_protocol *protocol;
+    kvg_service_env env;
+    void *service;
+} running_protocol;
+
+struct kvg_server {
+    const kvg_config *config;
+    kvg_arena arena;
+    kvg_data data;
+    kvg_admin admin;
+    kvg_loop *workers[KVG_MAX_THREADS];
+    size_t worker_count;
+    kvg_listener **listeners; /* These two run parallel to the configuration's listeners. */
+    kvg_endpoint *endpoints;
+    running_protocol *running; /* In the order that they started. */
+    size_t running_count;
+};
+
+/* Each client takes a descriptor, and the usual soft limit is only 1,024. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static size_t usable_cores(void)
+{
+    cpu_set_t cores;
+    /* It fails only on a machine with more cores than the set has room for. */
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return KVG_MAX_THREADS;
+    return (size_t)KVG_MIN(CPU_COUNT(&cores), KVG_MAX_THREADS);
+}
+
+/* The `lib` beside the program's `bin`. */
+static const char *find_library_dir(kvg_arena *arena, kvg_error *err)
+{
+    char program[PATH_MAX];
+    if (realpath("/proc/self/exe", program) == NULL) {
+        (void)kvg_fail_system(err, errno, "cannot find this program through /proc/self/exe");
+        return NULL;
+    }
+    const char *name = strrchr(program, '/');
+    const char *folder = memrchr(program, '/', (size_t)(name - program));
+    return kvg_arena_printf(arena, err, "%.*s/lib", folder != NULL ? (int)(folder - program) : 0,
+                            program);
+}
+
+static bool open_workers(kvg_server *server, kvg_error *err)
+{
+    const size_t count = server->config->threads != 0 ? server->config->threads : usable_cores();
+    for (size_t i = 0; i < count; i++) {
+        const char *name = kvg_arena_printf(&server->arena, err, "kvg-worker-%zu", i);
+        if (name == NULL || !kvg_loop_open(name, &server->data.gate, &server->workers[i], err))
+            return false;
+        server->worker_count++;
+    }
+    return true;
+}
+
+static bool bind_listeners(kvg_server *server, kvg_error *err)
+{
+    const kvg_config *config = server->config;
+    server->listeners = KVG_NEW(&server->arena, kvg_listener *, config->listener_count, err);
+    server->endpoints = KVG_NEW(&server->arena, kvg_endpoint, config->listener_count, err);
+    if (server->listeners == NULL || server->endpoints == NULL)
+        return false;
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const kvg_config_listener *wanted = &config->listeners[i];
+        if (!kvg_listener_open(&wanted->address, &server->listeners[i], err)) {
+            if (config->data_dir == NULL)
+                return kvg_fail(err, err->code, "%s; choose another with --listen %s=PORT",
+                                err->message, wanted->name);
+            return kvg_fail(err, err->code, "%s: listen.%s: %s", config->file, wanted->name,
+                            err->message);
+        }
+        const kvg_address *bound = kvg_listener_address(server->listeners[i]);
+        server->endpoints[i] = (kvg_endpoint){
+            .name = wanted->name,
+            .address = *bound,
+            .origin = kvg_address_is_loopback(bound) ? KVG_ORIGIN_LOOPBACK : KVG_ORIGIN_NETWORK,
+        };
+    }
+    return true;
+}
+
+static bool start_admin(kvg_server *server, kvg_error *err)
+{
+    const size_t last = server->config->listener_count - 1;
+    if (server->config->listeners[last].protocol != NULL)
+        return true;
+    server->admin.loopback = server->endpoints[last].origin == KVG_ORIGIN_LOOPBACK;
+    return kvg_listener_start(server->listeners[last], server->workers, server->worker_count,
+                              kvg_admin_accept, &server->admin, err);
+}
+
+/* Starts the registry's protocol at `position`, if it has a listener. */
+static bool start_protocol(kvg_server *server, size_t position, kvg_service_env env, kvg_error *err)
+{
+    const kvg_config *config = server->config;
+    const kvg_protocol *protocol = config->registry->protocols[position];
+    size_t first = 0;
+    while (first < config->listener_count && config->listeners[first].protocol != protocol)
+        first++;
+    size_t end = first;
+    while (end < config->listener_count && config->listeners[end].protocol == protocol)
+        end++;
+    if (first == end)
+        return true;
+
+    env.endpoints = &server->endpoints[first];
+    env.endpoint_count = end - first;
+    running_protocol *running = &server->running[server->running_count];
+    *running = (running_protocol){.protocol = protocol, .env = env};
+    if (!protocol->start(&running->env, config->sections[position].settings, &running->service,
+                         err))
+        return kvg_fail(err, err->code, "%s: %s", protocol->model->name, err->message);
+    server->running_count++;
+    for (size_t i = first; i < end; i++)
+        server->endpoints[i].service = running->service;
+    return true;
+}
+
+static bool start_protocols(kvg_server *server, kvg_error *err)
+{
+    const size_t count = server->config->registry->protocol_count;
+    const kvg_service_env env = {
+        .engine = server->data.engine,
+        .gate = &server->data.gate,
+        .workers = server->workers,
+        .worker_count = server->worker_count,
+        .data_dir = server->config->data_dir,
+        .library_dir = find_library_dir(&server->arena, err),
+    };
+    server->running = KVG_NEW(&server->arena, running_protocol, count, err);
+    if (env.library_dir == NULL || server->running == NULL)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if (!start_protocol(server, i, env, err))
+            return false;
+    }
+    return true;
+}
+
+/* Only once every protocol has started, so that a start that fails has served nobody. */
+static bool accept_clients(kvg_server *server, kvg_error *err)
+{
+    for (size_t i = 0; i < server->config->listener_count; i++) {
+        const kvg_endpoint_type *type = server->config->listeners[i].type;
+        if (type != NULL &&
+            !kvg_listener_start(server->listeners[i], server->workers, server->worker_count,
+                                type->accept, &server->endpoints[i], err))
+            return false;
+    }
+    return true;
+}
+
+/* Undoes however much of the start was done. `ok` and *err are as for kvg_data_close. */
+static bool shut_down(kvg_server *server, bool ok, kvg_error *err)
+{
+    server->admin.ready = false;
+    for (size_t i = 0; server->listeners != NULL && i < server->config->listener_count; i++)
+        kvg_listener_close(server->listeners[i]);
+    for (size_t i = 0; i < server->running_count; i++) {
+        if (server->running[i].protocol->interrupt != NULL)
+            server->running[i].protocol->interrupt(server->running[i].service);
+    }
+    kvg_drain(server->workers, server->worker_count);
+    for (size_t i = server->running_count; i-- > 0;)
+        server->running[i].protocol->stop(server->running[i].service);
+    ok = kvg_data_close(&server->data, ok, err);
+    for (size_t i = 0; i < server->worker_count; i++)
+        kvg_loop_close(server->workers[i]);
+    kvg_arena_free(&server->arena);
+    free(server);
+    return ok;
+}
+
+bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err)
+{
+    kvg_server *server = malloc(sizeof *server);
+    if (server == NULL)
+        return kvg_fail_memory(err);
+    *server = (kvg_server){.config = config, .data = KVG_DATA_INITIALIZER};
+    kvg_log_set_level(config->log_level);
+    raise_descriptor_limit();
+    if (open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
+        kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
+        kvg_engine_configure(server->data.engine, &config->plan, err) &&
+        start_protocols(server, err) && accept_clients(server, err)) {
+        *out = server;
+        return true;
+    }
+    shut_down(server, false, err);
+    return false;
+}
+
+void kvg_server_print_listeners(const kvg_server *server, const char *python)
+{
+    kvg_buffer text = {0};
+    for (size_t i = 0; i < server->config->listener_count; i++) {
+        const kvg_endpoint *endpoint = &server->endpoints[i];
+        const kvg_endpoint_type *type = server->config->listeners[i].type;
+        kvg_buffer_printf(&text, "%s listens on %s. Try:\n    ", endpoint->name,
+                          endpoint->address.text);
+        if (type != NULL)
+            type->suggest(endpoint, python, &text);
+        else
+            kvg_buffer_printf(&text, "curl 'http://%s/readyz'", endpoint->address.text);
+        kvg_buffer_put_byte(&text, '\n');
+    }
+    printf("%.*s", KVG_PRINT(kvg_buffer_bytes(&text)));
+    fflush(stdout);
+    kvg_buffer_free(&text);
+}
+
+void kvg_server_set_ready(kvg_server *server)
+{
+    kvg_log(KVG_LOG_INFO, "ready; threads: %zu; data: %s", server->worker_count,
+            server->config->data_dir != NULL ? server->config->data_dir : "not kept");
+    server->admin.ready = true;
+}
+
+bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *err)
+{
+    if (!kvg_config_check_reload(server->config, next, err) ||
+        !kvg_engine_configure(server->data.engine, &next->plan, err))
+        return false;
+    kvg_log_set_level(next->log_level);
+    return true;
+}
+
+bool kvg_server_stop(kvg_server *server, kvg_error *err)
+{
+    return shut_down(server, true, err);
+}
