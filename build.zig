@@ -29,7 +29,7 @@ const Variant = struct {
     sanitizer: Sanitizer,
     folder: []const u8,
     lua54_archive: std.Build.LazyPath,
-    lua54_header: std.Build.LazyPath,
+    generated: std.Build.LazyPath,
     prefix: ?[]const u8,
 
     fn module(v: Variant, files: []const []const u8) *std.Build.Module {
@@ -51,7 +51,7 @@ const Variant = struct {
         const flags = std.mem.concat(b.allocator, []const u8, &.{ &common_flags, extra }) catch @panic("OOM");
         m.addCSourceFiles(.{ .files = files, .flags = flags });
         m.addIncludePath(b.path("."));
-        m.addSystemIncludePath(v.lua54_header.dirname());
+        m.addSystemIncludePath(v.generated);
         if (v.prefix) |prefix| {
             m.addSystemIncludePath(.{ .cwd_relative = b.pathJoin(&.{ prefix, "include" }) });
             m.addLibraryPath(.{ .cwd_relative = b.pathJoin(&.{ prefix, "lib" }) });
@@ -118,14 +118,20 @@ const Variant = struct {
 pub fn build(b: *std.Build) void {
     const rename = b.addSystemCommand(&.{"sh"});
     rename.addFileArg(b.path("tools/lib/rename-lua54"));
+    const lua54_archive = rename.addOutputFileArg("liblua54.a");
+    const generated = b.addWriteFiles();
+    _ = generated.addCopyFile(rename.addOutputFileArg("lua54.h"), "lua54.h");
+    for (sources(b, &.{"protocols"}, ".lua", &.{})) |file| {
+        _ = generated.add(b.fmt("embedded/{s}.h", .{std.fs.path.basename(file)}), byteList(b, file));
+    }
     const plain = Variant{
         .b = b,
         .target = b.standardTargetOptions(.{}),
         .optimize = b.option(std.builtin.OptimizeMode, "optimize", "Default: ReleaseFast") orelse .ReleaseFast,
         .sanitizer = .none,
         .folder = "",
-        .lua54_archive = rename.addOutputFileArg("liblua54.a"),
-        .lua54_header = rename.addOutputFileArg("lua54.h"),
+        .lua54_archive = lua54_archive,
+        .generated = generated.getDirectory(),
         .prefix = b.option([]const u8, "library-prefix", "Another place to find libraries, such as h2o"),
     };
     const only = b.option([]const u8, "only", "Run only the C tests whose path holds this") orelse "";
@@ -149,7 +155,15 @@ pub fn build(b: *std.Build) void {
     const commands = b.step("compile-commands", "Write zig-out/compile_commands.json");
     const listing = b.addWriteFiles().add("compile_commands.json", compileCommands(b));
     commands.dependOn(&b.addInstallFile(listing, "compile_commands.json").step);
-    commands.dependOn(&b.addInstallFile(plain.lua54_header, "generated/lua54.h").step);
+    commands.dependOn(&b.addInstallDirectory(.{ .source_dir = plain.generated, .install_dir = .prefix, .install_subdir = "generated" }).step);
+}
+
+/// The file's bytes as the inside of a C array's initializer.
+fn byteList(b: *std.Build, file: []const u8) []const u8 {
+    const bytes = b.build_root.handle.readFileAlloc(b.allocator, file, 1 << 24) catch @panic("cannot read a file to embed");
+    var list: std.ArrayList(u8) = .empty;
+    for (bytes) |byte| list.print(b.allocator, "{d},{s}", .{ byte, if (byte == '\n') "\n" else "" }) catch @panic("OOM");
+    return list.items;
 }
 
 fn compileCommands(b: *std.Build) []const u8 {

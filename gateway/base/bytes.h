@@ -41,7 +41,7 @@ static inline kvg_bytes kvg_bytes_after(kvg_bytes bytes, size_t count)
 /* Copies `bytes` to `to` and returns the end of the copy. */
 static inline uint8_t *kvg_bytes_copy(void *to, kvg_bytes bytes)
 {
-    if (bytes.size > 0)
+    if (bytes.data != NULL)
         memcpy(to, bytes.data, bytes.size);
     return (uint8_t *)to + bytes.size;
 }
@@ -49,15 +49,14 @@ static inline uint8_t *kvg_bytes_copy(void *to, kvg_bytes bytes)
 /* Orders by unsigned bytes; a prefix sorts first. */
 static inline int kvg_bytes_compare(kvg_bytes a, kvg_bytes b)
 {
-    const size_t shared = KVG_MIN(a.size, b.size);
-    const int order = shared > 0 ? memcmp(a.data, b.data, shared) : 0;
+    const int order = a.data && b.data ? memcmp(a.data, b.data, KVG_MIN(a.size, b.size)) : 0;
     return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
 }
 
 static inline bool kvg_bytes_start_with(kvg_bytes bytes, kvg_bytes prefix)
 {
     return bytes.size >= prefix.size &&
-           (prefix.size == 0 || memcmp(bytes.data, prefix.data, prefix.size) == 0);
+           kvg_bytes_compare(kvg_bytes_of(bytes.data, prefix.size), prefix) == 0;
 }
 
 static inline bool kvg_bytes_equal(kvg_bytes a, kvg_bytes b)

@@ -72,8 +72,9 @@ typedef struct {
 } kvg_edit_call;
 
 /* A function from the old record to the new one and a reply. The engine runs it again if the record
- * changes before the commit, so it has no effects beyond `call`. It holds no lock, and does not
- * park. A model puts this first in a struct that holds the arguments. */
+ * changes before the commit, so it has no effects beyond `call`. It holds no pthread lock, so a
+ * long one may park to let its worker serve others. A model puts this first in a struct that holds
+ * the arguments. */
 typedef struct kvg_edit kvg_edit;
 struct kvg_edit {
     const char *name;

@@ -1,0 +1,199 @@
+#include "gateway/base/fs.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+typedef struct {
+    kvg_file base;
+    int fd;
+    char path[];
+} system_file;
+
+static int fd_of(kvg_file *file)
+{
+    return ((system_file *)file)->fd;
+}
+
+static bool open_with(kvg_fs *fs, const char *path, int flags, kvg_file **out, kvg_error *err)
+{
+    const size_t path_bytes = strlen(path) + 1;
+    system_file *file = malloc(sizeof *file + path_bytes);
+    if (file == NULL)
+        return kvg_fail_memory(err);
+    file->fd = open(path, flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (file->fd < 0) {
+        kvg_fail_system(err, errno, "cannot open %s", path);
+        free(file);
+        return false;
+    }
+    file->base = (kvg_file){fs, memcpy(file->path, path, path_bytes)};
+    *out = &file->base;
+    return true;
+}
+
+static bool system_open(kvg_fs *fs, const char *path, kvg_open_mode mode, kvg_file **out,
+                        kvg_error *err)
+{
+    static const int FLAGS[] = {[KVG_OPEN_READ] = O_RDONLY,
+                                [KVG_OPEN_WRITE] = O_RDWR,
+                                [KVG_OPEN_CREATE] = O_RDWR | O_CREAT | O_TRUNC};
+    return open_with(fs, path, FLAGS[mode], out, err);
+}
+
+static void system_close(kvg_file *file)
+{
+    close(fd_of(file));
+    free(file);
+}
+
+static bool system_size(kvg_file *file, uint64_t *out_bytes, kvg_error *err)
+{
+    struct stat status;
+    if (fstat(fd_of(file), &status) != 0)
+        return kvg_fail_system(err, errno, "cannot measure %s", file->path);
+    *out_bytes = (uint64_t)status.st_size;
+    return true;
+}
+
+static bool system_read(kvg_file *file, uint64_t offset, void *into, size_t size, kvg_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        const uint64_t at = offset + done;
+        const ssize_t got = pread(fd_of(file), (char *)into + done, size - done, (off_t)at);
+        if (got == 0)
+            return kvg_fail(err, KVG_CORRUPT, "%s: ends early, at byte %" PRIu64, file->path, at);
+        if (got < 0 && errno != EINTR)
+            return kvg_fail_system(err, errno, "cannot read %s at byte %" PRIu64, file->path, at);
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return true;
+}
+
+static bool system_read_cached(kvg_file *file, uint64_t offset, void *into, size_t size)
+{
+    const struct iovec whole = {into, size};
+    return preadv2(fd_of(file), &whole, 1, (off_t)offset, RWF_NOWAIT) == (ssize_t)size;
+}
+
+static bool system_write(kvg_file *file, uint64_t offset, kvg_bytes bytes, kvg_error *err)
+{
+    for (size_t done = 0; done < bytes.size;) {
+        const ssize_t put =
+            pwrite(fd_of(file), bytes.data + done, bytes.size - done, (off_t)(offset + done));
+        if (put < 0 && errno != EINTR)
+            return kvg_fail_system(err, errno, "cannot write %s", file->path);
+        done += put > 0 ? (size_t)put : 0;
+    }
+    return true;
+}
+
+static bool system_truncate(kvg_file *file, uint64_t size_bytes, kvg_error *err)
+{
+    return ftruncate(fd_of(file), (off_t)size_bytes) == 0 ||
+           kvg_fail_system(err, errno, "cannot truncate %s", file->path);
+}
+
+static bool system_sync(kvg_file *file, kvg_error *err)
+{
+    return fdatasync(fd_of(file)) == 0 || kvg_fail_system(err, errno, "cannot sync %s", file->path);
+}
+
+static bool system_sync_folder(kvg_fs *fs, const char *path, kvg_error *err)
+{
+    kvg_file *folder;
+    if (!open_with(fs, path, O_RDONLY | O_DIRECTORY, &folder, err))
+        return false;
+    const bool ok =
+        fsync(fd_of(folder)) == 0 || kvg_fail_system(err, errno, "cannot sync %s", path);
+    system_close(folder);
+    return ok;
+}
+
+static bool system_make_folder(kvg_fs *fs, const char *path, kvg_error *err)
+{
+    if (access(path, F_OK) == 0)
+        return true;
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    const char *parent = dirname(copy);
+    if (strcmp(parent, path) != 0 && !system_make_folder(fs, parent, err))
+        return false;
+    if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
+        return kvg_fail_system(err, errno, "cannot create the folder %s", path);
+    return system_sync_folder(fs, parent, err);
+}
+
+static bool system_lock_folder(kvg_fs *fs, const char *path, kvg_file **out, kvg_error *err)
+{
+    kvg_file *folder;
+    if (!open_with(fs, path, O_RDONLY | O_DIRECTORY, &folder, err))
+        return false;
+    if (flock(fd_of(folder), LOCK_EX | LOCK_NB) == 0) {
+        *out = folder;
+        return true;
+    }
+    if (errno == EWOULDBLOCK)
+        kvg_fail(err, KVG_UNAVAILABLE, "the data folder %s is in use by another kvgate", path);
+    else
+        kvg_fail_system(err, errno, "cannot lock %s", path);
+    system_close(folder);
+    return false;
+}
+
+static bool system_list(kvg_fs *fs, const char *path,
+                        bool (*visit)(void *context, const char *name, kvg_error *err),
+                        void *context, kvg_error *err)
+{
+    struct dirent **entries;
+    const int count = scandir(path, &entries, NULL, NULL);
+    if (count < 0)
+        return errno == ENOENT || kvg_fail_system(err, errno, "cannot list %s", path);
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        ok = ok && visit(context, entries[i]->d_name, err);
+        free(entries[i]);
+    }
+    free(entries);
+    return ok;
+}
+
+static bool system_rename(kvg_fs *fs, const char *from, const char *to, kvg_error *err)
+{
+    return rename(from, to) == 0 || kvg_fail_system(err, errno, "cannot rename %s", from);
+}
+
+static bool system_remove(kvg_fs *fs, const char *path, kvg_error *err)
+{
+    return unlink(path) == 0 || kvg_fail_system(err, errno, "cannot remove %s", path);
+}
+
+kvg_fs *kvg_system_fs(void)
+{
+    static kvg_fs system = {
+        .open = system_open,
+        .close = system_close,
+        .size = system_size,
+        .read = system_read,
+        .read_cached = system_read_cached,
+        .write = system_write,
+        .truncate = system_truncate,
+        .sync = system_sync,
+        .make_folder = system_make_folder,
+        .lock_folder = system_lock_folder,
+        .list = system_list,
+        .rename = system_rename,
+        .remove = system_remove,
+        .sync_folder = system_sync_folder,
+    };
+    return &system;
+}

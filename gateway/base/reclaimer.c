@@ -1,0 +1,77 @@
+#include "gateway/base/reclaimer.h"
+
+enum { KEPT_LIST_BYTES = 64 * 1024 };
+
+typedef struct {
+    void *object;
+    void (*release)(void *object);
+} retiree;
+
+static _Atomic unsigned threads_seen;
+
+kvg_pin *kvg_reclaimer_pin(kvg_reclaimer *reclaimer)
+{
+    static _Thread_local unsigned ticket;
+    if (ticket == 0)
+        ticket = ++threads_seen;
+    const unsigned epoch = atomic_load_explicit(&reclaimer->epoch, memory_order_relaxed);
+    kvg_pin *pin = &reclaimer->lanes[(ticket - 1) % KVG_RECLAIMER_LANES].pins[epoch % 2];
+    atomic_fetch_add(pin, 1);
+    return pin;
+}
+
+bool kvg_reclaimer_reserve(kvg_reclaimer *reclaimer, size_t count, kvg_error *err)
+{
+    reclaimer->fresh.failed = false;
+    return kvg_buffer_reserve(&reclaimer->fresh, count * sizeof(retiree)) || kvg_fail_memory(err);
+}
+
+void kvg_reclaimer_retire(kvg_reclaimer *reclaimer, void *object, void (*release)(void *object))
+{
+    const retiree added = {object, release};
+    kvg_buffer_put(&reclaimer->fresh, kvg_bytes_of(&added, sizeof added));
+}
+
+static void release_all(kvg_buffer *list)
+{
+    const retiree *retirees = (const retiree *)list->data;
+    for (size_t i = 0; i < list->size / sizeof *retirees; i++)
+        retirees[i].release(retirees[i].object);
+    list->size = 0;
+    if (list->capacity > KEPT_LIST_BYTES || list->failed)
+        kvg_buffer_free(list);
+}
+
+static bool advance(kvg_reclaimer *reclaimer)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+    const unsigned next = reclaimer->epoch + 1;
+    const unsigned lanes = KVG_MIN(threads_seen, (unsigned)KVG_RECLAIMER_LANES);
+    for (unsigned lane = 0; lane < lanes; lane++) {
+        if (reclaimer->lanes[lane].pins[next % 2] != 0)
+            return false;
+    }
+    release_all(&reclaimer->aging);
+    const kvg_buffer emptied = reclaimer->aging;
+    reclaimer->aging = reclaimer->fresh;
+    reclaimer->fresh = emptied;
+    reclaimer->epoch = next;
+    return true;
+}
+
+bool kvg_reclaimer_collect(kvg_reclaimer *reclaimer)
+{
+    while (reclaimer->fresh.size > 0 || reclaimer->aging.size > 0) {
+        if (!advance(reclaimer))
+            return false;
+    }
+    return true;
+}
+
+void kvg_reclaimer_free(kvg_reclaimer *reclaimer)
+{
+    release_all(&reclaimer->aging);
+    release_all(&reclaimer->fresh);
+    kvg_buffer_free(&reclaimer->aging);
+    kvg_buffer_free(&reclaimer->fresh);
+}

@@ -1,0 +1,45 @@
+/* reclaimer.h: frees shared memory once no reader can still be looking at it.
+ *
+ * A reader pins, follows pointers, and unpins; it never waits. A writer unlinks an object and
+ * retires it. Pins are counted in two alternating epochs, and an object is freed once both have
+ * been seen empty since it was retired. A long pin delays freeing, and nothing else.
+ *
+ * Any thread pins. The owner makes the other calls one at a time, under its writers' lock. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "gateway/base/buffer.h"
+
+enum { KVG_RECLAIMER_LANES = 32, KVG_CACHE_LINE_BYTES = 64 };
+
+typedef _Atomic size_t kvg_pin;
+
+/* Zeroed is ready. */
+typedef struct {
+    /* Each thread counts in a lane of its own, so that readers share no cache line. */
+    struct {
+        kvg_pin pins[2];
+        char apart[2 * KVG_CACHE_LINE_BYTES - 2 * sizeof(kvg_pin)];
+    } lanes[KVG_RECLAIMER_LANES];
+    _Atomic unsigned epoch;
+    char apart[KVG_CACHE_LINE_BYTES];
+    kvg_buffer fresh, aging;
+} kvg_reclaimer;
+
+/* Any thread may undo the pin. */
+kvg_pin *kvg_reclaimer_pin(kvg_reclaimer *reclaimer);
+
+static inline void kvg_reclaimer_unpin(kvg_pin *pin)
+{
+    atomic_fetch_sub_explicit(pin, 1, memory_order_release);
+}
+
+/* Makes room for `count` retirements before the next collection, so that those cannot fail. */
+bool kvg_reclaimer_reserve(kvg_reclaimer *reclaimer, size_t count, kvg_error *err);
+/* With no room and no memory, the object is leaked. */
+void kvg_reclaimer_retire(kvg_reclaimer *reclaimer, void *object, void (*release)(void *object));
+/* Releases what is safe by now. Returns whether nothing is left. */
+bool kvg_reclaimer_collect(kvg_reclaimer *reclaimer);
+/* Releases everything. Nothing may be pinned. */
+void kvg_reclaimer_free(kvg_reclaimer *reclaimer);
