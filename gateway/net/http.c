@@ -14,6 +14,7 @@ typedef struct {
     h2o_req_t *req; /* NULL once h2o has ended it. */
     kvg_fiber *fiber;
     bool streaming;
+    bool out_of_memory; /* Some part of the reply is missing. */
     int status;
     kvg_bytes body;
 } exchange;
@@ -91,6 +92,13 @@ void kvg_http_add_header(kvg_http_request *request, kvg_bytes name, kvg_bytes va
                           NULL, safe_value.base, safe_value.len);
 }
 
+void kvg_http_add_header_buffer(kvg_http_request *request, const char *name,
+                                const kvg_buffer *value)
+{
+    exchange_of(request)->out_of_memory |= value->failed;
+    kvg_http_add_header(request, kvg_text(name), kvg_buffer_bytes(value));
+}
+
 void kvg_http_reply(kvg_http_request *request, int status, const char *type, kvg_bytes body)
 {
     exchange *x = exchange_of(request);
@@ -109,13 +117,8 @@ static void drop_headers(exchange *x)
 void kvg_http_reply_buffer(kvg_http_request *request, int status, const char *type,
                            const kvg_buffer *body)
 {
-    if (!body->failed) {
-        kvg_http_reply(request, status, type, kvg_buffer_bytes(body));
-        return;
-    }
-    drop_headers(exchange_of(request));
-    kvg_http_reply(request, 503, "text/plain",
-                   KVG_LITERAL("out of memory for the reply; a write's outcome is unknown\n"));
+    exchange_of(request)->out_of_memory |= body->failed;
+    kvg_http_reply(request, status, type, kvg_buffer_bytes(body));
 }
 
 void kvg_http_refuse(kvg_http_request *request, int status, const char *cause)
@@ -143,7 +146,7 @@ bool kvg_http_allow(kvg_http_request *request, unsigned methods)
         if (METHODS[i].method & methods)
             kvg_buffer_printf(&names, "%s%s", names.size > 0 ? ", " : "", METHODS[i].name);
     kvg_http_refuse(request, 405, "This resource takes only the methods in the Allow header.");
-    kvg_http_add_header(request, KVG_LITERAL("Allow"), kvg_buffer_bytes(&names));
+    kvg_http_add_header_buffer(request, "Allow", &names);
     return false;
 }
 
@@ -185,22 +188,23 @@ static void start_response(exchange *x, int status)
     h2o_start_response(x->req, &x->generator);
 }
 
-/* If the disk does not catch up, replaces the reply with one that reveals nothing. */
-static bool await_hold(exchange *x)
+/* Waits until the reply may be sent. If it may not, replaces it with one that reveals nothing. */
+static bool await_clearance(exchange *x)
 {
     kvg_error err;
-    if (kvg_fiber_await_durable(*x->request.hold, &err))
+    if (!x->out_of_memory && kvg_fiber_await_durable(*x->request.hold, &err))
         return true;
     drop_headers(x);
     kvg_http_reply(&x->request, 503, "text/plain",
-                   KVG_LITERAL("request timed out waiting for the disk; its outcome is unknown\n"));
+                   x->out_of_memory ? KVG_LITERAL("outcome unknown: out of memory for the reply\n")
+                                    : KVG_LITERAL("outcome unknown: timed out on the disk\n"));
     return false;
 }
 
 bool kvg_http_stream(kvg_http_request *request, const char *type, kvg_bytes piece)
 {
     exchange *x = exchange_of(request);
-    if (x->req == NULL || !await_hold(x))
+    if (x->req == NULL || !await_clearance(x))
         return false;
     if (piece.size == 0)
         return true;
@@ -333,7 +337,7 @@ static void run_exchange(void *argument)
                                                   : 503,
                         err.message);
     if (x.req != NULL) {
-        await_hold(&x);
+        await_clearance(&x);
         send_reply(&x);
     }
     kvg_http_conn_release(conn);

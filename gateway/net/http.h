@@ -78,6 +78,9 @@ static inline kvg_bytes kvg_http_find(const kvg_http_request *request, const cha
 
 /* Adds a header to the reply. Line breaks in either part become spaces. */
 void kvg_http_add_header(kvg_http_request *request, kvg_bytes name, kvg_bytes value);
+/* The same with what was written to `value`. If that ran out of memory, the client gets 503. */
+void kvg_http_add_header_buffer(kvg_http_request *request, const char *name,
+                                const kvg_buffer *value);
 
 /* Sets the reply, which is sent once serve() has returned and the hold has passed; if it does not
  * pass, the client gets 503 and is told that the outcome is unknown. `type` may be NULL. The reply
@@ -86,7 +89,7 @@ void kvg_http_add_header(kvg_http_request *request, kvg_bytes name, kvg_bytes va
  * After kvg_http_stream, 200 sends `body` as the last piece. Any other status can no longer be
  * told, so it breaks the connection, lest the client take a part for the whole. */
 void kvg_http_reply(kvg_http_request *request, int status, const char *type, kvg_bytes body);
-/* The same with what was written to `body`, or with 503 if that ran out of memory. */
+/* The same with what was written to `body`. If that ran out of memory, the client gets 503. */
 void kvg_http_reply_buffer(kvg_http_request *request, int status, const char *type,
                            const kvg_buffer *body);
 /* Drops the headers added so far, and replies with a small HTML page that shows `cause` as text. */

@@ -1,44 +1,130 @@
 #include "protocols/riak/riak.h"
 
-#include "gateway/net/http.h"
+#include <stdlib.h>
 
-static void serve(kvg_http_request *request)
+#include "gateway/base/msgpack.h"
+#include "gateway/net/fiber.h"
+#include "protocols/riak/bucket.h"
+#include "protocols/riak/http/router.h"
+#include "protocols/riak/model/index.h"
+
+/* Each bucket type that was ever configured, and the name of its datatype when it last was. */
+#define DECLARED KVG_LITERAL("system/riak/declared")
+
+/* ---- Refusing a configuration that would hide data ---- */
+
+static bool has_buckets(kvg_riak_client *client, kvg_bytes type_name, kvg_arena *arena, bool *found,
+                        kvg_error *err)
 {
-    kvg_http_refuse(request, 501, "The Riak interface is not implemented.");
+    kvg_riak_bucket type;
+    const kvg_collection_info **infos;
+    size_t count = 0;
+    const bool ok = kvg_riak_bucket_name(client, &(kvg_riak_type){.name = type_name},
+                                         (kvg_bytes){0}, arena, &type, err) &&
+                    kvg_catalog_list(client->session, type.collection, (kvg_bytes){0}, 1, arena,
+                                     &infos, &count, err);
+    *found = count > 0;
+    return ok;
 }
 
-static void accept_http(void *context, int fd)
+static bool check_declared(kvg_riak_client *client, const kvg_row *declared, kvg_arena *arena,
+                           kvg_error *err)
 {
-    kvg_http_accept(&(kvg_http_site){.serve = serve}, fd);
+    kvg_bytes value = declared->record.value;
+    kvg_bytes datatype;
+    if (!kvg_mp_read_str(&value, &datatype))
+        return kvg_fail(err, KVG_CORRUPT, "a stored bucket type is malformed");
+    const kvg_riak_type *type = kvg_riak_find_type(client->service->settings, declared->key);
+    if (type != NULL &&
+        kvg_bytes_equal(datatype, kvg_text(kvg_riak_kind_name(type->props.datatype))))
+        return true;
+    bool in_use;
+    if (!has_buckets(client, declared->key, arena, &in_use, err))
+        return false;
+    const bool plain =
+        kvg_bytes_equal(datatype, kvg_text(kvg_riak_kind_name(KVG_RIAK_NO_DATATYPE)));
+    datatype.size = plain ? 0 : datatype.size;
+    return !in_use ||
+           kvg_fail(err, KVG_INVALID,
+                    "the Riak bucket type `%.*s` has buckets, which %s would hide. Give them up "
+                    "with `kvgate forget`, or write:\n"
+                    "riak:\n  bucket_types:\n    %.*s: {%s%.*s}",
+                    KVG_PRINT(declared->key), type == NULL ? "removing it" : "another datatype",
+                    KVG_PRINT(declared->key), plain ? "" : "datatype: ", KVG_PRINT(datatype));
+}
+
+static bool declare(kvg_riak_client *client, const kvg_riak_type *type, kvg_arena *arena,
+                    kvg_error *err)
+{
+    kvg_buffer value = kvg_buffer_in(arena);
+    kvg_mp_put_str(&value, kvg_text(kvg_riak_kind_name(type->props.datatype)));
+    kvg_op get = {.kind = KVG_OP_GET, .key = type->name};
+    kvg_op put = {.kind = KVG_OP_PUT, .key = type->name};
+    return kvg_buffer_finish(&value, &put.put.value, err) &&
+           kvg_riak_run_system(client, DECLARED, &get, arena, err) &&
+           (kvg_bytes_equal(get.result.record.value, put.put.value) ||
+            kvg_riak_run_system(client, DECLARED, &put, arena, err));
+}
+
+typedef struct {
+    kvg_riak_service *service;
+    kvg_error *err;
+    bool ok;
+} adoption;
+
+/* Nothing here is awaited: a bucket of a new type comes after its declaration in the journal. */
+static void adopt_types(void *argument)
+{
+    adoption *job = argument;
+    kvg_arena *arena = kvg_fiber_arena();
+    kvg_hold hold = {0};
+    kvg_riak_client *client;
+    if (!kvg_riak_client_open(job->service, KVG_ORIGIN_TRUSTED, &hold, &client, job->err))
+        return;
+    kvg_session_enter(client->session);
+    kvg_op scan = {.kind = KVG_OP_SCAN, .scan.range = KVG_WHOLE_RANGE};
+    job->ok = kvg_riak_run_system(client, DECLARED, &scan, arena, job->err);
+    for (size_t i = 0; job->ok && i < scan.result.count; i++)
+        job->ok = check_declared(client, &scan.result.rows[i], arena, job->err);
+    const kvg_riak_settings *settings = job->service->settings;
+    for (size_t i = 0; job->ok && i < settings->type_count; i++)
+        job->ok = declare(client, &settings->types[i], arena, job->err);
+    kvg_session_leave(client->session);
+    kvg_riak_client_close(client);
+}
+
+/* ---- The protocol ---- */
+
+static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
+{
+    kvg_riak_service *service =
+        calloc(1, sizeof *service + env->worker_count * sizeof service->meters[0]);
+    if (service == NULL)
+        return kvg_fail_memory(err);
+    service->env = *env;
+    service->settings = settings;
+    adoption job = {.service = service, .err = err};
+    if (!kvg_fiber_call(env->workers[0], adopt_types, &job, err) || !job.ok) {
+        free(service);
+        return false;
+    }
+    *out = service;
+    return true;
 }
 
 static void suggest(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out)
 {
-    kvg_buffer_printf(out, "curl http://%s/ping", endpoint->address.text);
-}
-
-static bool configure(const kvg_setting *section, kvg_arena *arena, const void **settings,
-                      kvg_error *err)
-{
-    *settings = NULL;
-    return kvg_setting_check_map(section, (const char *const[]){"bucket_types", NULL}, err);
-}
-
-static bool start(const kvg_service_env *env, const void *settings, void **service, kvg_error *err)
-{
-    *service = NULL;
-    return true;
-}
-
-static void stop(void *service)
-{
+    kvg_buffer_printf(out,
+                      "curl -X PUT -H 'Content-Type: text/plain' -d hello "
+                      "'http://%s/buckets/demo/keys/greeting?returnbody=true'",
+                      endpoint->address.text);
 }
 
 const kvg_protocol kvg_riak_protocol = {
-    .model = &(const kvg_model){.name = "riak"},
-    .endpoint_types = &(const kvg_endpoint_type){"riak_http", 8098, accept_http, suggest},
+    .model = &kvg_riak_model,
+    .endpoint_types = &(const kvg_endpoint_type){"riak_http", 8098, kvg_riak_http_accept, suggest},
     .endpoint_type_count = 1,
-    .configure = configure,
+    .configure = kvg_riak_configure,
     .start = start,
-    .stop = stop,
+    .stop = free,
 };

@@ -1,0 +1,221 @@
+#include "protocols/riak/bucket.h"
+
+#include <openssl/rand.h>
+
+#include "gateway/engine/access.h"
+
+#define PREFIX KVG_LITERAL("riak/")
+#define TYPE_LAYERS KVG_LITERAL("system/riak/types")
+#define BUCKET_LAYERS KVG_LITERAL("system/riak/buckets")
+
+bool kvg_riak_bucket_name(kvg_riak_client *client, const kvg_riak_type *type, kvg_bytes name,
+                          kvg_arena *arena, kvg_riak_bucket *out, kvg_error *err)
+{
+    if (name.size > KVG_RIAK_MAX_BUCKET_BYTES)
+        return kvg_fail(err, KVG_TOO_LARGE, "a bucket's name may have %d bytes",
+                        KVG_RIAK_MAX_BUCKET_BYTES);
+    *out = (kvg_riak_bucket){.client = client, .arena = arena, .type = type, .name = name};
+    kvg_buffer collection = kvg_buffer_in(arena);
+    kvg_buffer_put(&collection, PREFIX);
+    kvg_buffer_put(&collection, type->name);
+    kvg_buffer_put_byte(&collection, '/');
+    kvg_buffer_put(&collection, name);
+    return kvg_buffer_finish(&collection, &out->collection, err);
+}
+
+/* For a type, this asks about the bare start of its buckets' names, which only a pattern that
+ * covers them all matches. */
+static bool require(const kvg_riak_bucket *bucket, uint32_t rights, kvg_error *err)
+{
+    return kvg_session_require(bucket->client->session, bucket->collection, rights, err);
+}
+
+bool kvg_riak_bucket_find(const kvg_riak_bucket *bucket, kvg_collection **out, kvg_error *err)
+{
+    const kvg_collection_info *info = kvg_catalog_find(bucket->client->session, bucket->collection);
+    *out = info != NULL ? info->collection : NULL;
+    /* The engine checks the operations on one that exists. */
+    return info != NULL || require(bucket, KVG_RIGHT_READ, err);
+}
+
+/* ---- Properties ---- */
+
+typedef enum { OF_TYPE, OF_BUCKET, LEVELS } level;
+
+static level own_level(const kvg_riak_bucket *bucket)
+{
+    return bucket->name.size > 0 ? OF_BUCKET : OF_TYPE;
+}
+
+static bool run_on_layer(const kvg_riak_bucket *bucket, level at, kvg_op *op, kvg_error *err)
+{
+    op->key = at == OF_TYPE ? bucket->type->name : kvg_bytes_after(bucket->collection, PREFIX.size);
+    return kvg_riak_run_system(bucket->client, at == OF_TYPE ? TYPE_LAYERS : BUCKET_LAYERS, op,
+                               bucket->arena, err);
+}
+
+static bool has_default_type(const kvg_riak_bucket *bucket)
+{
+    return bucket->type == bucket->client->service->settings->types;
+}
+
+/* Each is empty if nothing was set. */
+static bool read_layers(const kvg_riak_bucket *bucket, kvg_bytes layers[LEVELS], kvg_error *err)
+{
+    layers[OF_TYPE] = layers[OF_BUCKET] = (kvg_bytes){0};
+    for (level at = has_default_type(bucket) ? OF_BUCKET : OF_TYPE; at <= own_level(bucket); at++) {
+        kvg_op op = {.kind = KVG_OP_GET};
+        if (!run_on_layer(bucket, at, &op, err))
+            return false;
+        if (op.result.found)
+            layers[at] = op.result.record.value;
+    }
+    return true;
+}
+
+/* The properties that lie under the layer `top`. */
+static bool props_under(const kvg_riak_bucket *bucket, level top, kvg_riak_props *out,
+                        kvg_error *err)
+{
+    kvg_bytes layers[LEVELS];
+    if (!read_layers(bucket, layers, err))
+        return false;
+    *out = bucket->type->props;
+    for (level at = OF_TYPE; at < top; at++)
+        if (layers[at].size > 0)
+            kvg_riak_props_apply(out, layers[at]);
+    return true;
+}
+
+bool kvg_riak_load_props(kvg_riak_bucket *bucket, kvg_error *err)
+{
+    bucket->knows_props = bucket->knows_props || props_under(bucket, LEVELS, &bucket->props, err);
+    return bucket->knows_props;
+}
+
+bool kvg_riak_show_props(kvg_riak_bucket *bucket, kvg_buffer *out, kvg_error *err)
+{
+    kvg_bytes layers[LEVELS];
+    if (!require(bucket, KVG_RIGHT_READ, err) || !read_layers(bucket, layers, err))
+        return false;
+    json_t *props = json_object();
+    const bool ok = kvg_riak_layer_read(bucket->type->layer, props, err) &&
+                    kvg_riak_layer_read(layers[OF_TYPE], props, err) &&
+                    kvg_riak_layer_read(layers[OF_BUCKET], props, err);
+    if (ok)
+        kvg_riak_put_json(out, props);
+    json_decref(props);
+    return ok;
+}
+
+bool kvg_riak_set_props(kvg_riak_bucket *bucket, json_t *changes, kvg_error *err)
+{
+    const level at = own_level(bucket);
+    if (!require(bucket, KVG_RIGHT_ADMIN, err))
+        return false;
+    if (at == OF_TYPE && has_default_type(bucket))
+        return kvg_fail(err, KVG_INVALID, "only the configuration changes the default bucket type");
+    if (json_is_false(json_object_get(changes, "active")))
+        return kvg_fail(err, KVG_INVALID, "only the configuration removes a bucket type");
+    if (!kvg_riak_props_check(changes, err))
+        return false;
+    kvg_riak_props_update update = {.edit = kvg_riak_props_edit};
+    if (!props_under(bucket, at, &update.base, err))
+        return false;
+    /* Clients send back what they were shown, though these are not theirs to set. */
+    json_object_del(changes, "name");
+    json_object_del(changes, "active");
+    json_object_del(changes, "claimant");
+    return kvg_riak_layer_write(changes, bucket->arena, &update.changes, err) &&
+           run_on_layer(bucket, at, &(kvg_op){.kind = KVG_OP_EDIT, .edit = &update.edit}, err);
+}
+
+bool kvg_riak_reset_props(kvg_riak_bucket *bucket, kvg_error *err)
+{
+    return require(bucket, KVG_RIGHT_ADMIN, err) &&
+           run_on_layer(bucket, own_level(bucket), &(kvg_op){.kind = KVG_OP_DELETE}, err);
+}
+
+/* ---- Objects ---- */
+
+static bool show_object(kvg_riak_bucket *bucket, kvg_bytes value, kvg_riak_object *out,
+                        kvg_error *err)
+{
+    if (!kvg_riak_object_read(value, bucket->arena, out, err) ||
+        (out->count > 1 && !kvg_riak_load_props(bucket, err)))
+        return false;
+    if (out->count > 1 && kvg_riak_props_policy(&bucket->props) == KVG_RIAK_KEEP_NONE)
+        kvg_riak_object_pick_latest(out);
+    return true;
+}
+
+bool kvg_riak_get(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_object *out, kvg_error *err)
+{
+    const uint64_t start_us = kvg_monotonic_us();
+    *out = (kvg_riak_object){0};
+    kvg_op op = {.kind = KVG_OP_GET, .key = key};
+    if (!kvg_riak_bucket_find(bucket, &op.collection, err) ||
+        (op.collection != NULL &&
+         !kvg_riak_run(bucket->client->session, &op, bucket->arena, err)) ||
+        (op.result.found && !show_object(bucket, op.result.record.value, out, err)))
+        return false;
+    const uint64_t end_us = kvg_monotonic_us();
+    kvg_riak_meters *meters = bucket->client->meters;
+    kvg_riak_meter_record(meters, KVG_RIAK_GET_US, end_us - start_us, end_us);
+    if (op.result.found) {
+        kvg_riak_meter_record(meters, KVG_RIAK_GET_SIBLINGS, out->count, end_us);
+        kvg_riak_meter_record(meters, KVG_RIAK_GET_BYTES, op.result.record.value.size, end_us);
+    }
+    return true;
+}
+
+static bool run_edit(kvg_riak_bucket *bucket, kvg_bytes key, const kvg_edit *edit, bool creates,
+                     kvg_riak_object *out, kvg_error *err)
+{
+    const uint64_t start_us = kvg_monotonic_us();
+    kvg_session *session = bucket->client->session;
+    if (bucket->props.precommit || bucket->props.postcommit)
+        return require(bucket, KVG_RIGHT_WRITE, err) &&
+               kvg_fail(err, KVG_UNSUPPORTED,
+                        "commit hooks are not implemented, and this bucket has some");
+    if (out != NULL && !require(bucket, KVG_RIGHT_READ, err))
+        return false;
+    const kvg_collection_info *info = kvg_catalog_find(session, bucket->collection);
+    if (info == NULL && !creates)
+        return require(bucket, KVG_RIGHT_WRITE, err) && kvg_fail(err, KVG_ABSENT, "not found");
+    if (info == NULL && !kvg_catalog_ensure(session, bucket->collection, bucket->arena, &info, err))
+        return false;
+    kvg_op op = {.kind = KVG_OP_EDIT, .collection = info->collection, .key = key, .edit = edit};
+    if (!kvg_riak_run(session, &op, bucket->arena, err))
+        return false;
+    const uint64_t end_us = kvg_monotonic_us();
+    kvg_riak_meter_record(bucket->client->meters, KVG_RIAK_PUT_US, end_us - start_us, end_us);
+    return out == NULL || show_object(bucket, op.result.record.value, out, err) ||
+           kvg_fail(err, KVG_OUTCOME_UNKNOWN, "written, but not read back: %s", err->message);
+}
+
+bool kvg_riak_store(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_put *put, kvg_riak_object *out,
+                    kvg_error *err)
+{
+    if (!kvg_riak_load_props(bucket, err))
+        return false;
+    put->edit = kvg_riak_put_edit;
+    put->policy = kvg_riak_props_policy(&bucket->props);
+    return run_edit(bucket, key, &put->edit, !put->content.deleted, out, err);
+}
+
+bool kvg_riak_change_datatype(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_update *update,
+                              kvg_riak_object *out, kvg_error *err)
+{
+    update->edit = kvg_riak_update_edit;
+    return kvg_riak_load_props(bucket, err) && run_edit(bucket, key, &update->edit, true, out, err);
+}
+
+void kvg_riak_put_random_token(kvg_buffer *out)
+{
+    uint64_t random[2];
+    if (RAND_bytes((unsigned char *)random, sizeof random) == 1)
+        kvg_riak_put_token(out, random[0], random[1]);
+    else
+        out->failed = true;
+}

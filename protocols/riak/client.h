@@ -1,0 +1,39 @@
+/* client.h: the Riak service, and one connection's use of it, whatever interface that speaks. */
+#pragma once
+
+#include "gateway/engine/protocol.h"
+#include "protocols/riak/meter.h"
+#include "protocols/riak/settings.h"
+
+typedef struct {
+    kvg_service_env env;
+    const kvg_riak_settings *settings;
+    kvg_riak_meters meters[]; /* One set for each worker. */
+} kvg_riak_service;
+
+typedef struct {
+    const kvg_riak_service *service;
+    kvg_riak_meters *meters;
+    kvg_session *session;
+    kvg_session *trusted; /* For the properties, on which users have no grants. */
+} kvg_riak_client;
+
+/* On the worker that will serve it. `hold` is borrowed. */
+bool kvg_riak_client_open(kvg_riak_service *service, kvg_origin origin, kvg_hold *hold,
+                          kvg_riak_client **out, kvg_error *err);
+void kvg_riak_client_close(void *client); /* Accepts NULL. */
+
+/* The calls below, and those of bucket.h and query.h, need the client's session entered. */
+
+/* Becomes the user, or with `name` NULL nobody. Fails with KVG_DENIED if the login is wrong, or if
+ * there is none and the listener admits no anonymous client. An open listener ignores a wrong
+ * login, as a Riak without security does. */
+bool kvg_riak_client_login(kvg_riak_client *client, const kvg_bytes *name, kvg_bytes password,
+                           kvg_error *err);
+
+/* Runs `op` on one of the protocol's own collections, which only a PUT or an EDIT creates. */
+bool kvg_riak_run_system(kvg_riak_client *client, kvg_bytes collection, kvg_op *op,
+                         kvg_arena *arena, kvg_error *err);
+
+/* kvg_run, with its failure in *err. */
+bool kvg_riak_run(kvg_session *session, kvg_op *op, kvg_arena *arena, kvg_error *err);
