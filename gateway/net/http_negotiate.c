@@ -7,11 +7,11 @@ typedef enum { NO_MATCH, ANYTHING, SAME_FAMILY, EXACT, PRECISIONS } precision;
 
 static precision match(kvg_bytes wanted, kvg_bytes offer)
 {
-    if (kvg_http_same(wanted, offer))
+    if (kvg_text_same(wanted, offer))
         return EXACT;
-    if (kvg_http_is(wanted, "*") || kvg_http_is(wanted, "*/*"))
+    if (kvg_text_is(wanted, "*") || kvg_text_is(wanted, "*/*"))
         return ANYTHING;
-    return kvg_http_strip_suffix(&wanted, "/*") && kvg_http_same(wanted, kvg_http_cut(&offer, '/'))
+    return kvg_text_strip_suffix(&wanted, "/*") && kvg_text_same(wanted, kvg_text_cut(&offer, '/'))
                ? SAME_FAMILY
                : NO_MATCH;
 }
@@ -21,7 +21,7 @@ static unsigned quality_in(kvg_bytes parameters)
     kvg_bytes fraction = kvg_http_parameter(parameters, "q");
     if (fraction.size == 0 || fraction.data[0] == '1')
         return FULL_QUALITY;
-    kvg_http_cut(&fraction, '.');
+    kvg_text_cut(&fraction, '.');
     unsigned quality = 0;
     for (unsigned i = 0, weight = FULL_QUALITY / 10; i < fraction.size; i++, weight /= 10)
         quality += weight * (fraction.data[i] & 0x0f);
@@ -33,8 +33,8 @@ unsigned kvg_http_rank(kvg_bytes header, kvg_bytes offer)
     precision best = header.size == 0 ? ANYTHING : NO_MATCH;
     unsigned quality = header.size == 0 ? FULL_QUALITY : 0;
     while (header.size > 0) {
-        kvg_bytes item = kvg_http_next_item(&header, ',');
-        const precision found = match(kvg_http_next_item(&item, ';'), offer);
+        kvg_bytes item = kvg_text_next_item(&header, ',');
+        const precision found = match(kvg_text_next_item(&item, ';'), offer);
         if (found > best) {
             best = found;
             quality = quality_in(item);
@@ -46,13 +46,13 @@ unsigned kvg_http_rank(kvg_bytes header, kvg_bytes offer)
 static bool names_tag(kvg_bytes list, kvg_bytes tag, bool weak_too)
 {
     while (tag.size > 0 && list.size > 0) {
-        kvg_bytes item = kvg_http_next_item(&list, ',');
-        if (kvg_http_is(item, "*"))
+        kvg_bytes item = kvg_text_next_item(&list, ',');
+        if (kvg_text_is(item, "*"))
             return true;
         if (weak_too)
-            kvg_http_strip_prefix(&item, "W/");
-        if (kvg_http_strip_prefix(&item, "\""))
-            kvg_http_strip_suffix(&item, "\"");
+            kvg_text_strip_prefix(&item, "W/");
+        if (kvg_text_strip_prefix(&item, "\""))
+            kvg_text_strip_suffix(&item, "\"");
         if (kvg_bytes_equal(item, tag))
             return true;
     }
@@ -89,11 +89,11 @@ bool kvg_http_is_conditional(const kvg_http_request *request)
 /* False for anything but one well-formed range, which a server is free to answer with the whole. */
 static bool read_range(kvg_bytes header, uint64_t size, uint64_t *begin, uint64_t *end)
 {
-    if (!kvg_http_strip_prefix(&header, "bytes="))
+    if (!kvg_text_strip_prefix(&header, "bytes="))
         return false;
-    const kvg_bytes first = kvg_http_next_item(&header, '-');
+    const kvg_bytes first = kvg_text_next_item(&header, '-');
     uint64_t last = UINT64_MAX;
-    if ((header.size > 0 || first.size == 0) && !kvg_http_read_number(header, &last))
+    if ((header.size > 0 || first.size == 0) && !kvg_text_read_number(header, &last))
         return false;
     if (first.size == 0) {
         *begin = size - KVG_MIN(last, size);
@@ -101,7 +101,7 @@ static bool read_range(kvg_bytes header, uint64_t size, uint64_t *begin, uint64_
         return true;
     }
     *end = last < size ? last + 1 : size;
-    return kvg_http_read_number(first, begin) && *begin <= last;
+    return kvg_text_read_number(first, begin) && *begin <= last;
 }
 
 void kvg_http_reply_range(kvg_http_request *request, kvg_http_version version, const char *type,

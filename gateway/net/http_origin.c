@@ -1,14 +1,14 @@
 #include "gateway/net/http_origin.h"
 
-#include "gateway/net/http_text.h"
+#include "gateway/base/text.h"
 
 static bool url_is_on_host(kvg_bytes url, kvg_bytes host)
 {
-    const kvg_bytes scheme = kvg_http_cut(&url, ':');
-    if (!(kvg_http_is(scheme, "http") || kvg_http_is(scheme, "https")) ||
-        !kvg_http_strip_prefix(&url, "//"))
+    const kvg_bytes scheme = kvg_text_cut(&url, ':');
+    if (!(kvg_text_is(scheme, "http") || kvg_text_is(scheme, "https")) ||
+        !kvg_text_strip_prefix(&url, "//"))
         return false;
-    return kvg_http_same(kvg_http_cut(&url, '/'), host);
+    return kvg_text_same(kvg_text_cut(&url, '/'), host);
 }
 
 /* A browser reads a name of digits and dots as an address, and never asks DNS about it. */
@@ -24,13 +24,13 @@ static bool dns_cannot_rebind(const kvg_http_site *site, kvg_bytes host)
 {
     if (kvg_bytes_start_with(host, KVG_LITERAL("[")))
         return true;
-    kvg_bytes name = kvg_http_cut(&host, ':');
-    if (is_ipv4_address(name) || kvg_http_is(name, "localhost"))
+    kvg_bytes name = kvg_text_cut(&host, ':');
+    if (is_ipv4_address(name) || kvg_text_is(name, "localhost"))
         return true;
     for (const char *const *known = site->hosts; known != NULL && *known != NULL; known++)
-        if (kvg_http_is(name, *known))
+        if (kvg_text_is(name, *known))
             return true;
-    return kvg_http_strip_suffix(&name, ".localhost");
+    return kvg_text_strip_suffix(&name, ".localhost");
 }
 
 bool kvg_http_check_origin(const kvg_http_site *site, const kvg_http_request *request,
@@ -50,8 +50,8 @@ bool kvg_http_check_origin(const kvg_http_site *site, const kvg_http_request *re
         foreign = "Origin";
     else if (referer.data != NULL && !url_is_on_host(referer, request->host))
         foreign = "Referer";
-    else if (relation.data != NULL && !kvg_http_is(relation, "same-origin") &&
-             !kvg_http_is(relation, "none"))
+    else if (relation.data != NULL && !kvg_text_is(relation, "same-origin") &&
+             !kvg_text_is(relation, "none"))
         foreign = "Sec-Fetch-Site";
     return foreign == NULL ||
            kvg_fail(err, KVG_DENIED, "The %s header shows a request from another site's page.",

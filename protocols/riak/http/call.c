@@ -39,21 +39,21 @@ bool kvg_riak_parameter(kvg_riak_call *call, const char *name, kvg_bytes *out)
 bool kvg_riak_flag(kvg_riak_call *call, const char *name, bool *out)
 {
     const kvg_bytes value = kvg_http_query_value(call->request->query, name);
-    if (value.data == NULL || kvg_http_is(value, "default"))
+    if (value.data == NULL || kvg_text_is(value, "default"))
         return true;
-    *out = kvg_http_is(value, "true");
-    return *out || kvg_http_is(value, "false") ||
+    *out = kvg_text_is(value, "true");
+    return *out || kvg_text_is(value, "false") ||
            kvg_fail(call->err, KVG_INVALID, "%s query parameter must be true or false", name);
 }
 
 static bool check_quorum(kvg_riak_call *call, const char *name)
 {
     const kvg_bytes value = kvg_http_query_value(call->request->query, name);
-    if (value.data == NULL || kvg_http_is(value, "one") || kvg_http_is(value, "quorum") ||
-        kvg_http_is(value, "all") || kvg_http_is(value, "default"))
+    if (value.data == NULL || kvg_text_is(value, "one") || kvg_text_is(value, "quorum") ||
+        kvg_text_is(value, "all") || kvg_text_is(value, "default"))
         return true;
     uint64_t copies;
-    if (!kvg_http_read_number(value, &copies))
+    if (!kvg_text_read_number(value, &copies))
         return kvg_fail(call->err, KVG_INVALID,
                         "%s query parameter must be an integer or one of the following words: "
                         "'one', 'quorum' or 'all'",
@@ -76,7 +76,7 @@ bool kvg_riak_check_tuning(kvg_riak_call *call)
         if (!check_quorum(call, quorums[i]))
             return false;
     const kvg_bytes timeout = kvg_http_query_value(call->request->query, "timeout");
-    if (timeout.data != NULL && !kvg_http_read_number(timeout, &(uint64_t){0}))
+    if (timeout.data != NULL && !kvg_text_read_number(timeout, &(uint64_t){0}))
         return kvg_fail(call->err, KVG_INVALID, "Bad timeout value \"%.*s\"", KVG_PRINT(timeout));
     bool as_is = false;
     return kvg_riak_flag(call, "notfound_ok", &(bool){0}) &&
@@ -95,7 +95,7 @@ bool kvg_riak_read_clock(kvg_riak_call *call, const char *what, kvg_bytes text,
     kvg_error *err = call->err;
     kvg_riak_clock *clock = KVG_NEW(call->arena, kvg_riak_clock, 1, err);
     kvg_bytes encoded;
-    if (clock == NULL || !kvg_http_read_base64(text, call->arena, &encoded, err) ||
+    if (clock == NULL || !kvg_text_read_base64(text, call->arena, &encoded, err) ||
         !kvg_riak_clock_read(&encoded, call->arena, clock, err))
         return kvg_fail(err, err->code, "Invalid %s: %s", what, err->message);
     *out = clock;
@@ -106,7 +106,7 @@ void kvg_riak_put_clock(kvg_buffer *out, kvg_riak_clock clock, kvg_arena *arena)
 {
     kvg_buffer encoded = kvg_buffer_in(arena);
     kvg_riak_clock_write(&encoded, clock);
-    kvg_http_put_base64(out, kvg_buffer_bytes(&encoded));
+    kvg_text_put_base64(out, kvg_buffer_bytes(&encoded));
     out->failed |= encoded.failed;
 }
 
@@ -141,7 +141,7 @@ void kvg_riak_add_location(kvg_riak_call *call)
 
 json_t *kvg_riak_parse_json(kvg_bytes body, json_error_t *problem)
 {
-    kvg_http_strip_prefix(&body, "\xef\xbb\xbf"); /* The byte-order mark that some editors save. */
+    kvg_text_strip_prefix(&body, "\xef\xbb\xbf"); /* The byte-order mark that some editors save. */
     return json_loadb(body.size > 0 ? (const char *)body.data : "", body.size,
                       JSON_DECODE_ANY | JSON_ALLOW_NUL, problem);
 }

@@ -15,10 +15,10 @@ static bool read_type(kvg_riak_call *call, kvg_riak_content *out)
     kvg_bytes header = kvg_http_find(call->request, "content-type");
     if (header.size == 0)
         return kvg_riak_answer(call, 400, KVG_RIAK_TEXT, "Missing Content-Type request header");
-    out->type = kvg_http_next_item(&header, ';');
+    out->type = kvg_text_next_item(&header, ';');
     out->charset = kvg_http_parameter(header, "charset");
     kvg_bytes subtype = out->type;
-    if (kvg_http_cut(&subtype, '/').size == 0 || subtype.size == 0)
+    if (kvg_text_cut(&subtype, '/').size == 0 || subtype.size == 0)
         return kvg_riak_answer(call, 415, KVG_RIAK_TEXT,
                                "\"%.*s\" is not a valid media type for the Content-type header.\n",
                                KVG_PRINT(out->type));
@@ -73,14 +73,14 @@ static bool fail_link(kvg_riak_call *call)
 static bool read_link(kvg_riak_call *call, kvg_bytes link, kvg_buffer *out)
 {
     const bool old = call->style == KVG_RIAK_URL_RIAK;
-    kvg_bytes target = kvg_http_cut(&link, '>');
-    if (!kvg_http_strip_prefix(&target, old ? "</riak/" : "</buckets/"))
+    kvg_bytes target = kvg_text_cut(&link, '>');
+    if (!kvg_text_strip_prefix(&target, old ? "</riak/" : "</buckets/"))
         return fail_link(call);
-    const kvg_bytes bucket = kvg_http_cut(&target, '/');
+    const kvg_bytes bucket = kvg_text_cut(&target, '/');
     /* A client may send back the link to the bucket that came with the object. */
-    if (target.size == 0 && kvg_http_is(kvg_http_parameter(link, "rel"), "up"))
+    if (target.size == 0 && kvg_text_is(kvg_http_parameter(link, "rel"), "up"))
         return true;
-    if (!old && !kvg_http_strip_prefix(&target, "keys/"))
+    if (!old && !kvg_text_strip_prefix(&target, "keys/"))
         return fail_link(call);
     const kvg_bytes parts[] = {bucket, target, kvg_http_parameter(link, "riaktag")};
     for (size_t i = 0; i < KVG_COUNT(parts); i++) {
@@ -104,7 +104,7 @@ bool kvg_riak_content_read(kvg_riak_call *call, kvg_riak_content *out)
 
     kvg_buffer links = kvg_buffer_in(call->arena);
     for (kvg_bytes rest = kvg_http_find(request, "link"); rest.size > 0;) {
-        const kvg_bytes link = kvg_http_next_item(&rest, ',');
+        const kvg_bytes link = kvg_text_next_item(&rest, ',');
         if (link.size > 0 && !read_link(call, link, &links))
             return false;
     }
@@ -114,7 +114,7 @@ bool kvg_riak_content_read(kvg_riak_call *call, kvg_riak_content *out)
         kvg_bytes name = request->headers[i].name;
         if (kvg_bytes_start_with(name, KVG_LITERAL(METADATA_PREFIX)))
             put_metadata(&metadata, &request->headers[i]);
-        else if (kvg_http_strip_prefix(&name, INDEX_PREFIX) &&
+        else if (kvg_text_strip_prefix(&name, INDEX_PREFIX) &&
                  !add_entries(call, name, request->headers[i].value, &indexed))
             return false;
     }
@@ -148,7 +148,7 @@ static kvg_buffer *begin_header(describing *d, const char *prefix, kvg_bytes nam
 static void end_header(describing *d)
 {
     kvg_bytes value = kvg_buffer_bytes(&d->line);
-    const kvg_bytes name = kvg_http_cut(&value, '\0');
+    const kvg_bytes name = kvg_text_cut(&value, '\0');
     if (d->line.failed) {
         kvg_http_add_header_buffer(d->call->request, "", &d->line);
     } else if (d->part == NULL) {

@@ -111,8 +111,8 @@ static bool add_to_counter(kvg_riak_call *call, kvg_riak_object *out)
         return kvg_riak_answer(call, 409, KVG_RIAK_TEXT,
                                "Counters require bucket property 'allow_mult=true'");
     kvg_bytes amount = call->request->body;
-    kvg_http_strip_suffix(&amount, "\n");
-    kvg_http_strip_suffix(&amount, "\r");
+    kvg_text_strip_suffix(&amount, "\n");
+    kvg_text_strip_suffix(&amount, "\r");
     kvg_riak_change change = {.label.kind = KVG_RIAK_COUNTER};
     if (!kvg_riak_integer_read(amount, call->arena, &change.payload, call->err))
         return call->err->code == KVG_INVALID &&

@@ -135,8 +135,8 @@ static bool read_label(const reading *r, kvg_riak_kind parent, kvg_bytes text, k
     for (out->kind = KVG_RIAK_COUNTER; out->kind < KVG_RIAK_MEMBER; out->kind++) {
         out->name = text;
         if (kvg_riak_kind_may_hold(parent, out->kind) &&
-            kvg_http_strip_suffix(&out->name, kvg_riak_kind_name(out->kind)) &&
-            kvg_http_strip_suffix(&out->name, "_"))
+            kvg_text_strip_suffix(&out->name, kvg_riak_kind_name(out->kind)) &&
+            kvg_text_strip_suffix(&out->name, "_"))
             return true;
     }
     return kvg_fail(r->err, KVG_INVALID, "Invalid map field name '%.*s'", KVG_PRINT(text));
@@ -189,7 +189,7 @@ static bool read_collection(const reading *r, json_t *json, unsigned depth, kvg_
         kvg_bytes verb = kvg_text(json_object_iter_key(at));
         json_t *value = json_object_iter_value(at);
         const bool fits = kind == KVG_RIAK_MAP ||
-                          kvg_http_strip_suffix(&verb, "_all") == (bool)json_is_array(value);
+                          kvg_text_strip_suffix(&verb, "_all") == (bool)json_is_array(value);
         bool ok;
         if (fits && kind != KVG_RIAK_MAP && kvg_bytes_equal(verb, KVG_LITERAL("add")))
             ok = read_names(r, json, value, false, out);
@@ -245,7 +245,7 @@ bool kvg_riak_change_from_json(kvg_bytes body, kvg_riak_kind kind, kvg_arena *ar
 
 static void put_field_name(kvg_buffer *out, const kvg_riak_label *label)
 {
-    kvg_http_put_json_string(out, label->name);
+    kvg_text_put_json_string(out, label->name);
     out->size -= !out->failed; /* Reopens the string. */
     kvg_buffer_printf(out, "_%s\":", kvg_riak_kind_name(label->kind));
 }
@@ -264,10 +264,10 @@ bool kvg_riak_value_to_json(const kvg_riak_node *node, kvg_arena *arena, kvg_buf
         kvg_buffer_put(out, kvg_text(node->child_count > 0 ? "true" : "false"));
         return true;
     case KVG_RIAK_REGISTER:
-        kvg_http_put_json_string(out, kvg_riak_register_value(node));
+        kvg_text_put_json_string(out, kvg_riak_register_value(node));
         return true;
     case KVG_RIAK_MEMBER:
-        kvg_http_put_json_string(out, node->label.name);
+        kvg_text_put_json_string(out, node->label.name);
         return true;
     default:
         break;

@@ -48,10 +48,10 @@ static void put_hits(layout *form, const kvg_riak_hit *hits, size_t count, kvg_b
         form->has_hits = true;
         if (form->with_terms) {
             kvg_buffer_put_byte(out, '{');
-            kvg_http_put_json_string(out, hits[i].term);
+            kvg_text_put_json_string(out, hits[i].term);
             kvg_buffer_put_byte(out, ':');
         }
-        kvg_http_put_json_string(out, hits[i].key);
+        kvg_text_put_json_string(out, hits[i].key);
         if (form->with_terms)
             kvg_buffer_put_byte(out, '}');
     }
@@ -68,7 +68,7 @@ static void put_ending(const layout *form, const kvg_riak_query *query, kvg_buff
         else
             begin_document(form, out);
         kvg_buffer_put(out, KVG_LITERAL("\"continuation\":\""));
-        kvg_http_put_base64(out, kvg_buffer_bytes(&query->position));
+        kvg_text_put_base64(out, kvg_buffer_bytes(&query->position));
         kvg_buffer_put_byte(out, '"');
     }
     if (one || query->wanted == 0)
@@ -128,8 +128,8 @@ static bool send_hits(kvg_riak_call *call, layout *form, kvg_riak_query *query)
 static bool list(kvg_riak_call *call, const char *name, kvg_bytes opening)
 {
     const kvg_bytes mode = kvg_http_query_value(call->request->query, name);
-    const bool streams = kvg_http_is(mode, "stream");
-    if (!streams && !kvg_http_is(mode, "true")) {
+    const bool streams = kvg_text_is(mode, "stream");
+    if (!streams && !kvg_text_is(mode, "true")) {
         if (call->bucket.name.size == 0)
             return kvg_fail(call->err, KVG_INVALID, "Ask with ?buckets=true or ?buckets=stream.");
         kvg_buffer body = kvg_buffer_in(call->arena);
@@ -188,17 +188,19 @@ static bool read_range(kvg_riak_call *call, kvg_riak_query *query)
 static bool read_paging(kvg_riak_call *call, kvg_riak_query *query)
 {
     const kvg_bytes most = kvg_http_query_value(call->request->query, "max_results");
-    if (most.data != NULL && !kvg_http_is(most, "all") &&
-        (!kvg_http_read_number(most, &query->wanted) || query->wanted == 0))
+    if (most.data != NULL && !kvg_text_is(most, "all") &&
+        (!kvg_text_read_number(most, &query->wanted) || query->wanted == 0))
         return kvg_riak_answer(call, 400, KVG_RIAK_TEXT,
                                "Invalid \"max_results\". \"%.*s\" is not a positive integer",
                                KVG_PRINT(most));
-    kvg_bytes position;
-    if (!kvg_riak_parameter(call, "continuation", &position))
-        return false;
+    /* Base64 has no spaces, so a plus sign that was left unescaped means itself. */
+    kvg_bytes position = kvg_http_query_value(call->request->query, "continuation");
     if (position.size == 0)
         return true;
-    if (!kvg_http_read_base64(position, call->arena, &position, call->err))
+    if (memchr(position.data, '+', position.size) == NULL &&
+        !kvg_http_unescape(position, call->arena, &position, call->err))
+        return false;
+    if (!kvg_text_read_base64(position, call->arena, &position, call->err))
         return kvg_fail(call->err, call->err->code, "Invalid continuation: %s", call->err->message);
     return kvg_riak_query_resume(query, position, call->err);
 }

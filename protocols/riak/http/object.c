@@ -124,7 +124,7 @@ static bool is_acceptable(const kvg_http_request *request, const kvg_riak_object
     const kvg_riak_content *content = &object->siblings[0].content;
     return accepts(request, "accept", kvg_riak_content_type(content)) &&
            accepts(request, "accept-charset", content->charset) &&
-           (kvg_http_is(content->encoding, "identity") ||
+           (kvg_text_is(content->encoding, "identity") ||
             accepts(request, "accept-encoding", content->encoding));
 }
 

@@ -10,7 +10,7 @@ bool kvg_riak_put_props(kvg_riak_call *call, kvg_buffer *out)
         /* Added here, inside the closing brace, since a name need not be UTF-8. */
         out->size--;
         kvg_buffer_put(out, KVG_LITERAL(",\"name\":"));
-        kvg_http_put_json_string(out, call->bucket.name);
+        kvg_text_put_json_string(out, call->bucket.name);
         kvg_buffer_put_byte(out, '}');
     }
     return true;

@@ -128,14 +128,14 @@ static bool split_path(kvg_riak_call *call, kvg_bytes segments[MAX_SEGMENTS], si
 {
     kvg_bytes rest = call->request->path;
     /* A request that came through a proxy may name the scheme and host too. */
-    if (kvg_http_strip_prefix(&rest, "http://"))
-        kvg_http_cut(&rest, '/');
-    while (kvg_http_strip_prefix(&rest, "/"))
+    if (kvg_text_strip_prefix(&rest, "http://"))
+        kvg_text_cut(&rest, '/');
+    while (kvg_text_strip_prefix(&rest, "/"))
         continue;
     for (*count = 0; rest.size > 0; ++*count) {
         if (*count == MAX_SEGMENTS)
             return kvg_fail(call->err, KVG_INVALID, "a path may have %d segments", MAX_SEGMENTS);
-        if (!kvg_http_unescape(kvg_http_cut(&rest, '/'), call->arena, &segments[*count], call->err))
+        if (!kvg_http_unescape(kvg_text_cut(&rest, '/'), call->arena, &segments[*count], call->err))
             return false;
     }
     return true;
@@ -200,11 +200,11 @@ static bool log_in(kvg_riak_call *call)
     kvg_bytes password = {0};
     kvg_bytes name;
     const bool given = header.data != NULL;
-    if (given && !(kvg_http_is(kvg_http_cut(&header, ' '), "basic") &&
-                   kvg_http_read_base64(kvg_http_next_item(&header, ','), call->arena, &password,
+    if (given && !(kvg_text_is(kvg_text_cut(&header, ' '), "basic") &&
+                   kvg_text_read_base64(kvg_text_next_item(&header, ','), call->arena, &password,
                                         call->err)))
         password = (kvg_bytes){0};
-    name = kvg_http_cut(&password, ':');
+    name = kvg_text_cut(&password, ':');
     if (kvg_riak_client_login(call->client, given ? &name : NULL, password, call->err))
         return true;
     if (call->err->code != KVG_DENIED)

@@ -3,25 +3,21 @@
 #include <stdlib.h>
 
 #include "gateway/base/msgpack.h"
+#include "gateway/base/text.h"
 #include "gateway/ir/key.h"
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/model/object.h"
 
-static bool ends_with(kvg_bytes name, kvg_bytes suffix)
-{
-    return name.size >= suffix.size &&
-           kvg_bytes_equal(kvg_bytes_after(name, name.size - suffix.size), suffix);
-}
-
 bool kvg_riak_index_is_integer(kvg_bytes name)
 {
-    return ends_with(name, KVG_LITERAL("_int"));
+    return kvg_text_strip_suffix(&name, "_int");
 }
 
 bool kvg_riak_entry_check(kvg_riak_entry *entry, kvg_arena *arena, kvg_error *err)
 {
-    if (!kvg_riak_index_is_integer(entry->name))
-        return ends_with(entry->name, KVG_LITERAL("_bin")) ||
+    kvg_bytes name = entry->name;
+    if (!kvg_riak_index_is_integer(name))
+        return kvg_text_strip_suffix(&name, "_bin") ||
                kvg_fail(err, KVG_INVALID, "Unknown field type for field: '%.*s'.",
                         KVG_PRINT(entry->name));
     if (kvg_riak_integer_read(entry->value, arena, &entry->value, err))

@@ -2,6 +2,7 @@
 
 #include <openssl/bn.h>
 
+#include "gateway/base/text.h"
 #include "gateway/ir/key.h"
 
 /* A key starts with this plus the count of digits, or minus it for a negative number. */
@@ -28,10 +29,7 @@ bool kvg_riak_integer_read(kvg_bytes text, kvg_arena *arena, kvg_bytes *out, kvg
 {
     const bool has_sign = is_negative(text) || kvg_bytes_start_with(text, KVG_LITERAL("+"));
     kvg_bytes digits = kvg_bytes_after(text, has_sign);
-    bool valid = digits.size > 0;
-    for (size_t i = 0; valid && i < digits.size; i++)
-        valid = digits.data[i] >= '0' && digits.data[i] <= '9';
-    if (!valid)
+    if (!kvg_text_read_number(digits, &(uint64_t){0}))
         return kvg_fail(err, KVG_INVALID, "it is not an integer");
     while (digits.size > 1 && digits.data[0] == '0')
         digits = kvg_bytes_after(digits, 1);

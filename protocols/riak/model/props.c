@@ -1,6 +1,7 @@
 #include "protocols/riak/model/props.h"
 
 #include "gateway/base/msgpack.h"
+#include "gateway/base/text.h"
 #include "protocols/riak/model/refusal.h"
 
 /* ---- What each property may be ---- */
@@ -234,11 +235,8 @@ void kvg_riak_props_apply(kvg_riak_props *props, kvg_bytes layer)
                                  !kvg_bytes_equal(json, KVG_LITERAL("[]"));
         if (kvg_bytes_equal(name, KVG_LITERAL("datatype")) && json.size > 2)
             props->datatype = datatype_named(kvg_bytes_of(json.data + 1, json.size - 2));
-        if (kvg_bytes_equal(name, KVG_LITERAL("n_val"))) {
-            props->n_val = 0;
-            for (size_t i = 0; i < json.size; i++)
-                props->n_val = props->n_val * 10 + json.data[i] - '0';
-        }
+        if (kvg_bytes_equal(name, KVG_LITERAL("n_val")))
+            kvg_text_read_number(json, &props->n_val);
     }
 }
 
