@@ -141,10 +141,11 @@ bool kvg_setting_duration(const kvg_setting *setting, uint64_t *out_us, kvg_erro
     if (!kvg_setting_text(setting, &at, err))
         return false;
     /* Months read as minutes would expire data early. */
-    const char *capital = strchr(at, 'M');
-    if (capital != NULL && !isalpha((unsigned char)capital[1]))
-        return kvg_setting_fail(setting, err,
-                                "\"%.80s\" could mean minutes or months; write min, or days", at);
+    for (const char *letter = at; *letter != 0; letter++) {
+        if (*letter == 'M' && !isalpha((unsigned char)letter[1]))
+            return kvg_setting_fail(
+                setting, err, "\"%.80s\" could mean minutes or months; write min, or days", at);
+    }
     wide total = 0;
     if (strcmp(at, "0") != 0) {
         do {
