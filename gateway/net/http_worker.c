@@ -179,7 +179,8 @@ void kvg_http_close_all(uint64_t patience_us)
 {
     if (worker == NULL)
         return;
-    h2o_context_request_shutdown(&worker->context);
+    /* h2o_context_request_shutdown would also start a timer for HTTP/2, and never stop it. */
+    worker->context.shutdown_requested = 1;
     const uint64_t deadline_us = kvg_monotonic_us() + patience_us;
     while (!LIST_EMPTY(&worker->conns)) {
         /* Only h2o may close its sockets, which it does when they fail or reach their end. */
