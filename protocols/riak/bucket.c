@@ -87,10 +87,17 @@ static bool props_under(const kvg_riak_bucket *bucket, level top, kvg_riak_props
     return true;
 }
 
-bool kvg_riak_load_props(kvg_riak_bucket *bucket, kvg_error *err)
+static bool load_props(kvg_riak_bucket *bucket, kvg_error *err)
 {
     bucket->knows_props = bucket->knows_props || props_under(bucket, LEVELS, &bucket->props, err);
     return bucket->knows_props;
+}
+
+bool kvg_riak_load_props(kvg_riak_bucket *bucket, kvg_error *err)
+{
+    return (kvg_session_rights(bucket->client->session, bucket->collection) != 0 ||
+            require(bucket, KVG_RIGHT_READ, err)) &&
+           load_props(bucket, err);
 }
 
 bool kvg_riak_show_props(kvg_riak_bucket *bucket, kvg_buffer *out, kvg_error *err)
@@ -142,7 +149,7 @@ static bool show_object(kvg_riak_bucket *bucket, kvg_bytes value, kvg_riak_objec
                         kvg_error *err)
 {
     if (!kvg_riak_object_read(value, bucket->arena, out, err) ||
-        (out->count > 1 && !kvg_riak_load_props(bucket, err)))
+        (out->count > 1 && !load_props(bucket, err)))
         return false;
     if (out->count > 1 && kvg_riak_props_policy(&bucket->props) == KVG_RIAK_KEEP_NONE)
         kvg_riak_object_pick_latest(out);
@@ -197,7 +204,7 @@ static bool run_edit(kvg_riak_bucket *bucket, kvg_bytes key, const kvg_edit *edi
 bool kvg_riak_store(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_put *put, kvg_riak_object *out,
                     kvg_error *err)
 {
-    if (!kvg_riak_load_props(bucket, err))
+    if (!load_props(bucket, err))
         return false;
     put->edit = kvg_riak_put_edit;
     put->policy = kvg_riak_props_policy(&bucket->props);
@@ -208,7 +215,7 @@ bool kvg_riak_change_datatype(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_u
                               kvg_riak_object *out, kvg_error *err)
 {
     update->edit = kvg_riak_update_edit;
-    return kvg_riak_load_props(bucket, err) && run_edit(bucket, key, &update->edit, true, out, err);
+    return load_props(bucket, err) && run_edit(bucket, key, &update->edit, true, out, err);
 }
 
 void kvg_riak_put_random_token(kvg_buffer *out)

@@ -32,7 +32,7 @@ bool kvg_riak_bucket_find(const kvg_riak_bucket *bucket, kvg_collection **out, k
 
 /* ---- Properties. Showing takes the right to read, and changing takes `admin`. ---- */
 
-/* Fills bucket->props. */
+/* Fills bucket->props, for a user who has any right on the bucket. */
 bool kvg_riak_load_props(kvg_riak_bucket *bucket, kvg_error *err);
 /* Appends all the properties, as a JSON object. */
 bool kvg_riak_show_props(kvg_riak_bucket *bucket, kvg_buffer *out, kvg_error *err);
