@@ -1,0 +1,20 @@
+import pytest
+
+from tests.protocols.riak.client import BUCKET_TYPES, Client
+from tests.support.gateway import Gateway
+
+
+@pytest.fixture(scope="module")
+def gateway(store, tmp_path_factory):
+    """One gateway for a module's tests, which keep apart by using fresh buckets."""
+    folder = tmp_path_factory.mktemp("riak")
+    gateway = Gateway(folder, "riak_http", store=store, riak={"bucket_types": BUCKET_TYPES})
+    yield gateway.start()
+    gateway.stop()
+
+
+@pytest.fixture
+def riak(gateway):
+    client = Client(gateway)
+    yield client
+    client.close()
