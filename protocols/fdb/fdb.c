@@ -1,20 +1,93 @@
 #include "protocols/fdb/fdb.h"
 
-static const kvg_model model = {.name = "fdb", .undo_window_us = 5 * KVG_SECOND_US};
+#include <stdlib.h>
 
-static bool configure(const kvg_setting *section, kvg_arena *arena, const void **settings,
+#include "protocols/fdb/cluster_file.h"
+#include "protocols/fdb/connection.h"
+#include "protocols/fdb/peer.h"
+
+typedef struct {
+    kvg_path cluster_file; /* Empty for the default. */
+} fdb_settings;
+
+typedef struct {
+    kvg_fdb_listener listener;
+    kvg_arena arena;
+    const char *cluster_file;
+    const char *library_dir;
+} fdb_service;
+
+static const kvg_model model = {.name = "fdb", .undo_window_us = KVG_FDB_WINDOW_US};
+
+static bool configure(const kvg_setting *section, kvg_arena *arena, const void **out,
                       kvg_error *err)
 {
-    *settings = NULL;
+    static const char *const keys[] = {"cluster_file", NULL};
+    fdb_settings *settings = KVG_NEW(arena, fdb_settings, 1, err);
+    *out = settings;
+    return settings != NULL && kvg_setting_check_map(section, keys, err) &&
+           kvg_setting_path(kvg_setting_find(section, "cluster_file"), &settings->cluster_file,
+                            err);
+}
+
+static void stop(void *state)
+{
+    fdb_service *service = state;
+    kvg_arena_free(&service->arena);
+    free(service);
+}
+
+static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
+{
+    fdb_service *service = malloc(sizeof *service);
+    if (service == NULL)
+        return kvg_fail_memory(err);
+    *service = (fdb_service){
+        .listener = {.engine = env->engine, .model = &model, .fence.lock = PTHREAD_MUTEX_INITIALIZER},
+        .library_dir = env->library_dir};
+
+    const char *path = ((const fdb_settings *)settings)->cluster_file.text;
+    if (path[0] == '\0')
+        path = kvg_arena_printf(&service->arena, err, "%s/fdb.cluster",
+                                env->data_dir != NULL ? env->data_dir : ".");
+    if (path == NULL ||
+        !kvg_fdb_cluster_file_publish(path, &env->endpoints[0].address, env->data_dir,
+                                      &service->arena, &service->cluster_file, err)) {
+        stop(service);
+        return false;
+    }
+    *out = service;
     return true;
 }
 
-static bool start(const kvg_service_env *env, const void *settings, void **service, kvg_error *err)
+static void accept_client(void *context, int fd)
 {
-    return kvg_fail(err, KVG_UNSUPPORTED, "the fdb listener is not built yet");
+    const kvg_endpoint *endpoint = context;
+    fdb_service *service = endpoint->service;
+    kvg_fdb_connection_open(&service->listener, endpoint->origin, fd);
 }
 
-static const kvg_endpoint_type endpoint_type = {.name = "fdb", .usual_port = 4500};
+static void put_shell_variable(kvg_buffer *out, const char *name, const char *value)
+{
+    kvg_buffer_printf(out, "%s='", name);
+    for (; *value != '\0'; value++)
+        kvg_buffer_put(out, *value == '\'' ? KVG_LITERAL("'\\''") : kvg_bytes_of(value, 1));
+    kvg_buffer_printf(out, "' ");
+}
+
+static void suggest(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out)
+{
+    const fdb_service *service = endpoint->service;
+    put_shell_variable(out, "LD_LIBRARY_PATH", service->library_dir);
+    put_shell_variable(out, "FDB_CLUSTER_FILE", service->cluster_file);
+    kvg_buffer_printf(out,
+                      "%s -c 'import fdb; fdb.api_version(730); db = fdb.open(); "
+                      "db[b\"hello\"] = b\"world\"; print(db[b\"hello\"])'",
+                      python);
+}
+
+static const kvg_endpoint_type endpoint_type = {
+    .name = "fdb", .usual_port = 4500, .accept = accept_client, .suggest = suggest};
 
 const kvg_protocol kvg_fdb_protocol = {
     .model = &model,
@@ -22,4 +95,5 @@ const kvg_protocol kvg_fdb_protocol = {
     .endpoint_type_count = 1,
     .configure = configure,
     .start = start,
+    .stop = stop,
 };

@@ -1,0 +1,202 @@
+#include "protocols/fdb/watches.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "gateway/net/fiber.h"
+#include "protocols/fdb/model/stored.h"
+
+enum { READS_PER_TURN = 256 };
+
+typedef struct kvg_fdb_watch {
+    uint32_t id; /* First, so that an id can stand for a watch in a search. */
+    enum { DUE, BEING_READ, WAITING, ENDED } state;
+    kvg_fdb_watches *owner;
+    kvg_watch *waiting;
+    TAILQ_ENTRY(kvg_fdb_watch) link;
+    XXH128_hash_t seen; /* Stands for the value, which may be large. */
+    size_t key_size;
+    uint8_t key[];
+} watch;
+
+static int compare_ids(const void *a, const void *b)
+{
+    const uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+    return (left > right) - (left < right);
+}
+
+static XXH128_hash_t digest(kvg_fdb_value value)
+{
+    return XXH3_128bits_withSeed(value.bytes.data, value.bytes.size, value.present);
+}
+
+/* For a watch that has left the tree. One that is being read is left for the reader to free. */
+static void discard(void *item)
+{
+    watch *self = item;
+    self->owner->size_bytes -= sizeof *self + self->key_size;
+    if (self->state == BEING_READ) {
+        self->state = ENDED;
+        return;
+    }
+    if (self->state == DUE)
+        TAILQ_REMOVE(&self->owner->due, self, link);
+    else
+        kvg_watch_cancel(self->waiting);
+    free(self);
+}
+
+/* Answers the watch, with success if `err` is NULL, and ends it. */
+static void answer(watch *self, const kvg_error *err)
+{
+    const kvg_fdb_peer *peer = self->owner->peer;
+    if (err == NULL)
+        kvg_fdb_frame_put(kvg_conn_output(peer->conn), (kvg_fdb_frame){.id = self->id});
+    else
+        kvg_fdb_peer_refuse(peer, self->id, err);
+    kvg_conn_flush(peer->conn);
+    tdelete(self, &self->owner->by_id, compare_ids);
+    discard(self);
+}
+
+static void make_due(void *context);
+
+/* Reads the key. If its value is still the same, sets self->waiting. */
+static bool read_key(watch *self, kvg_session *session, kvg_arena *arena, kvg_error *err)
+{
+    kvg_op get = {.kind = KVG_OP_GET, .key = kvg_bytes_of(self->key, self->key_size)};
+    if (!kvg_fdb_peer_collection(self->owner->peer, session, KVG_FDB_WATCH, arena, &get.collection,
+                                 err))
+        return false;
+    if (get.collection == NULL) /* This user cannot create it, so the client asks again later. */
+        return kvg_fdb_fail(err, KVG_FDB_BEHIND);
+    if (!kvg_run(session, &get, arena)) {
+        *err = *get.result.error;
+        return false;
+    }
+    const kvg_record *record = get.result.found ? &get.result.record : NULL;
+    kvg_fdb_value value;
+    if (!kvg_fdb_stored_decode(record, &value, err))
+        return false;
+    return !XXH128_isEqual(digest(value), self->seen) ||
+           kvg_watch_start(session, get.collection, get.key, record ? record->version : 0, make_due,
+                           self, arena, &self->waiting, err);
+}
+
+static void check(watch *self, kvg_session *session, kvg_arena *arena)
+{
+    TAILQ_REMOVE(&self->owner->due, self, link);
+    self->state = BEING_READ;
+    self->waiting = NULL;
+    kvg_error err;
+    kvg_session_enter(session);
+    const bool ok = read_key(self, session, arena, &err);
+    kvg_session_leave(session);
+    kvg_arena_reset(arena);
+
+    if (self->state == BEING_READ && self->waiting != NULL) {
+        self->state = WAITING;
+        return;
+    }
+    if (self->state == BEING_READ)
+        answer(self, ok ? NULL : &err);
+    else if (self->waiting != NULL)
+        kvg_watch_cancel(self->waiting);
+    free(self);
+}
+
+static void fail_due(kvg_fdb_watches *watches, const kvg_error *err)
+{
+    for (watch *self = TAILQ_FIRST(&watches->due), *next; self != NULL; self = next) {
+        next = TAILQ_NEXT(self, link);
+        answer(self, err);
+    }
+}
+
+static void read_due(void *argument)
+{
+    kvg_fdb_watches *watches = argument;
+    kvg_conn *conn = watches->peer->conn;
+    kvg_conn_retain(conn);
+    watches->reading = true;
+    kvg_fiber_yield(); /* Lets the others that this turn makes due gather. */
+
+    kvg_error err;
+    kvg_session *session = NULL;
+    if (!kvg_session_fork(watches->peer->session, kvg_conn_hold(conn), &session, &err))
+        fail_due(watches, &err);
+    for (size_t count = 1; !TAILQ_EMPTY(&watches->due); count++) {
+        check(TAILQ_FIRST(&watches->due), session, kvg_fiber_arena());
+        if (count % READS_PER_TURN == 0)
+            kvg_fiber_yield();
+    }
+    kvg_session_close(session);
+    watches->reading = false;
+    kvg_conn_release(conn);
+}
+
+static void make_due(void *context)
+{
+    watch *self = context;
+    kvg_fdb_watches *watches = self->owner;
+    self->state = DUE;
+    TAILQ_INSERT_TAIL(&watches->due, self, link);
+    kvg_error err;
+    if (!watches->reading && !kvg_fiber_start(read_due, watches, &err))
+        fail_due(watches, &err);
+}
+
+static bool add(kvg_fdb_watches *watches, uint32_t id, const kvg_fdb_request *request,
+                kvg_error *err)
+{
+    const kvg_bytes key = kvg_fdb_shorten_key(request->key);
+    const size_t size_bytes = sizeof(watch) + key.size;
+    if (watches->size_bytes + size_bytes > KVG_FDB_MAX_WATCH_BYTES)
+        return kvg_fail_protocol(err, KVG_FDB_TOO_MANY_WATCHES,
+                                 "a connection's watches may take %d bytes",
+                                 KVG_FDB_MAX_WATCH_BYTES);
+    if (tfind(&id, &watches->by_id, compare_ids) != NULL)
+        return kvg_fail(err, KVG_INVALID, "another watch has the id %u", id);
+    watch *self = malloc(size_bytes);
+    if (self == NULL)
+        return kvg_fail_memory(err);
+    *self = (watch){
+        .id = id, .owner = watches, .seen = digest(request->value), .key_size = key.size};
+    kvg_bytes_copy(self->key, key);
+    if (tsearch(self, &watches->by_id, compare_ids) == NULL) {
+        free(self);
+        return kvg_fail_memory(err);
+    }
+    watches->size_bytes += size_bytes;
+    make_due(self);
+    return true;
+}
+
+void kvg_fdb_watches_init(kvg_fdb_watches *watches, const kvg_fdb_peer *peer)
+{
+    *watches = (kvg_fdb_watches){.peer = peer};
+    TAILQ_INIT(&watches->due);
+}
+
+void kvg_fdb_watches_add(kvg_fdb_watches *watches, uint32_t id, const kvg_fdb_request *request)
+{
+    kvg_error err;
+    if (!add(watches, id, request, &err))
+        kvg_fdb_peer_refuse(watches->peer, id, &err);
+}
+
+void kvg_fdb_watches_cancel(kvg_fdb_watches *watches, uint32_t id)
+{
+    static const kvg_error cancelled = {.code = KVG_PROTOCOL,
+                                        .protocol_code = KVG_FDB_OPERATION_CANCELLED};
+    watch **found = tfind(&id, &watches->by_id, compare_ids);
+    if (found != NULL)
+        answer(*found, &cancelled);
+}
+
+void kvg_fdb_watches_clear(kvg_fdb_watches *watches)
+{
+    tdestroy(watches->by_id, discard);
+    watches->by_id = NULL;
+}
