@@ -16,6 +16,7 @@ enum {
 #define KVG_FDB_SYSTEM_KEYS KVG_LITERAL("\xff")
 #define KVG_FDB_SPECIAL_KEYS KVG_LITERAL("\xff\xff")
 #define KVG_FDB_METADATA_VERSION KVG_LITERAL("\xff/metadataVersion")
+#define KVG_FDB_METADATA_VERSION_END KVG_LITERAL("\xff/metadataVersion\0")
 
 /* The atomic operations have the numbers of FoundationDB's API. All go on the wire. */
 typedef enum {

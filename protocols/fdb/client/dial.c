@@ -1,0 +1,108 @@
+#include "protocols/fdb/client/dial.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    CONNECT_TIMEOUT_S = 2,
+    GREETING_TIMEOUT_S = 5,
+    /* A gateway whose machine has gone silent is given up after SILENCE_MS. */
+    PROBE_INTERVAL_S = 3,
+    SILENCE_MS = 15000,
+};
+
+static void set_number(int fd, int level, int option, int value)
+{
+    setsockopt(fd, level, option, &value, sizeof value);
+}
+
+static void set_timeout(int fd, int option, int seconds)
+{
+    const struct timeval timeout = {.tv_sec = seconds};
+    setsockopt(fd, SOL_SOCKET, option, &timeout, sizeof timeout);
+}
+
+static int open_socket(const struct addrinfo *address)
+{
+    const int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    set_timeout(fd, SO_SNDTIMEO, CONNECT_TIMEOUT_S);
+    set_timeout(fd, SO_RCVTIMEO, GREETING_TIMEOUT_S);
+    set_number(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_number(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_number(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_INTERVAL_S);
+    set_number(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_INTERVAL_S);
+    set_number(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, SILENCE_MS);
+    if (connect(fd, address->ai_addr, address->ai_addrlen) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+static bool send_hello(int fd, const kvg_fdb_hello *hello)
+{
+    kvg_buffer out = {0};
+    const size_t start = kvg_fdb_frame_begin(&out, 0, KVG_FDB_HELLO);
+    kvg_fdb_hello_put(&out, hello);
+    kvg_fdb_frame_end(&out, start);
+    const bool sent = !out.failed && send(fd, out.data, out.size, MSG_NOSIGNAL) == (ssize_t)out.size;
+    kvg_buffer_free(&out);
+    return sent;
+}
+
+static bool receive_answer(int fd, kvg_fdb_answer *out)
+{
+    uint8_t received[KVG_FDB_HEADER_BYTES + KVG_FDB_MAX_HELLO_BYTES];
+    kvg_fdb_frame frame;
+    kvg_fdb_framing framing = KVG_FDB_FRAME_PARTIAL;
+    for (size_t size = 0; framing == KVG_FDB_FRAME_PARTIAL;) {
+        const ssize_t got = recv(fd, received + size, sizeof received - size, 0);
+        if (got <= 0)
+            return false;
+        size += (size_t)got;
+        kvg_bytes in = kvg_bytes_of(received, size);
+        framing = kvg_fdb_frame_next(&in, KVG_FDB_MAX_HELLO_BYTES, &frame);
+    }
+    /* Another kind of server may be there, or the socket may have connected to itself. */
+    if (framing != KVG_FDB_FRAME_WHOLE || frame.id != 0 ||
+        (frame.code == 0 ? frame.body.size != sizeof out->token
+                         : frame.code < KVG_FDB_OPERATION_FAILED))
+        return false;
+    *out = (kvg_fdb_answer){.refusal = frame.code, .fd = fd};
+    if (frame.code == 0)
+        kvg_bytes_copy(&out->token, frame.body);
+    else
+        kvg_fdb_explain(frame.code, "the gateway refuses: %.*s", KVG_PRINT(frame.body));
+    return true;
+}
+
+static bool try_address(const struct addrinfo *address, const kvg_fdb_hello *hello,
+                        kvg_fdb_answer *out)
+{
+    const int fd = open_socket(address);
+    if (fd < 0)
+        return false;
+    const bool answered = send_hello(fd, hello) && receive_answer(fd, out);
+    if (!answered || out->refusal != 0)
+        close(fd);
+    return answered;
+}
+
+bool kvg_fdb_dial(const kvg_fdb_cluster *cluster, const kvg_fdb_hello *hello, kvg_fdb_answer *out)
+{
+    static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    bool answered = false;
+    for (size_t i = 0; i < cluster->address_count && !answered; i++) {
+        struct addrinfo *found;
+        if (getaddrinfo(cluster->addresses[i].host, cluster->addresses[i].port, &hints, &found) != 0)
+            continue;
+        for (const struct addrinfo *at = found; at != NULL && !answered; at = at->ai_next)
+            answered = try_address(at, hello, out);
+        freeaddrinfo(found);
+    }
+    return answered;
+}

@@ -1,0 +1,15 @@
+/* dial.h: reaching a gateway and greeting it. It blocks, and needs no lock. */
+#pragma once
+
+#include "protocols/fdb/client/errors.h"
+#include "protocols/fdb/wire/cluster.h"
+#include "protocols/fdb/wire/wire.h"
+
+typedef struct {
+    fdb_error_t refusal; /* If 0, the gateway has accepted, and the rest is set. */
+    int fd;
+    kvg_fdb_token token;
+} kvg_fdb_answer;
+
+/* Tries each of the cluster's addresses once. False if no gateway answered. */
+bool kvg_fdb_dial(const kvg_fdb_cluster *cluster, const kvg_fdb_hello *hello, kvg_fdb_answer *out);

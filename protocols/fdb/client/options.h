@@ -1,0 +1,22 @@
+/* options.h: what options can change about a transaction. */
+#pragma once
+
+#include "protocols/fdb/client/errors.h"
+
+typedef struct {
+    /* From API 610 these three outlast fdb_transaction_on_error. */
+    struct {
+        int64_t timeout_ms;  /* 0 is none. */
+        int64_t retry_limit; /* -1 is none. */
+        int64_t max_retry_delay_ms;
+    } lasting;
+    int64_t size_limit_bytes;
+    int snapshot_blindness; /* While above 0, snapshot reads do not see own writes. */
+    bool hide_own_writes;
+    bool next_write_no_conflict;
+    bool read_system_keys, write_system_keys;
+    bool bypass_unreadable;
+    bool survive_use_during_commit;
+} kvg_fdb_options;
+
+kvg_fdb_options kvg_fdb_default_options(void);

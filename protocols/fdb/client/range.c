@@ -1,0 +1,266 @@
+/* Key selectors and range reads, each a series of walks.
+ *
+ * A selector has an anchor, the edge just below its key or (with or_equal) just above it. It names
+ * the first key from the anchor on if its offset is 1, and others by counting keys from there. So a
+ * range read walks from each anchor to find its two bounds, and then between those for its rows.
+ * What the walks passed over is exactly what the result depends on, and so is the read conflict. */
+#include <stdlib.h>
+
+#include "protocols/fdb/client/read.h"
+#include "protocols/fdb/client/walk.h"
+
+typedef struct {
+    kvg_bytes anchor;
+    int64_t offset;
+} selector;
+
+/* A get_key has only the stage KEY. */
+typedef enum { BEGIN, END, ROWS, KEY } stage;
+
+typedef struct {
+    kvg_fdb_read read;
+    bool snapshot, frozen;
+    kvg_fdb_view view;
+    kvg_bytes last_edge; /* Of the keys that it may see. */
+    selector selectors[2];
+    kvg_range counted[2]; /* What finding each bound passed over. */
+    uint64_t max_rows, max_bytes;
+    bool reverse;
+    stage stage;
+    kvg_fdb_walk walk;
+} range_read;
+
+static kvg_bytes lower(kvg_bytes a, kvg_bytes b)
+{
+    return kvg_bytes_compare(a, b) < 0 ? a : b;
+}
+
+static kvg_bytes higher(kvg_bytes a, kvg_bytes b)
+{
+    return kvg_bytes_compare(a, b) < 0 ? b : a;
+}
+
+static kvg_bytes bound(const range_read *self, stage which)
+{
+    return self->selectors[which].offset > 0 ? self->counted[which].end
+                                             : self->counted[which].begin;
+}
+
+static void begin_stage(range_read *self, stage next)
+{
+    kvg_fdb_walk *walk = &self->walk;
+    self->stage = next;
+    *walk = (kvg_fdb_walk){.arena = &self->read.operation.tr->arena, .view = self->view};
+    if (next == ROWS) {
+        walk->range = (kvg_range){.begin = bound(self, BEGIN), .end = bound(self, END)};
+        walk->reverse = self->reverse;
+        walk->rows_left = self->max_rows;
+        walk->bytes_left = self->max_bytes;
+        walk->rows = &self->read.operation.future.bytes;
+        return;
+    }
+    /* A bound ahead of the anchor is the edge after the key before the one that is named. */
+    const selector from = self->selectors[next == END];
+    walk->reverse = from.offset <= 0;
+    walk->rows_left = (uint64_t)(walk->reverse ? 1 - from.offset : from.offset - (next != KEY));
+    walk->bytes_left = KVG_FDB_NO_LIMIT;
+    walk->range = walk->reverse ? (kvg_range){.end = from.anchor}
+                                : (kvg_range){.begin = from.anchor,
+                                              .end = walk->rows_left > 0 ? self->last_edge
+                                                                         : from.anchor};
+}
+
+static fdb_error_t add_conflicts(range_read *self)
+{
+    kvg_range passed[] = {self->counted[BEGIN], self->counted[END], self->walk.passed};
+    /* If a limit came first, counting outwards for the far bound matters only up to there. */
+    if (self->stage == ROWS && self->walk.full) {
+        if (!self->reverse && self->selectors[END].offset > 0)
+            passed[END].end = lower(passed[END].end, passed[ROWS].end);
+        else if (self->reverse && self->selectors[BEGIN].offset <= 0)
+            passed[BEGIN].begin = higher(passed[BEGIN].begin, passed[ROWS].begin);
+    }
+    fdb_error_t error = 0;
+    for (size_t i = 0; i < KVG_COUNT(passed) && error == 0; i++)
+        error = kvg_fdb_draft_add_read(&self->read.operation.tr->attempt.draft, self->view, passed[i]);
+    return error;
+}
+
+static fdb_error_t index_rows(FDBFuture *future, size_t count)
+{
+    if ((future->rows = malloc((count + 1) * sizeof *future->rows)) == NULL)
+        return KVG_FDB_NO_MEMORY;
+    kvg_bytes rest = kvg_buffer_bytes(&future->bytes);
+    for (kvg_fdb_row row; kvg_fdb_row_next(&rest, &row);)
+        future->rows[future->number++] =
+            (FDBKeyValue){row.key.data, (int)row.key.size, row.value.data, (int)row.value.size};
+    return 0;
+}
+
+static fdb_error_t conclude(range_read *self)
+{
+    FDBFuture *future = &self->read.operation.future;
+    const kvg_fdb_walk *walk = &self->walk;
+    const fdb_error_t error = self->snapshot ? 0 : add_conflicts(self);
+    if (error != 0)
+        return error;
+    if (self->stage == ROWS) {
+        future->flag = walk->full;
+        return index_rows(future, self->max_rows - walk->rows_left);
+    }
+    if (walk->full || !walk->reverse)
+        kvg_buffer_put(&future->bytes, walk->full ? walk->last_key : self->last_edge);
+    return 0;
+}
+
+static void advance(kvg_fdb_read *read, const kvg_fdb_reply *page)
+{
+    range_read *self = (range_read *)read;
+    fdb_error_t error;
+    while ((error = kvg_fdb_walk_step(&self->walk, page)) == 0 && self->walk.done &&
+           self->stage < ROWS) {
+        self->counted[self->stage] = self->walk.passed;
+        begin_stage(self, self->stage + 1);
+        page = NULL;
+    }
+    if (error == 0 && !self->walk.done)
+        kvg_fdb_read_fetch(read, kvg_fdb_walk_request(&self->walk));
+    else
+        kvg_fdb_read_finish(read, error != 0 ? error : conclude(self));
+}
+
+static void ended(kvg_fdb_read *read)
+{
+    if (((range_read *)read)->frozen)
+        kvg_fdb_draft_thaw(&read->operation.tr->attempt.draft);
+}
+
+static range_read *new_read(FDBTransaction *tr, bool snapshot)
+{
+    static const kvg_fdb_read_kind kind = {advance, ended};
+    range_read *self = kvg_fdb_read_new(sizeof *self, tr, &kind);
+    self->snapshot = snapshot;
+    self->last_edge = kvg_fdb_transaction_read_end(tr);
+    self->frozen = kvg_fdb_sees_own_writes(tr, snapshot);
+    if (self->frozen)
+        self->view = kvg_fdb_draft_freeze(&tr->attempt.draft);
+    tr->attempt.has_read = true;
+    return self;
+}
+
+static bool set_selector(range_read *self, stage which, kvg_bytes key, bool or_equal, int offset)
+{
+    kvg_range around;
+    if (!kvg_fdb_range_of_key(kvg_fdb_shorten_key(key), &self->read.operation.tr->arena, &around))
+        return false;
+    self->selectors[which] =
+        (selector){lower(or_equal ? around.end : around.begin, self->last_edge), offset};
+    return true;
+}
+
+static FDBFuture *start(range_read *self, stage first, bool has_selectors)
+{
+    if (has_selectors) {
+        begin_stage(self, first);
+        advance(&self->read, NULL);
+    } else {
+        kvg_fdb_read_finish(&self->read, KVG_FDB_NO_MEMORY);
+    }
+    return &self->read.operation.future;
+}
+
+static fdb_error_t admit(FDBTransaction *tr, kvg_bytes begin, kvg_bytes end)
+{
+    const fdb_error_t error = kvg_fdb_transaction_admit(tr);
+    if (error != 0)
+        return error;
+    if (!kvg_fdb_transaction_may_read(tr, begin, end))
+        return kvg_bytes_start_with(begin, KVG_FDB_SPECIAL_KEYS)
+                   ? kvg_fdb_unsupported("ranges of special keys")
+                   : KVG_FDB_KEY_OUTSIDE_RANGE;
+    if (kvg_bytes_start_with(begin, KVG_LITERAL("\xff/keyServers/")))
+        return kvg_fdb_unsupported("locality");
+    return 0;
+}
+
+FDBFuture *fdb_transaction_get_key(FDBTransaction *tr, const uint8_t *key, int key_length,
+                                   fdb_bool_t or_equal, int offset, fdb_bool_t snapshot)
+{
+    const kvg_bytes name = kvg_fdb_argument(key, key_length);
+    kvg_fdb_lock();
+    const fdb_error_t error = admit(tr, name, name);
+    if (error != 0)
+        return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
+    range_read *self = new_read(tr, snapshot);
+    return kvg_fdb_unlock_with_future(
+        start(self, KEY, set_selector(self, BEGIN, name, or_equal, offset)));
+}
+
+/* How many bytes the streaming mode wants in this batch. */
+static fdb_error_t mode_bytes(FDBStreamingMode mode, int iteration, uint64_t *out)
+{
+    enum { SMALL = 256, MEDIUM = 1000, LARGE = 4096, SERIAL = 120000 };
+    switch (mode) {
+    case FDB_STREAMING_MODE_EXACT:
+        *out = KVG_FDB_NO_LIMIT;
+        return 0;
+    case FDB_STREAMING_MODE_SMALL:
+        *out = SMALL;
+        return 0;
+    case FDB_STREAMING_MODE_MEDIUM:
+        *out = MEDIUM;
+        return 0;
+    case FDB_STREAMING_MODE_LARGE:
+        *out = LARGE;
+        return 0;
+    case FDB_STREAMING_MODE_SERIAL:
+    case FDB_STREAMING_MODE_WANT_ALL:
+        *out = SERIAL;
+        return 0;
+    case FDB_STREAMING_MODE_ITERATOR:
+        *out = LARGE;
+        for (int i = 1; i < iteration && *out < SERIAL; i++)
+            *out = KVG_MIN(*out * 3 / 2, SERIAL);
+        return iteration >= 1 ? 0 : KVG_FDB_INVALID_OPERATION;
+    }
+    return KVG_FDB_INVALID_OPERATION;
+}
+
+static uint64_t limit_of(int limit)
+{
+    return limit > 0 ? (uint64_t)limit : KVG_FDB_NO_LIMIT;
+}
+
+FDBFuture *fdb_transaction_get_range(FDBTransaction *tr, const uint8_t *begin_key, int begin_length,
+                                     fdb_bool_t begin_or_equal, int begin_offset,
+                                     const uint8_t *end_key, int end_length,
+                                     fdb_bool_t end_or_equal, int end_offset, int limit,
+                                     int target_bytes, FDBStreamingMode mode, int iteration,
+                                     fdb_bool_t snapshot, fdb_bool_t reverse)
+{
+    const kvg_bytes begin = kvg_fdb_argument(begin_key, begin_length);
+    const kvg_bytes end = kvg_fdb_argument(end_key, end_length);
+    uint64_t batch_bytes;
+    fdb_error_t error = mode_bytes(mode, iteration, &batch_bytes);
+    if (limit < -1 || target_bytes < -1)
+        error = KVG_FDB_RANGE_LIMITS_INVALID;
+    else if (mode == FDB_STREAMING_MODE_EXACT && limit <= 0 && target_bytes <= 0)
+        error = KVG_FDB_EXACT_WITHOUT_LIMITS;
+
+    kvg_fdb_lock();
+    if (error != 0 || (error = admit(tr, begin, end)) != 0)
+        return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
+    range_read *self = new_read(tr, snapshot);
+    self->max_rows = limit_of(limit);
+    self->max_bytes = KVG_MIN(limit_of(target_bytes), batch_bytes);
+    self->reverse = reverse;
+    if (kvg_bytes_compare(end, self->last_edge) > 0) /* It reads just the metadata version. */
+        self->last_edge = KVG_FDB_METADATA_VERSION_END;
+    const bool has_selectors = set_selector(self, BEGIN, begin, begin_or_equal, begin_offset) &&
+                               set_selector(self, END, end, end_or_equal, end_offset);
+    /* Such a range is empty whatever the database holds, so it goes straight to no rows. */
+    const bool inverted =
+        begin_offset >= end_offset &&
+        kvg_bytes_compare(self->selectors[BEGIN].anchor, self->selectors[END].anchor) >= 0;
+    return kvg_fdb_unlock_with_future(start(self, inverted ? ROWS : BEGIN, has_selectors));
+}

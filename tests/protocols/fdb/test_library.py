@@ -1,0 +1,112 @@
+"""libfdb_c.so against a gateway, through the official Python binding."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.protocols.fdb import launch
+from tests.protocols.fdb.clients import c_api, layers, model, outages, transactions, watches
+from tests.support.gateway import BUILD, Gateway, free_port
+
+CHECKS = [check for module in (transactions, watches, c_api) for check in launch.checks_in(module)]
+
+
+@pytest.fixture(scope="module")
+def shared_gateway(tmp_path_factory):
+    gateway = Gateway(tmp_path_factory.mktemp("fdb"), "fdb").start()
+    yield gateway
+    gateway.stop()
+
+
+@pytest.fixture
+def own_database(shared_gateway, tmp_path):
+    """Options for launch.run that give the test an empty database on the shared gateway."""
+    path = tmp_path / "fdb.cluster"
+    path.write_text(f"{tmp_path.name}:x@127.0.0.1:{shared_gateway.ports['fdb']}\n")
+    return {"FDB_CLUSTER_FILE": str(path)}
+
+
+@pytest.mark.parametrize("check", CHECKS + launch.checks_in(layers), ids=lambda f: f.__name__)
+def test_client(shared_gateway, own_database, check):
+    launch.run(shared_gateway, check, **own_database)
+
+
+def test_the_oldest_api_keeps_its_ways(shared_gateway, own_database):
+    launch.run(shared_gateway, transactions.behave_as_510, api=510, **own_database)
+
+
+def test_a_database_is_empty_until_written(shared_gateway, own_database):
+    launch.run(shared_gateway, outages.begin_on_an_unwritten_database, **own_database)
+
+
+def test_random_transactions_agree_with_the_model(make_gateway, store):
+    seed = int(os.environ.get("KVGATE_TEST_SEED", len(store)))
+    launch.run(make_gateway("fdb", store=store).start(), model.compare, seed, 1500)
+
+
+def test_operations_wait_out_a_restart(make_gateway):
+    launch.run(make_gateway("fdb").start(), outages.wait_out_a_restart)
+
+
+def test_a_lost_commit_has_happened_or_never_will(make_gateway):
+    gateway = make_gateway("fdb").start()
+    ports = free_port(), free_port(), gateway.ports["fdb"]
+    launch.run(gateway, outages.lose_commits, str(gateway.folder), *ports)
+
+
+def test_a_full_store_says_so(make_gateway):
+    gateway = make_gateway("fdb", stores={"main": {"type": "memory", "max_memory": "4MB"}}).start()
+    assert "memory" in launch.run(gateway, outages.fill_the_store)
+
+
+def test_logins_and_rights(make_gateway):
+    users = {
+        name: {"password": f"{name}'s", "grants": {pattern: level}}
+        for name, pattern, level in [
+            ("writer", "fdb/*", "write"),
+            ("reader", "fdb/*", "read"),
+            ("stranger", "fdb/other", "write"),
+        ]
+    }
+    gateway = make_gateway("fdb", users=users).start()
+
+    def login(name, password=None):
+        return {"KVGATE_FDB_USER": name, "KVGATE_FDB_PASSWORD": password or f"{name}'s"}
+
+    assert launch.run(gateway, outages.be_refused).count("KVGATE_FDB_USER") == 1
+    launch.run(gateway, outages.be_refused, **login("writer", "wrong"))
+    assert "no rights on fdb/kvgate" in launch.run(gateway, outages.be_refused, **login("stranger"))
+    launch.run(gateway, outages.read_but_not_write, [], **login("reader"))
+
+    watcher = launch.spawn(gateway, outages.watch_an_unwritten_database, **login("reader"))
+    assert watcher.stdout.readline() == "watching\n"
+    launch.run(gateway, outages.write, **login("writer"))
+    launch.finish(gateway, watcher)
+    launch.run(gateway, outages.read_but_not_write, [(b"k", b"v")], **login("reader"))
+
+
+def test_only_known_api_versions_can_be_selected():
+    script = """if True:
+        import ctypes, sys
+        c = ctypes.CDLL(sys.argv[1])
+        select = c.fdb_select_api_version_impl
+        print(c.fdb_setup_network(), select(500, 800), select(800, 810), select(730, 720))
+        print(select(510, 510), c.fdb_run_network(), c.fdb_get_max_api_version())
+    """
+    said = subprocess.check_output(
+        [sys.executable, "-c", script, BUILD / "lib" / "libfdb_c.so"],
+        env={**os.environ, **launch.sanitizer_environment()},
+    )
+    assert said.split() == b"2200 2203 2203 2202 0 2008 800".split()
+
+
+def test_the_library_exports_only_its_api_and_needs_only_libc():
+    listing = ["readelf", "--wide", "--dynamic", "--dyn-syms", BUILD / "lib" / "libfdb_c.so"]
+    lines = [line.split() for line in subprocess.check_output(listing, text=True).splitlines()]
+    exported = {line[7] for line in lines if "GLOBAL" in line and "UND" not in line}
+    assert "fdb_transaction_get" in exported
+    assert {name for name in exported if not name.startswith("fdb_")} == set()
+    needed = {line[-1].strip("[]") for line in lines if "(NEEDED)" in line}
+    assert {name for name in needed if not name.startswith("ld-linux")} == {"libc.so.6"}
