@@ -37,13 +37,11 @@ static bool admit(connection *self, const kvg_fdb_hello *hello, kvg_error *err)
     if (!kvg_buffer_finish(&self->peer.collection_name, &name, err))
         return false;
     if (kvg_session_rights(session, name) == 0)
-        return kvg_fail(err, KVG_DENIED, "user %.*s has no rights on %.*s%s",
-                        KVG_PRINT(kvg_session_user(session)), KVG_PRINT(name),
-                        hello->user.size > 0
-                            ? ""
-                            : "; set KVGATE_FDB_USER and KVGATE_FDB_PASSWORD to log in");
-    kvg_fdb_fence_enrol(&self->listener->fence, &self->pass);
-    return true;
+        return kvg_fail(
+            err, KVG_DENIED, "user %.*s has no rights on %.*s%s",
+            KVG_PRINT(kvg_session_user(session)), KVG_PRINT(name),
+            hello->user.size > 0 ? "" : "; set KVGATE_FDB_USER and KVGATE_FDB_PASSWORD to log in");
+    return kvg_fdb_fence_enrol(&self->listener->fence, &self->pass, err);
 }
 
 /* Refuses a request after which the connection is of no use. */

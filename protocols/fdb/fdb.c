@@ -42,9 +42,10 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     fdb_service *service = malloc(sizeof *service);
     if (service == NULL)
         return kvg_fail_memory(err);
-    *service = (fdb_service){
-        .listener = {.engine = env->engine, .model = &model, .fence.lock = PTHREAD_MUTEX_INITIALIZER},
-        .library_dir = env->library_dir};
+    *service = (fdb_service){.listener = {.engine = env->engine,
+                                          .model = &model,
+                                          .fence.lock = PTHREAD_MUTEX_INITIALIZER},
+                             .library_dir = env->library_dir};
 
     const char *path = ((const fdb_settings *)settings)->cluster_file.text;
     if (path[0] == '\0')

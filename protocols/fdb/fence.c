@@ -1,17 +1,20 @@
 #include "protocols/fdb/fence.h"
 
-#include <stdlib.h>
+#include <errno.h>
+#include <sys/random.h>
 
 #include "gateway/net/fiber.h"
 
 enum { COMMITTING = 1 << 0, FENCED = 1 << 1, POLL_US = 1000 };
 
-void kvg_fdb_fence_enrol(kvg_fdb_fence *fence, kvg_fdb_pass *pass)
+bool kvg_fdb_fence_enrol(kvg_fdb_fence *fence, kvg_fdb_pass *pass, kvg_error *err)
 {
-    arc4random_buf(&pass->token, sizeof pass->token);
+    if (getentropy(&pass->token, sizeof pass->token) != 0)
+        return kvg_fail_system(err, errno, "cannot make a connection's token");
     pthread_mutex_lock(&fence->lock);
     LIST_INSERT_HEAD(&fence->by_first_byte[pass->token.bytes[0]], pass, link);
     pthread_mutex_unlock(&fence->lock);
+    return true;
 }
 
 void kvg_fdb_fence_withdraw(kvg_fdb_fence *fence, kvg_fdb_pass *pass)

@@ -25,7 +25,7 @@ typedef struct {
 } kvg_fdb_fence;
 
 /* Gives the pass a token that nobody can guess. */
-void kvg_fdb_fence_enrol(kvg_fdb_fence *fence, kvg_fdb_pass *pass);
+bool kvg_fdb_fence_enrol(kvg_fdb_fence *fence, kvg_fdb_pass *pass, kvg_error *err);
 /* Accepts a pass that was never enrolled. */
 void kvg_fdb_fence_withdraw(kvg_fdb_fence *fence, kvg_fdb_pass *pass);
 /* Shuts out the connection with this token, if there is one. Parks while it is committing. */

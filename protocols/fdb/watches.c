@@ -31,11 +31,16 @@ static XXH128_hash_t digest(kvg_fdb_value value)
     return XXH3_128bits_withSeed(value.bytes.data, value.bytes.size, value.present);
 }
 
+static void destroy(watch *self)
+{
+    self->owner->size_bytes -= sizeof *self + self->key_size;
+    free(self);
+}
+
 /* For a watch that has left the tree. One that is being read is left for the reader to free. */
 static void discard(void *item)
 {
     watch *self = item;
-    self->owner->size_bytes -= sizeof *self + self->key_size;
     if (self->state == BEING_READ) {
         self->state = ENDED;
         return;
@@ -44,10 +49,10 @@ static void discard(void *item)
         TAILQ_REMOVE(&self->owner->due, self, link);
     else
         kvg_watch_cancel(self->waiting);
-    free(self);
+    destroy(self);
 }
 
-/* Answers the watch, with success if `err` is NULL, and ends it. */
+/* Answers the watch, with success if `err` is NULL, and takes it out of the tree. */
 static void answer(watch *self, const kvg_error *err)
 {
     const kvg_fdb_peer *peer = self->owner->peer;
@@ -57,7 +62,6 @@ static void answer(watch *self, const kvg_error *err)
         kvg_fdb_peer_refuse(peer, self->id, err);
     kvg_conn_flush(peer->conn);
     tdelete(self, &self->owner->by_id, compare_ids);
-    discard(self);
 }
 
 static void make_due(void *context);
@@ -86,7 +90,6 @@ static bool read_key(watch *self, kvg_session *session, kvg_arena *arena, kvg_er
 
 static void check(watch *self, kvg_session *session, kvg_arena *arena)
 {
-    TAILQ_REMOVE(&self->owner->due, self, link);
     self->state = BEING_READ;
     self->waiting = NULL;
     kvg_error err;
@@ -103,7 +106,7 @@ static void check(watch *self, kvg_session *session, kvg_arena *arena)
         answer(self, ok ? NULL : &err);
     else if (self->waiting != NULL)
         kvg_watch_cancel(self->waiting);
-    free(self);
+    destroy(self);
 }
 
 static void fail_due(kvg_fdb_watches *watches, const kvg_error *err)
@@ -111,6 +114,7 @@ static void fail_due(kvg_fdb_watches *watches, const kvg_error *err)
     for (watch *self = TAILQ_FIRST(&watches->due), *next; self != NULL; self = next) {
         next = TAILQ_NEXT(self, link);
         answer(self, err);
+        discard(self);
     }
 }
 
@@ -127,7 +131,9 @@ static void read_due(void *argument)
     if (!kvg_session_fork(watches->peer->session, kvg_conn_hold(conn), &session, &err))
         fail_due(watches, &err);
     for (size_t count = 1; !TAILQ_EMPTY(&watches->due); count++) {
-        check(TAILQ_FIRST(&watches->due), session, kvg_fiber_arena());
+        watch *first = TAILQ_FIRST(&watches->due);
+        TAILQ_REMOVE(&watches->due, first, link);
+        check(first, session, kvg_fiber_arena());
         if (count % READS_PER_TURN == 0)
             kvg_fiber_yield();
     }
@@ -161,8 +167,8 @@ static bool add(kvg_fdb_watches *watches, uint32_t id, const kvg_fdb_request *re
     watch *self = malloc(size_bytes);
     if (self == NULL)
         return kvg_fail_memory(err);
-    *self = (watch){
-        .id = id, .owner = watches, .seen = digest(request->value), .key_size = key.size};
+    *self =
+        (watch){.id = id, .owner = watches, .seen = digest(request->value), .key_size = key.size};
     kvg_bytes_copy(self->key, key);
     if (tsearch(self, &watches->by_id, compare_ids) == NULL) {
         free(self);
@@ -191,8 +197,11 @@ void kvg_fdb_watches_cancel(kvg_fdb_watches *watches, uint32_t id)
     static const kvg_error cancelled = {.code = KVG_PROTOCOL,
                                         .protocol_code = KVG_FDB_OPERATION_CANCELLED};
     watch **found = tfind(&id, &watches->by_id, compare_ids);
-    if (found != NULL)
-        answer(*found, &cancelled);
+    if (found == NULL)
+        return;
+    watch *self = *found;
+    answer(self, &cancelled);
+    discard(self);
 }
 
 void kvg_fdb_watches_clear(kvg_fdb_watches *watches)

@@ -39,8 +39,8 @@ static void ended(FDBFuture *future)
 
 static fdb_error_t send_draft(commit *self, FDBTransaction *tr)
 {
-    kvg_fdb_call_prepare(
-        &self->call, &(kvg_fdb_request){.kind = KVG_FDB_COMMIT, .version = tr->attempt.read_version});
+    kvg_fdb_call_prepare(&self->call, &(kvg_fdb_request){.kind = KVG_FDB_COMMIT,
+                                                         .version = tr->attempt.read_version});
     const fdb_error_t error = kvg_fdb_draft_encode(
         &tr->attempt.draft, (size_t)tr->options.size_limit_bytes, &self->call.body);
     return error != 0 ? error : kvg_fdb_call_start(&self->call, tr->database->link);
@@ -49,7 +49,8 @@ static fdb_error_t send_draft(commit *self, FDBTransaction *tr)
 void kvg_fdb_commit_proceed(FDBTransaction *tr)
 {
     commit *self = (commit *)tr->attempt.waiting_commit;
-    if (self == NULL || tr->attempt.failure != 0 || !TAILQ_EMPTY(&tr->reads) || !TAILQ_EMPTY(&tr->parked_reads))
+    if (self == NULL || tr->attempt.failure != 0 || !TAILQ_EMPTY(&tr->reads) ||
+        !TAILQ_EMPTY(&tr->parked_reads))
         return;
     tr->attempt.waiting_commit = NULL;
     fdb_error_t error = tr->attempt.read_error;
@@ -103,7 +104,8 @@ FDBFuture *fdb_transaction_get_versionstamp(FDBTransaction *tr)
     const fdb_error_t error = kvg_fdb_transaction_admit(tr);
     if (error != 0)
         return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
-    kvg_fdb_operation *stamp = kvg_fdb_operation_new(sizeof *stamp, tr, &tr->followers, stamp_ended);
+    kvg_fdb_operation *stamp =
+        kvg_fdb_operation_new(sizeof *stamp, tr, &tr->followers, stamp_ended);
     stamp->committed = stamp_committed;
     return kvg_fdb_unlock_with_future(&stamp->future);
 }

@@ -49,7 +49,8 @@ static bool send_hello(int fd, const kvg_fdb_hello *hello)
     const size_t start = kvg_fdb_frame_begin(&out, 0, KVG_FDB_HELLO);
     kvg_fdb_hello_put(&out, hello);
     kvg_fdb_frame_end(&out, start);
-    const bool sent = !out.failed && send(fd, out.data, out.size, MSG_NOSIGNAL) == (ssize_t)out.size;
+    const bool sent =
+        !out.failed && send(fd, out.data, out.size, MSG_NOSIGNAL) == (ssize_t)out.size;
     kvg_buffer_free(&out);
     return sent;
 }
@@ -98,7 +99,8 @@ bool kvg_fdb_dial(const kvg_fdb_cluster *cluster, const kvg_fdb_hello *hello, kv
     bool answered = false;
     for (size_t i = 0; i < cluster->address_count && !answered; i++) {
         struct addrinfo *found;
-        if (getaddrinfo(cluster->addresses[i].host, cluster->addresses[i].port, &hints, &found) != 0)
+        if (getaddrinfo(cluster->addresses[i].host, cluster->addresses[i].port, &hints, &found) !=
+            0)
             continue;
         for (const struct addrinfo *at = found; at != NULL && !answered; at = at->ai_next)
             answered = try_address(at, hello, out);

@@ -147,9 +147,9 @@ static fdb_error_t add_key(kvg_fdb_draft *draft, const kvg_fdb_mutation *mutatio
         write->has_value = true;
         write->value = (kvg_fdb_value){mutation->type != KVG_FDB_CLEAR, write->mutation.param};
     }
-    return memory_error(assign(draft, &draft->writes, range, write) &&
-                        (mutation->type != KVG_FDB_CLEAR ||
-                         assign(draft, &draft->unreadable, range, NULL)));
+    return memory_error(
+        assign(draft, &draft->writes, range, write) &&
+        (mutation->type != KVG_FDB_CLEAR || assign(draft, &draft->unreadable, range, NULL)));
 }
 
 fdb_error_t kvg_fdb_draft_add(kvg_fdb_draft *draft, const kvg_fdb_mutation *mutation,

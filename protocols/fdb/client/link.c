@@ -209,7 +209,8 @@ static void take_answer(kvg_fdb_link *link, kvg_fdb_answer answer)
     }
     for (kvg_fdb_call *call; (call = TAILQ_FIRST(&link->waiting)) != NULL;) {
         TAILQ_REMOVE(&link->waiting, call, queue);
-        fdb_error_t error = call->state == KVG_FDB_IN_DOUBT ? KVG_FDB_COMMIT_UNKNOWN : answer.refusal;
+        fdb_error_t error =
+            call->state == KVG_FDB_IN_DOUBT ? KVG_FDB_COMMIT_UNKNOWN : answer.refusal;
         call->state = KVG_FDB_IDLE;
         if (error == 0)
             error = transmit(link, call);
@@ -227,7 +228,8 @@ static void *dial(void *argument)
     const uint64_t started_us = kvg_monotonic_us();
     kvg_fdb_answer answer;
     bool answered;
-    for (useconds_t pause_us = FIRST_PAUSE_US;; pause_us = KVG_MIN(2 * pause_us, LONGEST_PAUSE_US)) {
+    for (useconds_t pause_us = FIRST_PAUSE_US;;
+         pause_us = KVG_MIN(2 * pause_us, LONGEST_PAUSE_US)) {
         answered = kvg_fdb_dial(&link->cluster, &link->hello, &answer);
         kvg_fdb_lock();
         if (answered || link->closed)

@@ -14,12 +14,12 @@ typedef struct {
 /* The TLS settings among these matter only to a TLS address, which is refused. */
 static const run passed_network_options[] = {{10, 10}, {20, 20}, {30, 43}, {45, 54},
                                              {60, 72}, {80, 84}, {90, 91}};
-static const run passed_database_options[] = {{10, 10}, {21, 22}, {405, 405}, {504, 505}, {900, 900}};
+static const run passed_database_options[] = {
+    {10, 10}, {21, 22}, {405, 405}, {504, 505}, {900, 900}};
 static const run passed_transaction_options[] = {
-    {10, 10},   {20, 21},   {23, 23},     {52, 52},     {110, 110},   {120, 120},
-    {130, 130}, {200, 201}, {303, 304},   {400, 406},   {507, 511},   {700, 700},
-    {702, 702}, {710, 711}, {713, 713},   {800, 801},   {900, 900},   {1000, 1000},
-    {1101, 1103}, {4000, 4001}};
+    {10, 10},   {20, 21},   {23, 23},   {52, 52},     {110, 110},   {120, 120},  {130, 130},
+    {200, 201}, {303, 304}, {400, 406}, {507, 511},   {700, 700},   {702, 702},  {710, 711},
+    {713, 713}, {800, 801}, {900, 900}, {1000, 1000}, {1101, 1103}, {4000, 4001}};
 
 static fdb_error_t pass_over(int option, const run *runs, size_t count)
 {

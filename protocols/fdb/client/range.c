@@ -64,10 +64,10 @@ static void begin_stage(range_read *self, stage next)
     walk->reverse = from.offset <= 0;
     walk->rows_left = (uint64_t)(walk->reverse ? 1 - from.offset : from.offset - (next != KEY));
     walk->bytes_left = KVG_FDB_NO_LIMIT;
-    walk->range = walk->reverse ? (kvg_range){.end = from.anchor}
-                                : (kvg_range){.begin = from.anchor,
-                                              .end = walk->rows_left > 0 ? self->last_edge
-                                                                         : from.anchor};
+    walk->range = walk->reverse
+                      ? (kvg_range){.end = from.anchor}
+                      : (kvg_range){.begin = from.anchor,
+                                    .end = walk->rows_left > 0 ? self->last_edge : from.anchor};
 }
 
 static fdb_error_t add_conflicts(range_read *self)
@@ -82,7 +82,8 @@ static fdb_error_t add_conflicts(range_read *self)
     }
     fdb_error_t error = 0;
     for (size_t i = 0; i < KVG_COUNT(passed) && error == 0; i++)
-        error = kvg_fdb_draft_add_read(&self->read.operation.tr->attempt.draft, self->view, passed[i]);
+        error =
+            kvg_fdb_draft_add_read(&self->read.operation.tr->attempt.draft, self->view, passed[i]);
     return error;
 }
 

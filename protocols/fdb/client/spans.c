@@ -22,7 +22,8 @@ static kvg_fdb_span *new_node(change *self, kvg_bytes begin, kvg_bytes end, void
 {
     uint64_t *random = &self->spans->random;
     *random = *random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-    return copy_node(self, &(kvg_fdb_span){begin, end, value, .priority = (uint32_t)(*random >> 32)});
+    return copy_node(self,
+                     &(kvg_fdb_span){begin, end, value, .priority = (uint32_t)(*random >> 32)});
 }
 
 static kvg_fdb_span *writable(change *self, kvg_fdb_span *node)
@@ -137,6 +138,7 @@ bool kvg_fdb_range_of_key(kvg_bytes key, kvg_arena *arena, kvg_range *out)
     if (copy == NULL)
         return false;
     *kvg_bytes_copy(copy, key) = 0;
-    *out = (kvg_range){.begin = kvg_bytes_of(copy, key.size), .end = kvg_bytes_of(copy, key.size + 1)};
+    *out =
+        (kvg_range){.begin = kvg_bytes_of(copy, key.size), .end = kvg_bytes_of(copy, key.size + 1)};
     return true;
 }

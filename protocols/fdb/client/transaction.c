@@ -58,7 +58,8 @@ void kvg_fdb_transaction_fail(FDBTransaction *tr, fdb_error_t error)
         return;
     tr->attempt.failure = error;
     /* Parked reads go before the read that they wait for, whose end would send them. */
-    kvg_fdb_operations *const lists[] = {&tr->followers, &tr->others, &tr->parked_reads, &tr->reads};
+    kvg_fdb_operations *const lists[] = {&tr->followers, &tr->others, &tr->parked_reads,
+                                         &tr->reads};
     for (size_t i = 0; i < KVG_COUNT(lists); i++)
         while (!TAILQ_EMPTY(lists[i]))
             kvg_fdb_future_finish(&TAILQ_FIRST(lists[i])->future, error);

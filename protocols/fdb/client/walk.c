@@ -88,7 +88,8 @@ static fdb_error_t take(kvg_fdb_walk *walk, kvg_fdb_row row)
 }
 
 /* Takes the write that the walk has come to, in place of the stored rows that it covers. */
-static fdb_error_t take_write(kvg_fdb_walk *walk, cursor *page, kvg_fdb_write *write, kvg_range span)
+static fdb_error_t take_write(kvg_fdb_walk *walk, cursor *page, kvg_fdb_write *write,
+                              kvg_range span)
 {
     if (kvg_fdb_write_is_unreadable(write))
         return KVG_FDB_UNREADABLE;
@@ -97,7 +98,8 @@ static fdb_error_t take_write(kvg_fdb_walk *walk, cursor *page, kvg_fdb_write *w
         value = (kvg_fdb_value){true, page->row.value};
     const fdb_error_t error = kvg_fdb_write_value(write, value, walk->arena, &value);
     pass(walk, far_edge(walk, span));
-    return error != 0 || !value.present ? error : take(walk, (kvg_fdb_row){span.begin, value.bytes});
+    return error != 0 || !value.present ? error
+                                        : take(walk, (kvg_fdb_row){span.begin, value.bytes});
 }
 
 /* Returns when the walk is full, at its end, or in need of another page. */
@@ -107,8 +109,8 @@ static fdb_error_t merge(kvg_fdb_walk *walk, cursor *page)
     while (error == 0 && !walk->full) {
         const kvg_fdb_span *next =
             kvg_fdb_spans_first(walk->view.writes, walk->range, walk->reverse);
-        const kvg_range span = next == NULL ? (kvg_range){0}
-                                            : (kvg_range){.begin = next->begin, .end = next->end};
+        const kvg_range span =
+            next == NULL ? (kvg_range){0} : (kvg_range){.begin = next->begin, .end = next->end};
         const kvg_bytes stop = next == NULL ? far_edge(walk, walk->range) : near_edge(walk, span);
         for (; row_precedes(walk, page, stop); next_row(page))
             if ((error = take(walk, page->row)) != 0 || walk->full)

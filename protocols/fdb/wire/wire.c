@@ -188,7 +188,8 @@ bool kvg_fdb_request_parse(kvg_fdb_frame frame, kvg_fdb_request *out)
 
 void kvg_fdb_mutation_put(kvg_buffer *body, const kvg_fdb_mutation *mutation)
 {
-    kvg_buffer_put_byte(body, (uint8_t)(mutation->type | (mutation->no_conflict ? NO_CONFLICT : 0)));
+    kvg_buffer_put_byte(body,
+                        (uint8_t)(mutation->type | (mutation->no_conflict ? NO_CONFLICT : 0)));
     kvg_fdb_row_put(body, (kvg_fdb_row){mutation->key, mutation->param});
 }
 

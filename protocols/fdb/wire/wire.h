@@ -34,7 +34,11 @@ typedef struct {
     kvg_bytes body;
 } kvg_fdb_frame;
 
-typedef enum { KVG_FDB_FRAME_WHOLE, KVG_FDB_FRAME_PARTIAL, KVG_FDB_FRAME_TOO_LARGE } kvg_fdb_framing;
+typedef enum {
+    KVG_FDB_FRAME_WHOLE,
+    KVG_FDB_FRAME_PARTIAL,
+    KVG_FDB_FRAME_TOO_LARGE
+} kvg_fdb_framing;
 
 /* Takes a whole frame off `in`. For one that is too large it fills in the id and the code. */
 kvg_fdb_framing kvg_fdb_frame_next(kvg_bytes *in, size_t max_body_bytes, kvg_fdb_frame *out);

@@ -17,7 +17,12 @@ class Pointer(ctypes.c_void_p):
 
 def library():
     c = ctypes.CDLL("libfdb_c.so")
-    for name in ["transaction_watch", "transaction_get", "create_cluster", "cluster_create_database"]:
+    for name in [
+        "transaction_watch",
+        "transaction_get",
+        "create_cluster",
+        "cluster_create_database",
+    ]:
         getattr(c, f"fdb_{name}").restype = Pointer
     return c
 

@@ -133,7 +133,9 @@ def check_versions(db):
         with fails(code):
             tr[b"k"].wait()
     commit_fails(db, 2010, ("set_read_version", old), ("set_read_version", old))
-    commit_fails(db, 1007, ("set_read_version", 1), ("add_read_conflict_key", b"k"), ("clear", b"k"))
+    commit_fails(
+        db, 1007, ("set_read_version", 1), ("add_read_conflict_key", b"k"), ("clear", b"k")
+    )
 
 
 def check_reads_that_start_together_share_one_version(db):
@@ -344,5 +346,3 @@ def behave_as_510(db):
     with fails(2102):
         tr.on_error(fdb.FDBError(2102)).wait()
     assert tr[b"v"].present()
-
-
