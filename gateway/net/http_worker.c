@@ -122,6 +122,7 @@ static void close_worker(void)
     stop_polling();
     h2o_loop_t *loop = worker->context.loop;
     h2o_context_dispose(&worker->context);
+    free(worker->context.queue); /* h2o 2.2 ends it, but does not free it. */
     h2o_evloop_destroy(loop);
     h2o_config_dispose(&worker->config);
     free_h2o_caches();

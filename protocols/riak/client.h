@@ -21,7 +21,8 @@ typedef struct {
 /* On the worker that will serve it. `hold` is borrowed. */
 bool kvg_riak_client_open(kvg_riak_service *service, kvg_origin origin, kvg_hold *hold,
                           kvg_riak_client **out, kvg_error *err);
-void kvg_riak_client_close(void *client); /* Accepts NULL. */
+/* `state` is a kvg_riak_client, or NULL. */
+void kvg_riak_client_close(void *state);
 
 /* The calls below, and those of bucket.h and query.h, need the client's session entered. */
 

@@ -21,7 +21,8 @@ static size_t token_size(kvg_bytes json)
         return KVG_MIN(size + 1, json.size);
     }
     while ((isdigit(json.data[0]) || json.data[0] == '-') && size < json.size &&
-           (isalnum(json.data[size]) || memchr(".+-", json.data[size], 3) != NULL))
+           (isalnum(json.data[size]) || json.data[size] == '.' || json.data[size] == '+' ||
+            json.data[size] == '-'))
         size++;
     return size;
 }

@@ -162,10 +162,12 @@ static bool dispatch(kvg_riak_call *call)
         return false;
     const kvg_riak_settings *settings = call->client->service->settings;
     const kvg_riak_type *type = settings->types;
+    kvg_bytes type_name = {0};
     call->style = KVG_RIAK_URL_BUCKETS;
     if (url.count > 2 && kvg_bytes_equal(segments[0], KVG_LITERAL("types"))) {
         call->style = KVG_RIAK_URL_TYPES;
-        type = kvg_riak_find_type(settings, segments[1]);
+        type_name = segments[1];
+        type = kvg_riak_find_type(settings, type_name);
         url = (path){segments + 2, url.count - 2};
     } else if (url.count > 0 && kvg_bytes_equal(segments[0], KVG_LITERAL("riak"))) {
         call->style = KVG_RIAK_URL_RIAK;
@@ -181,7 +183,7 @@ static bool dispatch(kvg_riak_call *call)
     if (!kvg_http_allow(call->request, found->methods))
         return true;
     if (type == NULL)
-        return refuse_unknown_type(call, found, segments[1]);
+        return refuse_unknown_type(call, found, type_name);
     if (named.key.size > KVG_MAX_KEY_BYTES)
         return kvg_fail(call->err, KVG_TOO_LARGE, "a key may have %d bytes", KVG_MAX_KEY_BYTES);
     call->key = named.key;

@@ -93,6 +93,9 @@ static bool merge_marks(const merging *m, const kvg_riak_node *a, const kvg_riak
     return true;
 }
 
+/* Stands in for the child that one side lacks. */
+static const kvg_riak_node NO_NODE;
+
 static bool merge_nodes(const merging *m, const kvg_riak_node *a, const kvg_riak_node *b,
                         kvg_riak_node *out)
 {
@@ -103,19 +106,19 @@ static bool merge_nodes(const merging *m, const kvg_riak_node *a, const kvg_riak
     }
     kvg_riak_node *children =
         KVG_NEW(m->arena, kvg_riak_node, (size_t)a->child_count + b->child_count, m->err);
-    *out = (kvg_riak_node){.label = a->label, .children = children};
+    *out = (kvg_riak_node){.label = (a == &NO_NODE ? b : a)->label, .children = children};
     if (children == NULL || !merge_marks(m, a, b, out))
         return false;
     for (size_t i = 0, j = 0; i < a->child_count || j < b->child_count;) {
-        const int order = i == a->child_count   ? 1
-                          : j == b->child_count ? -1
-                                                : kvg_riak_label_compare(&a->children[i].label,
-                                                                         &b->children[j].label);
-        const kvg_riak_node absent = {.label =
-                                          (order < 0 ? &a->children[i] : &b->children[j])->label};
-        const kvg_riak_node *left = order <= 0 ? &a->children[i++] : &absent;
-        const kvg_riak_node *right = order >= 0 ? &b->children[j++] : &absent;
-        if (!merge_nodes(m, left, right, &children[out->child_count]))
+        const kvg_riak_node *left = i < a->child_count ? &a->children[i] : &NO_NODE;
+        const kvg_riak_node *right = j < b->child_count ? &b->children[j] : &NO_NODE;
+        const int order = left == &NO_NODE    ? 1
+                          : right == &NO_NODE ? -1
+                                              : kvg_riak_label_compare(&left->label, &right->label);
+        i += order <= 0;
+        j += order >= 0;
+        if (!merge_nodes(m, order <= 0 ? left : &NO_NODE, order >= 0 ? right : &NO_NODE,
+                         &children[out->child_count]))
             return false;
         out->child_count += is_alive(&children[out->child_count]);
     }

@@ -1,6 +1,7 @@
 #include "protocols/riak/model/edit.h"
 
 static const char *const STATE_TYPES[] = {
+    [KVG_RIAK_NO_DATATYPE] = "",
     [KVG_RIAK_COUNTER] = "application/riak_counter",
     [KVG_RIAK_SET] = "application/riak_set",
     [KVG_RIAK_GSET] = "application/riak_gset",
