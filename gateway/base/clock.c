@@ -1,7 +1,5 @@
 #include "gateway/base/clock.h"
 
-#include <time.h>
-
 static uint64_t read_us(clockid_t id)
 {
     struct timespec now;
@@ -23,4 +21,11 @@ kvg_clock *kvg_system_clock(void)
 uint64_t kvg_monotonic_us(void)
 {
     return read_us(CLOCK_MONOTONIC);
+}
+
+struct timespec kvg_deadline(uint64_t delay_us)
+{
+    const uint64_t due_us = kvg_monotonic_us() + delay_us;
+    return (struct timespec){(time_t)(due_us / KVG_SECOND_US),
+                             (long)(due_us % KVG_SECOND_US) * 1000};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
 
 #define KVG_SECOND_US UINT64_C(1000000)
 
@@ -15,3 +16,5 @@ kvg_clock *kvg_system_clock(void);
 
 /* For time-outs: it never jumps, and its start means nothing. */
 uint64_t kvg_monotonic_us(void);
+/* The moment `delay_us` from now, for a wait on CLOCK_MONOTONIC. */
+struct timespec kvg_deadline(uint64_t delay_us);

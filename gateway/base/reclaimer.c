@@ -20,12 +20,6 @@ kvg_pin *kvg_reclaimer_pin(kvg_reclaimer *reclaimer)
     return pin;
 }
 
-bool kvg_reclaimer_reserve(kvg_reclaimer *reclaimer, size_t count, kvg_error *err)
-{
-    reclaimer->fresh.failed = false;
-    return kvg_buffer_reserve(&reclaimer->fresh, count * sizeof(retiree)) || kvg_fail_memory(err);
-}
-
 void kvg_reclaimer_retire(kvg_reclaimer *reclaimer, void *object, void (*release)(void *object))
 {
     const retiree added = {object, release};

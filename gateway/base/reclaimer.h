@@ -35,9 +35,7 @@ static inline void kvg_reclaimer_unpin(kvg_pin *pin)
     atomic_fetch_sub_explicit(pin, 1, memory_order_release);
 }
 
-/* Makes room for `count` retirements before the next collection, so that those cannot fail. */
-bool kvg_reclaimer_reserve(kvg_reclaimer *reclaimer, size_t count, kvg_error *err);
-/* With no room and no memory, the object is leaked. */
+/* Cannot fail: with no memory to note it in, the object is leaked. */
 void kvg_reclaimer_retire(kvg_reclaimer *reclaimer, void *object, void (*release)(void *object));
 /* Releases what is safe by now. Returns whether nothing is left. */
 bool kvg_reclaimer_collect(kvg_reclaimer *reclaimer);

@@ -3,11 +3,11 @@
  * There is one table of users, fed by the configuration file and by the catalog. Every operation is
  * checked against the table as it is then, so a revoked right is gone at once.
  *
- * A session that has not logged in is the user `anonymous`. It has that user's grants, if there are
- * any. Otherwise it has none, unless its listener is open: on loopback, with no account for its
- * protocol. It may then do anything to that protocol's collections. An account is for a protocol
- * if that protocol made it, if it has a grant that can reach the protocol's collections, or if the
- * configuration gives it no grant at all. */
+ * A session that has not logged in is the user `anonymous`. It has that user's grants, if any reach
+ * its protocol. Otherwise it has none, unless its listener is open: on loopback, with no account
+ * for its protocol. It may then do anything to that protocol's collections. An account is for a
+ * protocol if that protocol made it, if it has a grant that can reach the protocol's collections,
+ * or if the configuration gives it no grant at all. */
 #pragma once
 
 #include "gateway/engine/session.h"

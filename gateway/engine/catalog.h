@@ -10,7 +10,7 @@
 
 #include "gateway/engine/session.h"
 
-enum { KVG_MAX_NAME_BYTES = 66000 };
+enum { KVG_MAX_NAME_BYTES = 65000 };
 
 /* A collection as it is defined at one moment. */
 typedef struct {
@@ -36,7 +36,7 @@ bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, s
                       kvg_arena *arena, const kvg_collection_info ***out, size_t *count,
                       kvg_error *err);
 
-/* Rises whenever a collection is created, redefined or dropped, also across restarts. */
+/* Rises by one when one of the session's model's collections is created, redefined or dropped. */
 uint64_t kvg_catalog_version(kvg_session *session);
 
 /* How many records and bytes it holds, counting expired records that are not yet deleted, and not

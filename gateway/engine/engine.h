@@ -31,9 +31,10 @@ bool kvg_engine_configure(kvg_engine *engine, const kvg_plan *plan, kvg_error *e
 bool kvg_engine_check(kvg_engine *engine, const kvg_plan *plan, kvg_error *err);
 
 /* Gives up, for good, the collections that match `pattern`, and so their claim on a store. Only
- * before the first kvg_engine_configure. With `report` set, it is told each name. */
-bool kvg_engine_forget(kvg_engine *engine, const char *pattern, void (*report)(kvg_bytes name),
-                       size_t *forgotten, kvg_error *err);
+ * before the first kvg_engine_configure. `report` is told each name; with `dry_run`, that is all.
+ */
+bool kvg_engine_forget(kvg_engine *engine, const char *pattern, bool dry_run,
+                       void (*report)(kvg_bytes name), size_t *forgotten, kvg_error *err);
 
 /* The time that expiry goes by, in microseconds since 1970. It does not go back. Any thread. */
 uint64_t kvg_engine_now_us(kvg_engine *engine);

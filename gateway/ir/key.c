@@ -99,14 +99,19 @@ void kvg_key_descend(kvg_buffer *out, size_t start)
         out->data[i] = (uint8_t)~out->data[i];
 }
 
+static bool join(kvg_bytes head, kvg_bytes tail, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
+{
+    uint8_t *joined = kvg_arena_alloc(arena, head.size + tail.size, err);
+    if (joined == NULL)
+        return false;
+    kvg_bytes_copy(kvg_bytes_copy(joined, head), tail);
+    *out = kvg_bytes_of(joined, head.size + tail.size);
+    return true;
+}
+
 bool kvg_key_successor(kvg_bytes key, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
 {
-    uint8_t *next = kvg_arena_alloc(arena, key.size + 1, err);
-    if (next == NULL)
-        return false;
-    *kvg_bytes_copy(next, key) = 0;
-    *out = kvg_bytes_of(next, key.size + 1);
-    return true;
+    return join(key, KVG_LITERAL("\0"), arena, out, err);
 }
 
 bool kvg_range_of_prefix(kvg_bytes prefix, kvg_arena *arena, kvg_range *out, kvg_error *err)
@@ -124,6 +129,15 @@ bool kvg_range_of_prefix(kvg_bytes prefix, kvg_arena *arena, kvg_range *out, kvg
     end[size - 1]++;
     out->end = kvg_bytes_of(end, size);
     return true;
+}
+
+bool kvg_range_under(kvg_bytes prefix, const kvg_range *range, kvg_arena *arena, kvg_range *out,
+                     kvg_error *err)
+{
+    out->endless = false;
+    return (range->endless ? kvg_range_of_prefix(prefix, arena, out, err)
+                           : join(prefix, range->end, arena, &out->end, err)) &&
+           join(prefix, range->begin, arena, &out->begin, err);
 }
 
 bool kvg_range_resume(kvg_range *range, bool reverse, kvg_bytes position, kvg_arena *arena,

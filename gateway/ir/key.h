@@ -28,6 +28,9 @@ void kvg_key_descend(kvg_buffer *out, size_t start);
 bool kvg_key_successor(kvg_bytes key, kvg_arena *arena, kvg_bytes *out, kvg_error *err);
 /* The positions that start with `prefix`, which the range borrows. */
 bool kvg_range_of_prefix(kvg_bytes prefix, kvg_arena *arena, kvg_range *out, kvg_error *err);
+/* Where `range` lies among keys that have `prefix` before each of its positions. */
+bool kvg_range_under(kvg_bytes prefix, const kvg_range *range, kvg_arena *arena, kvg_range *out,
+                     kvg_error *err);
 /* Narrows `range` to what a scan has yet to visit after `position`, which it copies. */
 bool kvg_range_resume(kvg_range *range, bool reverse, kvg_bytes position, kvg_arena *arena,
                       kvg_error *err);

@@ -29,6 +29,8 @@ static inline bool kvg_terms_add(kvg_terms *terms, kvg_term term, kvg_error *err
     return true;
 }
 
+enum { KVG_MAX_MODEL_NAME_BYTES = 32 };
+
 typedef struct {
     /* Collections whose names start with this and a slash are the model's. */
     const char *name;
@@ -47,3 +49,10 @@ typedef struct {
      * their snapshots. With 0, undo is kept only for transactions that are open. */
     uint64_t undo_window_us;
 } kvg_model;
+
+static inline bool kvg_model_owns(const kvg_model *model, kvg_bytes collection_name)
+{
+    const kvg_bytes own = kvg_text(model->name);
+    return collection_name.size > own.size && collection_name.data[own.size] == '/' &&
+           kvg_bytes_start_with(collection_name, own);
+}

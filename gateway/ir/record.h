@@ -7,6 +7,7 @@
 #pragma once
 
 #include "gateway/base/bytes.h"
+#include "gateway/base/error.h"
 
 enum {
     KVG_MAX_KEY_BYTES = 32000,
@@ -39,6 +40,16 @@ typedef struct {
     bool unique; /* No other record may hold this term. */
     kvg_bytes bytes;
 } kvg_term;
+
+static inline int kvg_term_compare(const kvg_term *a, const kvg_term *b)
+{
+    return a->index != b->index ? (a->index < b->index ? -1 : 1)
+                                : kvg_bytes_compare(a->bytes, b->bytes);
+}
+
+/* Fails with KVG_TOO_LARGE, naming what is past the limits above. */
+bool kvg_record_check_limits(kvg_bytes key, kvg_bytes value, const kvg_term *terms,
+                             size_t term_count, kvg_error *err);
 
 /* The positions from `begin` up to but excluding `end`. */
 typedef struct {

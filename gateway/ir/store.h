@@ -23,6 +23,9 @@ typedef enum {
     KVG_DURABILITY_NONE,  /* Replies wait for nothing. */
 } kvg_durability;
 
+/* Reads the `durability` key that every store's section may have. */
+bool kvg_durability_configure(const kvg_setting *section, kvg_durability *out, kvg_error *err);
+
 enum {
     KVG_CAN_SCAN = 1 << 0,         /* In order, both ways. */
     KVG_CAN_INDEX = 1 << 1,        /* Keeps terms, and scans by them. */
@@ -35,6 +38,9 @@ enum {
 typedef struct {
     kvg_store *store;
     uint64_t id; /* Unique among all stores, and never reused. */
+    /* The last commit that wrote to it since it was opened, or 0. The store raises it before that
+     * commit's writes can be seen. */
+    _Atomic uint64_t changed_at;
 } kvg_table;
 
 typedef struct {
@@ -98,8 +104,8 @@ typedef struct {
     bool (*open_table)(kvg_store *store, uint64_t id, kvg_table **out, kvg_error *err);
     /* Ends the handle, which no call may be using, and frees the records in the background. */
     void (*drop_table)(kvg_table *table);
-    /* The ids of the tables that it has, by which the engine finds those that a crash orphaned. */
-    bool (*list_tables)(kvg_store *store, kvg_arena *arena, uint64_t **ids, size_t *count,
+    /* Opens every table of its domain, by which the engine finds those that no collection owns. */
+    bool (*list_tables)(kvg_store *store, kvg_arena *arena, kvg_table ***out, size_t *count,
                         kvg_error *err);
     bool (*measure)(kvg_table *table, kvg_table_size *out, kvg_error *err);
 

@@ -1,0 +1,105 @@
+/* Opening, recovering and closing the local data. */
+#include <stdlib.h>
+
+#include "backends/local/local_internal.h"
+#include "gateway/base/machine.h"
+
+enum {
+    SEGMENT_BYTES = 32 * 1024 * 1024,
+    /* The rest is for requests in flight, undo, and what the allocator has yet to give back. */
+    MEMORY_SHARE_PERCENT = 70,
+};
+
+static bool replay(void *context, const kvg_entry *entry, kvg_arena *arena, kvg_error *err)
+{
+    kvg_local_store *store = kvg_local_ensure_store(context, entry->store);
+    kvg_local_table *table = store == NULL ? NULL : kvg_local_ensure_table(store, entry->table);
+    if (table == NULL)
+        return kvg_fail_memory(err);
+    if (entry->kind != KVG_ENTRY_DROP)
+        return kvg_local_apply(table, entry, false, err);
+    kvg_local_purge(table, SIZE_MAX);
+    return true;
+}
+
+static bool recover(kvg_local *local, kvg_error *err)
+{
+    const kvg_local_options *options = &local->options;
+    kvg_fs *fs = options->fs;
+    if (!options->inspect && (!fs->make_folder(fs, options->data_dir, err) ||
+                              !fs->lock_folder(fs, options->data_dir, &local->folder_lock, err)))
+        return false;
+    const kvg_journal_options journal = {
+        .fs = fs,
+        .folder = options->data_dir,
+        .gate = options->gate,
+        .segment_bytes = options->segment_bytes,
+        .inspect = options->inspect,
+        .replay = replay,
+        .context = local,
+        .on_fatal = options->on_fatal,
+    };
+    if (!kvg_journal_open(&journal, &local->journal, err))
+        return false;
+    local->last_version = options->gate->synced;
+    if (!options->inspect)
+        return true;
+    kvg_journal *read = local->journal;
+    local->journal = NULL;
+    return kvg_journal_close(read, err);
+}
+
+bool kvg_local_open(const kvg_local_options *options, kvg_local **out, kvg_error *err)
+{
+    kvg_local *local = malloc(sizeof *local);
+    if (local == NULL)
+        return kvg_fail_memory(err);
+    *local = (kvg_local){
+        .options = *options,
+        .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+        .max_memory_bytes = kvg_machine_memory_bytes() / 100 * MEMORY_SHARE_PERCENT,
+        .upkeep_lock = PTHREAD_MUTEX_INITIALIZER,
+        .upkeep_wake = PTHREAD_COND_INITIALIZER,
+    };
+    if (options->segment_bytes == 0)
+        local->options.segment_bytes = SEGMENT_BYTES;
+    if ((kvg_local_ensure_store(local, 0) != NULL || kvg_fail_memory(err)) &&
+        (options->data_dir == NULL || recover(local, err)) && kvg_local_start_upkeep(local, err)) {
+        *out = local;
+        return true;
+    }
+    kvg_error lesser;
+    kvg_local_close(local, &lesser);
+    return false;
+}
+
+bool kvg_local_close(kvg_local *local, kvg_error *err)
+{
+    if (local == NULL)
+        return true;
+    kvg_local_stop_upkeep(local);
+    kvg_reclaimer_free(&local->reclaimer);
+    const bool ok = kvg_journal_close(local->journal, err);
+    for (kvg_local_store *store = local->stores, *next; store != NULL; store = next) {
+        next = store->next;
+        kvg_local_free_store(store);
+    }
+    if (local->folder_lock != NULL)
+        local->options.fs->close(local->folder_lock);
+    kvg_buffer_free(&local->tables_to_drop);
+    free(local);
+    return ok;
+}
+
+kvg_store *kvg_local_home(kvg_local *local)
+{
+    return &local->stores->base;
+}
+
+uint64_t kvg_local_last_version(kvg_local *local)
+{
+    pthread_rwlock_rdlock(&local->lock);
+    const uint64_t version = local->last_version;
+    pthread_rwlock_unlock(&local->lock);
+    return version;
+}

@@ -1,0 +1,178 @@
+/* local_internal.h: how the local stores hold records in memory.
+ *
+ *   hash set --.                        .-- bytes (memory)
+ *              +--> slot --> value -----+
+ *   tree ------'     ^         |        '-- a place in the journal (log)
+ *                    '-- posting <-- tree of postings
+ *
+ *   slot key:     | table | key |
+ *   posting key:  | table | index | term | key |
+ *
+ * A store has one hash set and two trees for all its tables, so a table costs a few dozen bytes.
+ *
+ * 1. Values never change. A write swaps the slot's pointer, which leaves set and tree alone.
+ * 2. A get takes no lock. It pins the reclaimer, through which slots, values and postings are
+ * freed.
+ * 3. The trees, and all else that changes, are under `lock`. A scan shares it while it gathers one
+ *    page of pointers, and copies after. */
+#pragma once
+
+#include "backends/local/local.h"
+#include "gateway/base/hash_set.h"
+#include "gateway/base/tree.h"
+#include "gateway/journal/journal.h"
+
+/* Then come, each only if its flag is set: the expiry time; the number of postings, and a pointer
+ * to each, in order. Last are the bytes, or a kvg_place. */
+typedef struct {
+    uint64_t version;
+    uint32_t generation;
+    uint32_t size : 29;
+    uint32_t expires : 1;
+    uint32_t indexed : 1;
+    uint32_t on_disk : 1;
+    uint64_t rest[];
+} kvg_local_value;
+
+typedef struct {
+    kvg_local_value *_Atomic value; /* NULL while the record is being created or removed. */
+    kvg_keyed key;
+} kvg_local_slot;
+
+/* What the commit in progress means to do with a posting. */
+enum { KVG_POSTING_SETTLED, KVG_POSTING_NEW, KVG_POSTING_REVIVED, KVG_POSTING_DOOMED };
+
+typedef struct {
+    kvg_local_slot *slot;
+    uint8_t fate;
+    kvg_keyed key;
+} kvg_local_posting;
+
+typedef struct kvg_local_store kvg_local_store;
+
+typedef struct {
+    kvg_table base;
+    kvg_table_size size;
+    bool dropped; /* The journal says so, and its records are on their way out. */
+    kvg_keyed prefix;
+} kvg_local_table;
+
+struct kvg_local_store {
+    kvg_store base;
+    kvg_local *local;
+    uint32_t number;
+    bool values_on_disk;
+    kvg_hash_set slots_by_hash;
+    char apart[KVG_CACHE_LINE_BYTES]; /* Gets read the above, and every write changes the below. */
+    kvg_tree slots, postings, tables;
+    uint64_t memory_bytes, max_memory_bytes;
+    kvg_local_store *next; /* The home store is first. */
+};
+
+struct kvg_local {
+    kvg_local_options options;
+    kvg_file *folder_lock;
+    kvg_journal *journal; /* NULL if nothing is kept, and during recovery. */
+    kvg_local_store *stores;
+    atomic_bool publishing_many; /* A commit of several records is becoming visible. */
+    kvg_reclaimer reclaimer;
+
+    pthread_rwlock_t lock;
+    uint64_t last_version;
+    uint64_t memory_bytes, max_memory_bytes;
+    uint64_t snapshot_bytes; /* About what one would take now. */
+    size_t uncollected_bytes;
+    kvg_buffer tables_to_drop; /* Of kvg_local_table *. */
+
+    pthread_mutex_t upkeep_lock;
+    pthread_cond_t upkeep_wake;
+    pthread_t upkeep_thread;
+    bool upkeep_started;
+    atomic_bool stopping;
+};
+
+static inline kvg_local_store *kvg_local_store_of(const kvg_table *table)
+{
+    return (kvg_local_store *)table->store;
+}
+
+static inline kvg_local_posting **kvg_local_postings(const kvg_local_value *value, size_t *count)
+{
+    *count = value != NULL && value->indexed ? value->rest[value->expires] : 0;
+    return *count == 0 ? NULL : (kvg_local_posting **)&value->rest[value->expires + 1];
+}
+
+/* The bytes, or the kvg_place. */
+static inline void *kvg_local_payload(const kvg_local_value *value)
+{
+    const size_t postings = value->indexed ? 1 + value->rest[value->expires] : 0;
+    return (void *)&value->rest[value->expires + postings];
+}
+
+/* The header, with a value that has a size, and bytes only if they are in memory. */
+static inline kvg_record kvg_local_record(const kvg_local_value *value)
+{
+    return (kvg_record){
+        value->version, value->expires ? value->rest[0] : 0, value->generation,
+        kvg_bytes_of(value->on_disk ? NULL : kvg_local_payload(value), value->size)};
+}
+
+static inline kvg_bytes kvg_local_key(const kvg_local_table *table, const kvg_local_slot *slot)
+{
+    return kvg_bytes_after(kvg_keyed_bytes(&slot->key), table->prefix.size);
+}
+
+static inline kvg_local_slot *kvg_local_find(const kvg_local_table *table, kvg_bytes key,
+                                             uint64_t hash)
+{
+    const kvg_bytes prefix = kvg_keyed_bytes(&table->prefix);
+    kvg_hash_probe probe =
+        kvg_hash_probe_start(&kvg_local_store_of(&table->base)->slots_by_hash, hash);
+    kvg_local_slot *slot;
+    while ((slot = kvg_hash_probe_next(&probe)) != NULL) {
+        if (slot->key.size == prefix.size + key.size &&
+            kvg_bytes_start_with(kvg_keyed_bytes(&slot->key), prefix) &&
+            kvg_bytes_equal(kvg_local_key(table, slot), key))
+            break;
+    }
+    return slot;
+}
+
+/* ---- local_store.c. The caller holds the lock, or is recovering. ---- */
+
+/* Each finds it, or makes it. NULL if memory runs out. */
+kvg_local_store *kvg_local_ensure_store(kvg_local *local, uint32_t number);
+kvg_local_table *kvg_local_ensure_table(kvg_local_store *store, uint64_t id);
+kvg_local_table *kvg_local_find_table(const kvg_local_store *store, uint64_t id);
+void kvg_local_free_store(kvg_local_store *store);
+
+/* ---- read.c: the store's calls. ---- */
+
+void kvg_local_prefetch(kvg_store *store, const kvg_lookup *lookups, size_t count);
+bool kvg_local_get(kvg_table *table, kvg_bytes key, bool with_value, kvg_arena *arena,
+                   kvg_record *out, kvg_error *err);
+bool kvg_local_scan(kvg_table *table, const kvg_page_request *request, kvg_arena *arena,
+                    kvg_page *out, kvg_error *err);
+
+/* ---- commit.c ---- */
+
+bool kvg_local_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err);
+
+/* Applies an entry with no checks. With `journaled`, it is appended as housekeeping. The caller
+ * holds the lock, or is recovering. */
+bool kvg_local_apply(kvg_local_table *table, const kvg_entry *entry, bool journaled,
+                     kvg_error *err);
+
+/* The entry that would make the record again: a PUT, or a POINTER. The caller holds a pin. */
+bool kvg_local_describe(const kvg_local_table *table, const kvg_local_slot *slot,
+                        const kvg_local_value *value, kvg_arena *arena, kvg_entry *out,
+                        kvg_error *err);
+
+/* ---- upkeep.c ---- */
+
+/* Removes up to `most` of a table's records, and the table itself after the last. Returns whether
+ * it is gone. The caller holds the lock, or is recovering. */
+bool kvg_local_purge(kvg_local_table *table, size_t most);
+
+bool kvg_local_start_upkeep(kvg_local *local, kvg_error *err);
+void kvg_local_stop_upkeep(kvg_local *local);

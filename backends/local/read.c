@@ -1,0 +1,184 @@
+/* Gets and scans. */
+#include "backends/local/local_internal.h"
+#include "gateway/ir/key.h"
+#include "gateway/net/fiber.h"
+
+enum { PREFETCH_GROUP = 64, PREFETCHED_VALUE_LINES = 3 };
+
+/* A lookup misses the cache three times in a row: set, slot, value. Taking each step for the whole
+ * group before the next lets the misses overlap. */
+static void prefetch_group(kvg_local_store *store, const kvg_lookup *lookups, size_t count)
+{
+    kvg_hash_probe probes[PREFETCH_GROUP];
+    const kvg_local_slot *slots[PREFETCH_GROUP];
+    for (size_t i = 0; i < count; i++) {
+        probes[i] = kvg_hash_probe_start(&store->slots_by_hash,
+                                         kvg_hash(lookups[i].key, lookups[i].table->id));
+        __builtin_prefetch((const void *)kvg_hash_probe_slot(&probes[i]));
+    }
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(slots[i] = kvg_hash_probe_next(&probes[i]));
+    for (size_t i = 0; i < count; i++) {
+        const char *value = slots[i] == NULL ? NULL : (const char *)slots[i]->value;
+        for (size_t line = 0; value != NULL && line < PREFETCHED_VALUE_LINES; line++)
+            __builtin_prefetch(value + line * (KVG_CACHE_LINE_BYTES - 1));
+    }
+}
+
+void kvg_local_prefetch(kvg_store *base, const kvg_lookup *lookups, size_t count)
+{
+    kvg_local_store *store = (kvg_local_store *)base;
+    kvg_pin *pin = kvg_reclaimer_pin(&store->local->reclaimer);
+    for (size_t done = 0; done < count; done += PREFETCH_GROUP)
+        prefetch_group(store, lookups + done, KVG_MIN(count - done, (size_t)PREFETCH_GROUP));
+    kvg_reclaimer_unpin(pin);
+}
+
+/* The values that were not in the page cache. */
+typedef struct {
+    kvg_journal *journal;
+    struct cold_read {
+        kvg_place place;
+        void *into;
+        size_t size;
+    } * reads;
+    size_t count;
+    bool failed;
+    kvg_error *err;
+} cold_reads;
+
+static void read_cold(void *argument)
+{
+    cold_reads *cold = argument;
+    for (const struct cold_read *read = cold->reads;
+         read < cold->reads + cold->count && !cold->failed; read++)
+        cold->failed =
+            !kvg_journal_read(cold->journal, read->place, read->into, read->size, cold->err);
+}
+
+/* Parks if there is any. The caller's pin keeps the segments open meanwhile. */
+static bool finish_cold_reads(cold_reads *cold)
+{
+    if (cold->count > 0)
+        kvg_fiber_offload(read_cold, cold);
+    return !cold->failed;
+}
+
+static inline bool copy_record(const kvg_local_value *value, bool with_value, kvg_arena *arena,
+                               cold_reads *cold, kvg_record *out)
+{
+    *out = kvg_local_record(value);
+    if (!with_value) {
+        out->value = (kvg_bytes){0};
+        return true;
+    }
+    if (!value->on_disk)
+        return kvg_arena_copy(arena, out->value, &out->value, cold->err);
+
+    const struct cold_read read = {*(const kvg_place *)kvg_local_payload(value),
+                                   kvg_arena_alloc(arena, value->size, cold->err), value->size};
+    out->value.data = read.into;
+    if (read.into == NULL)
+        return false;
+    if (kvg_journal_read_cached(cold->journal, read.place, read.into, read.size))
+        return true;
+    cold->reads = kvg_arena_extend(arena, cold->reads, cold->count, sizeof read, cold->err);
+    if (cold->reads == NULL)
+        return false;
+    cold->reads[cold->count++] = read;
+    return true;
+}
+
+bool kvg_local_get(kvg_table *table, kvg_bytes key, bool with_value, kvg_arena *arena,
+                   kvg_record *out, kvg_error *err)
+{
+    kvg_local *local = kvg_local_store_of(table)->local;
+    const uint64_t hash = kvg_hash(key, table->id);
+    kvg_pin *pin = kvg_reclaimer_pin(&local->reclaimer);
+    const kvg_local_slot *slot = kvg_local_find((kvg_local_table *)table, key, hash);
+    const kvg_local_value *value = slot == NULL ? NULL : slot->value;
+    /* Having seen one write of a commit, the caller must find all the others. */
+    if (local->publishing_many) {
+        pthread_rwlock_rdlock(&local->lock);
+        pthread_rwlock_unlock(&local->lock);
+    }
+    cold_reads cold = {.journal = local->journal, .err = err};
+    bool ok = true;
+    if (value == NULL)
+        *out = (kvg_record){0};
+    else
+        ok = copy_record(value, with_value, arena, &cold, out) && finish_cold_reads(&cold);
+    kvg_reclaimer_unpin(pin);
+    return ok;
+}
+
+typedef struct {
+    const kvg_keyed *position;
+    const kvg_local_slot *slot;
+    const kvg_local_value *value;
+} sighting;
+
+/* Under the lock. Each loop takes one step for all the rows, so that their cache misses overlap. */
+static size_t gather(kvg_tree_walk *walk, bool by_posting, sighting *seen, size_t most)
+{
+    size_t count = 0;
+    while (count < most && (seen[count].position = kvg_tree_step(walk)) != NULL)
+        __builtin_prefetch(seen[count++].position);
+    for (sighting *at = seen; at < seen + count; at++) {
+        at->slot = by_posting ? KVG_CONTAINER(at->position, kvg_local_posting, key)->slot
+                              : KVG_CONTAINER(at->position, kvg_local_slot, key);
+        __builtin_prefetch(at->slot);
+    }
+    for (sighting *at = seen; at < seen + count; at++) {
+        at->value = at->slot->value;
+        __builtin_prefetch(at->value);
+        __builtin_prefetch((const char *)at->value + KVG_CACHE_LINE_BYTES);
+    }
+    return count;
+}
+
+bool kvg_local_scan(kvg_table *base, const kvg_page_request *request, kvg_arena *arena,
+                    kvg_page *out, kvg_error *err)
+{
+    enum { MOST_ROWS = 256 }; /* Bounds how long a writer can be kept waiting. */
+    const kvg_local_table *table = (kvg_local_table *)base;
+    kvg_local_store *store = kvg_local_store_of(base);
+    const bool by_posting = request->index != KVG_PRIMARY_INDEX;
+    uint8_t prefix[2 * KVG_KEY_INTEGER_BYTES];
+    size_t prefix_size = kvg_key_encode_uint(prefix, base->id);
+    if (by_posting)
+        prefix_size += kvg_key_encode_uint(prefix + prefix_size, request->index);
+    kvg_range range;
+    if (!kvg_range_under(kvg_bytes_of(prefix, prefix_size), &request->range, arena, &range, err))
+        return false;
+
+    sighting seen[MOST_ROWS];
+    kvg_pin *pin = kvg_reclaimer_pin(&store->local->reclaimer);
+    pthread_rwlock_rdlock(&store->local->lock);
+    kvg_tree_walk walk = kvg_tree_walk_range(by_posting ? &store->postings : &store->slots,
+                                             range.begin, &range.end, request->reverse);
+    const size_t count = gather(&walk, by_posting, seen, KVG_MIN(request->max_rows, MOST_ROWS));
+    *out = (kvg_page){.more = kvg_tree_step(&walk) != NULL};
+    pthread_rwlock_unlock(&store->local->lock);
+
+    cold_reads cold = {.journal = store->local->journal, .err = err};
+    out->rows = kvg_arena_alloc(arena, count * sizeof *out->rows, err);
+    bool ok = out->rows != NULL;
+    for (size_t bytes = 0;
+         ok && out->count < count && (bytes < request->max_bytes || bytes == 0);) {
+        const sighting *at = &seen[out->count];
+        kvg_row *row = &out->rows[out->count++];
+        ok = kvg_arena_copy(arena, kvg_bytes_after(kvg_keyed_bytes(at->position), prefix_size),
+                            &row->position, err) &&
+             copy_record(at->value, request->with_values, arena, &cold, &row->record);
+        if (ok) {
+            const size_t key_size = kvg_local_key(table, at->slot).size;
+            row->key = kvg_bytes_after(row->position, row->position.size - key_size);
+            bytes += row->position.size + row->record.value.size;
+        }
+    }
+    out->more |= out->count < count;
+    ok = ok && finish_cold_reads(&cold);
+    kvg_reclaimer_unpin(pin);
+    return ok;
+}

@@ -1,0 +1,296 @@
+/* The background thread: it frees dropped tables, takes snapshots, and compacts. It holds the lock
+ * for a few hundred records at most, so traffic goes on throughout.
+ *
+ * A snapshot is due when a restart would read several times more than a new one would take. That
+ * bounds both the restart and the share of the disk's work that snapshots are. An old segment is
+ * compacted when less than half of it is live, which bounds the disk at twice the data. */
+#include <stdlib.h>
+#include <time.h>
+
+#include "backends/local/local_internal.h"
+#include "gateway/base/clock.h"
+#include "gateway/base/log.h"
+#include "gateway/ir/key.h"
+
+enum {
+    RECORDS_A_STEP = 256,
+    RECOVERY_TO_SNAPSHOT_RATIO = 5,
+    LEAST_SEGMENTS_A_SNAPSHOT = 2,
+    REST_US = 100 * 1000,
+    REST_AFTER_FAILURE_S = 10,
+};
+
+static bool still_running(kvg_local *local, kvg_error *err)
+{
+    return !local->stopping || kvg_fail(err, KVG_UNAVAILABLE, "the gateway is stopping");
+}
+
+/* ---- Dropped tables ---- */
+
+bool kvg_local_purge(kvg_local_table *table, size_t most)
+{
+    kvg_local_store *store = kvg_local_store_of(&table->base);
+    const kvg_bytes prefix = kvg_keyed_bytes(&table->prefix);
+    for (; table->size.records > 0 && most > 0; most--) {
+        kvg_tree_cursor first = kvg_tree_seek(&store->slots, prefix);
+        const kvg_entry removal = {
+            .kind = KVG_ENTRY_DELETE,
+            .key = kvg_bytes_after(kvg_keyed_bytes(kvg_tree_next(&first)), prefix.size)};
+        kvg_error cannot_fail;
+        kvg_local_apply(table, &removal, false, &cannot_fail);
+    }
+    if (table->size.records > 0)
+        return false;
+    kvg_tree_remove(&store->tables, prefix);
+    free(table);
+    return true;
+}
+
+static bool drop_tables(kvg_local *local, kvg_error *err)
+{
+    bool ok = true;
+    for (bool more = true; more && ok && !local->stopping;) {
+        pthread_rwlock_wrlock(&local->lock);
+        kvg_buffer *waiting = &local->tables_to_drop;
+        more = waiting->size > 0;
+        if (more) {
+            kvg_local_table *table = ((kvg_local_table **)(waiting->data + waiting->size))[-1];
+            kvg_entry drop = {.kind = KVG_ENTRY_DROP,
+                              .store = kvg_local_store_of(&table->base)->number,
+                              .table = table->base.id};
+            ok = table->dropped = table->dropped || local->journal == NULL ||
+                                  kvg_journal_append(local->journal, 0, &drop, 1, err);
+            if (ok && kvg_local_purge(table, RECORDS_A_STEP))
+                waiting->size -= sizeof table;
+        }
+        pthread_rwlock_unlock(&local->lock);
+    }
+    return ok;
+}
+
+/* ---- Snapshots ---- */
+
+typedef struct {
+    const kvg_local_table *table;
+    const kvg_local_slot *slot;
+    const kvg_local_value *value;
+} sighting;
+
+/* Under the lock. Only this thread frees tables, so they outlast it. */
+static size_t gather(const kvg_local_store *store, kvg_bytes from, sighting *seen)
+{
+    kvg_tree_cursor cursor = kvg_tree_seek(&store->slots, from);
+    size_t count = 0;
+    for (const kvg_keyed *key; count < RECORDS_A_STEP && (key = kvg_tree_next(&cursor)) != NULL;)
+        __builtin_prefetch(seen[count++].slot = KVG_CONTAINER(key, kvg_local_slot, key));
+    const kvg_local_table *table = NULL;
+    for (sighting *at = seen; at < seen + count; at++) {
+        __builtin_prefetch(at->value = at->slot->value);
+        kvg_bytes key = kvg_keyed_bytes(&at->slot->key);
+        uint64_t id = 0;
+        kvg_key_read_uint(&key, &id);
+        if (table == NULL || table->base.id != id)
+            table = kvg_local_find_table(store, id);
+        at->table = table;
+    }
+    return count;
+}
+
+static bool snapshot_store(kvg_local_store *store, kvg_snapshot *snapshot, kvg_error *err)
+{
+    kvg_local *local = store->local;
+    kvg_arena arena = {0};
+    kvg_bytes from = {0};
+    bool ok = true;
+    for (size_t count = RECORDS_A_STEP; ok && count == RECORDS_A_STEP;) {
+        sighting seen[RECORDS_A_STEP];
+        kvg_pin *pin = kvg_reclaimer_pin(&local->reclaimer);
+        pthread_rwlock_rdlock(&local->lock);
+        count = gather(store, from, seen);
+        pthread_rwlock_unlock(&local->lock);
+
+        kvg_arena_reset(&arena);
+        for (const sighting *at = seen; ok && at < seen + count; at++) {
+            kvg_entry entry;
+            ok = at->table->dropped ||
+                 (kvg_local_describe(at->table, at->slot, at->value, &arena, &entry, err) &&
+                  kvg_snapshot_add(snapshot, &entry, err));
+        }
+        ok = ok && still_running(local, err) &&
+             (count == 0 ||
+              kvg_key_successor(kvg_keyed_bytes(&seen[count - 1].slot->key), &arena, &from, err));
+        kvg_reclaimer_unpin(pin);
+    }
+    kvg_arena_free(&arena);
+    return ok;
+}
+
+static kvg_local_store *store_after(kvg_local *local, const kvg_local_store *store)
+{
+    pthread_rwlock_rdlock(&local->lock);
+    kvg_local_store *next = store->next;
+    pthread_rwlock_unlock(&local->lock);
+    return next;
+}
+
+/* A commit holds the lock from its append until it is published, so each that went to an earlier
+ * segment shows in what is gathered. */
+static bool take_snapshot(kvg_local *local, kvg_error *err)
+{
+    kvg_snapshot *snapshot;
+    if (!kvg_snapshot_begin(local->journal, &snapshot, err))
+        return false;
+    for (kvg_local_store *store = local->stores; store; store = store_after(local, store)) {
+        if (!snapshot_store(store, snapshot, err)) {
+            kvg_snapshot_abandon(snapshot);
+            return false;
+        }
+    }
+    return kvg_snapshot_finish(snapshot, err);
+}
+
+static bool snapshot_is_due(kvg_local *local)
+{
+    pthread_rwlock_rdlock(&local->lock);
+    const uint64_t next_bytes = local->snapshot_bytes;
+    pthread_rwlock_unlock(&local->lock);
+    return kvg_journal_recovery_bytes(local->journal) >=
+           KVG_MAX(RECOVERY_TO_SNAPSHOT_RATIO * next_bytes,
+                   LEAST_SEGMENTS_A_SNAPSHOT * local->options.segment_bytes);
+}
+
+/* ---- Compaction ---- */
+
+/* The record's value, if it is still the one that `entry` holds. */
+static const kvg_local_value *current_value(const kvg_local_table *table, const kvg_entry *entry,
+                                            const kvg_local_slot **slot)
+{
+    if (table == NULL || table->dropped)
+        return NULL;
+    *slot = kvg_local_find(table, entry->key, kvg_hash(entry->key, entry->table));
+    const kvg_local_value *value = *slot == NULL ? NULL : (*slot)->value;
+    if (value == NULL || !value->on_disk)
+        return NULL;
+    const kvg_place *place = kvg_local_payload(value);
+    return place->segment == entry->place.segment && place->offset == entry->place.offset ? value
+                                                                                          : NULL;
+}
+
+static bool move_if_live(void *context, const kvg_entry *entry, kvg_arena *arena, kvg_error *err)
+{
+    kvg_local *local = context;
+    if (entry->kind != KVG_ENTRY_PUT_KEPT || entry->place.segment->live_bytes == 0)
+        return true;
+    pthread_rwlock_wrlock(&local->lock);
+    const kvg_local_store *store = kvg_local_ensure_store(local, entry->store);
+    kvg_local_table *table = store == NULL ? NULL : kvg_local_find_table(store, entry->table);
+    const kvg_local_slot *slot;
+    const kvg_local_value *value = current_value(table, entry, &slot);
+    kvg_entry moved;
+    bool ok = value == NULL || kvg_local_describe(table, slot, value, arena, &moved, err);
+    if (ok && value != NULL) {
+        moved.kind = KVG_ENTRY_PUT_KEPT;
+        moved.record.value = entry->record.value;
+        ok = kvg_local_apply(table, &moved, true, err);
+    }
+    pthread_rwlock_unlock(&local->lock);
+    kvg_journal_relieve(local->journal);
+    return ok && still_running(local, err);
+}
+
+static void mark_unreachable(void *segment)
+{
+    ((kvg_segment *)segment)->unreachable = true;
+}
+
+/* A reader may have taken a place in the segment just before its last value went. */
+static bool remove_once_unread(kvg_local *local, kvg_segment *segment, kvg_error *err)
+{
+    pthread_rwlock_wrlock(&local->lock);
+    if (!segment->retired)
+        kvg_reclaimer_retire(&local->reclaimer, segment, mark_unreachable);
+    segment->retired = true;
+    kvg_reclaimer_collect(&local->reclaimer);
+    pthread_rwlock_unlock(&local->lock);
+    return !segment->unreachable || kvg_journal_remove(local->journal, segment, err);
+}
+
+static bool compact(kvg_local *local, kvg_error *err)
+{
+    kvg_segment *next = kvg_journal_next_old(local->journal, NULL);
+    while (next != NULL) {
+        kvg_segment *segment = next;
+        next = kvg_journal_next_old(local->journal, segment);
+        const uint64_t live_bytes = segment->live_bytes;
+        if (live_bytes > 0 && live_bytes < segment->size_bytes / 2 && !segment->damaged &&
+            !kvg_segment_visit(segment, move_if_live, local, err)) {
+            /* Its other values can still be read, each by its own checksum. */
+            segment->damaged = err->code == KVG_CORRUPT;
+            return false;
+        }
+        if (segment->live_bytes == 0 &&
+            (!kvg_journal_sync(local->journal, err) || !remove_once_unread(local, segment, err)))
+            return false;
+    }
+    return true;
+}
+
+/* ---- The thread ---- */
+
+static bool run_round(kvg_local *local, bool force_snapshot, kvg_error *err)
+{
+    pthread_rwlock_wrlock(&local->lock);
+    kvg_reclaimer_collect(&local->reclaimer);
+    pthread_rwlock_unlock(&local->lock);
+    if (!drop_tables(local, err))
+        return false;
+    if (local->journal == NULL)
+        return true;
+    /* On a full disk a snapshot fails, and compaction may be what makes room. */
+    const bool snapped = !(force_snapshot || snapshot_is_due(local)) || take_snapshot(local, err);
+    return compact(local, err) && snapped;
+}
+
+bool kvg_local_maintain(kvg_local *local, kvg_error *err)
+{
+    pthread_mutex_lock(&local->upkeep_lock);
+    const bool ok = run_round(local, true, err);
+    pthread_mutex_unlock(&local->upkeep_lock);
+    return ok;
+}
+
+static void *run_upkeep(void *argument)
+{
+    kvg_local *local = argument;
+    pthread_setname_np(pthread_self(), "upkeep");
+    pthread_mutex_lock(&local->upkeep_lock);
+    for (bool ok = true; !local->stopping;) {
+        const struct timespec due =
+            kvg_deadline(ok ? REST_US : REST_AFTER_FAILURE_S * KVG_SECOND_US);
+        pthread_cond_clockwait(&local->upkeep_wake, &local->upkeep_lock, CLOCK_MONOTONIC, &due);
+        kvg_error err;
+        ok = local->stopping || run_round(local, false, &err) || local->stopping;
+        if (!ok)
+            kvg_log(KVG_LOG_ERROR, "cannot snapshot or compact: %s", err.message);
+    }
+    pthread_mutex_unlock(&local->upkeep_lock);
+    return NULL;
+}
+
+bool kvg_local_start_upkeep(kvg_local *local, kvg_error *err)
+{
+    const int failure = pthread_create(&local->upkeep_thread, NULL, run_upkeep, local);
+    local->upkeep_started = failure == 0;
+    return failure == 0 || kvg_fail_system(err, failure, "cannot start the upkeep thread");
+}
+
+void kvg_local_stop_upkeep(kvg_local *local)
+{
+    if (!local->upkeep_started)
+        return;
+    local->stopping = true;
+    pthread_mutex_lock(&local->upkeep_lock);
+    pthread_cond_signal(&local->upkeep_wake);
+    pthread_mutex_unlock(&local->upkeep_lock);
+    pthread_join(local->upkeep_thread, NULL);
+}

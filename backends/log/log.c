@@ -1,0 +1,16 @@
+#include "backends/log/log.h"
+
+#include "backends/local/local_store.h"
+
+static void describe(const void *settings, kvg_arena *arena, const char **out)
+{
+    *out = kvg_local_store_describe("keys in memory and values on disk", settings, arena);
+}
+
+static bool open_store(kvg_store *home, const kvg_store_identity *identity, const void *settings,
+                       kvg_store **out, kvg_error *err)
+{
+    return kvg_local_store_open(home, identity->number, KVG_VALUES_ON_DISK, settings, out, err);
+}
+
+const kvg_store_type kvg_log_store_type = {"log", kvg_local_store_configure, describe, open_store};

@@ -1,0 +1,17 @@
+#include "backends/memory/memory.h"
+
+#include "backends/local/local_store.h"
+
+static void describe(const void *settings, kvg_arena *arena, const char **out)
+{
+    *out = kvg_local_store_describe("records in memory, with a journal", settings, arena);
+}
+
+static bool open_store(kvg_store *home, const kvg_store_identity *identity, const void *settings,
+                       kvg_store **out, kvg_error *err)
+{
+    return kvg_local_store_open(home, identity->number, KVG_VALUES_IN_MEMORY, settings, out, err);
+}
+
+const kvg_store_type kvg_memory_store_type = {"memory", kvg_local_store_configure, describe,
+                                              open_store};

@@ -1,0 +1,178 @@
+/* Logins, and a session's rights. */
+#include <openssl/crypto.h>
+
+#include "gateway/engine/users_internal.h"
+#include "gateway/routing/pattern.h"
+
+static bool is_trusted(const kvg_session *session)
+{
+    return session->user_size == 0;
+}
+
+/* The current table, with the session's cache brought up to it. */
+static const kvg_user_table *users_of(kvg_session *session)
+{
+    const kvg_user_table *table = session->engine->users;
+    if (table->generation == session->users_generation)
+        return table;
+    const kvg_bytes name = kvg_session_user(session);
+    const kvg_account *account = kvg_account_find(table, name);
+    const bool same = account != NULL && (account->login_id == session->login_id ||
+                                          kvg_bytes_equal(name, KVG_ANONYMOUS));
+    session->account = same ? account : NULL;
+    session->users_generation = table->generation;
+    session->judged_layout = NULL;
+    kvg_session_saw_catalog(session, table->saved_at);
+    return table;
+}
+
+const kvg_user *kvg_user_find(kvg_session *session, kvg_bytes name)
+{
+    const kvg_account *account = kvg_account_find(users_of(session), name);
+    return account == NULL ? NULL : account->user;
+}
+
+const kvg_user *kvg_user_list(kvg_session *session, size_t *count)
+{
+    const kvg_user_table *table = users_of(session);
+    *count = table->count;
+    return table->users;
+}
+
+kvg_bytes kvg_session_user(const kvg_session *session)
+{
+    return kvg_bytes_of(session->user, session->user_size);
+}
+
+static bool refuse_login(kvg_error *err)
+{
+    return kvg_fail(err, KVG_DENIED, "unknown user or wrong password");
+}
+
+static bool become(kvg_session *session, kvg_bytes name, const kvg_account *account, kvg_error *err)
+{
+    if (!kvg_bytes_equal(name, KVG_ANONYMOUS) &&
+        (account == NULL || account->user->is_role || account->user->disabled ||
+         name.size > sizeof session->user))
+        return refuse_login(err);
+    memmove(session->user, name.data, name.size);
+    session->user_size = name.size;
+    session->login_id = account == NULL ? 0 : account->login_id;
+    session->users_generation = 0;
+    return true;
+}
+
+bool kvg_session_become(kvg_session *session, kvg_bytes name, kvg_error *err)
+{
+    return become(session, name, kvg_account_find(users_of(session), name), err);
+}
+
+bool kvg_session_login(kvg_session *session, kvg_bytes name, kvg_bytes password, kvg_error *err)
+{
+    uint8_t given[KVG_VERIFIER_BYTES];
+    kvg_user_verifier(password, given);
+    const kvg_account *account = kvg_account_find(users_of(session), name);
+    if (account == NULL || account->user->verifier.size != sizeof given ||
+        CRYPTO_memcmp(account->user->verifier.data, given, sizeof given) != 0)
+        return refuse_login(err);
+    return become(session, name, account, err);
+}
+
+static const kvg_protocol_access *protocol_access(kvg_session *session)
+{
+    return &users_of(session)->protocols[session->model - session->engine->models];
+}
+
+bool kvg_session_is_open_access(kvg_session *session)
+{
+    return session->origin == KVG_ORIGIN_LOOPBACK && !protocol_access(session)->has_account;
+}
+
+static bool is_unrestricted_anonymous(kvg_session *session)
+{
+    return kvg_bytes_equal(kvg_session_user(session), KVG_ANONYMOUS) &&
+           kvg_session_is_open_access(session) && !protocol_access(session)->anonymous_has_grants;
+}
+
+static bool counts_for(const kvg_held_grant *held, kvg_bytes name)
+{
+    const size_t size = held->protocol.size;
+    return size == 0 || (name.size > size && name.data[size] == '/' &&
+                         kvg_bytes_start_with(name, held->protocol));
+}
+
+static uint32_t rights_on(kvg_session *session, kvg_bytes name, uint64_t collection_id)
+{
+    if (is_unrestricted_anonymous(session))
+        return kvg_model_owns(session->model->model, name) ? KVG_LEVEL_ADMIN : 0;
+    users_of(session);
+    uint32_t rights = 0;
+    for (size_t i = 0; session->account != NULL && i < session->account->grant_count; i++) {
+        const kvg_held_grant *held = &session->account->grants[i];
+        const kvg_grant *grant = &held->grant;
+        if (counts_for(held, name) &&
+            (grant->collection_id != 0 ? grant->collection_id == collection_id
+                                       : kvg_pattern_matches(grant->pattern, name)))
+            rights |= grant->rights;
+    }
+    return rights;
+}
+
+uint32_t kvg_session_rights(kvg_session *session, kvg_bytes name)
+{
+    if (is_trusted(session))
+        return KVG_LEVEL_ADMIN;
+    const kvg_collection_info *info = kvg_catalog_find(session, name);
+    return rights_on(session, name, info == NULL ? 0 : info->id);
+}
+
+uint32_t kvg_session_rights_everywhere(kvg_session *session)
+{
+    if (is_trusted(session) || is_unrestricted_anonymous(session))
+        return KVG_LEVEL_ADMIN;
+    /* A pattern that matches the bare prefix and ends in a star matches whatever follows too. */
+    uint8_t spelled[KVG_MAX_MODEL_NAME_BYTES + 1];
+    uint8_t *slash = kvg_bytes_copy(spelled, kvg_text(session->model->model->name));
+    *slash = '/';
+    const kvg_bytes prefix = kvg_bytes_of(spelled, (size_t)(slash + 1 - spelled));
+    users_of(session);
+    uint32_t rights = 0;
+    for (size_t i = 0; session->account != NULL && i < session->account->grant_count; i++) {
+        const kvg_held_grant *held = &session->account->grants[i];
+        const kvg_bytes pattern = held->grant.pattern;
+        if (held->grant.collection_id == 0 && counts_for(held, prefix) &&
+            kvg_pattern_matches(pattern, prefix) && pattern.data[pattern.size - 1] == '*')
+            rights |= held->grant.rights;
+    }
+    return rights;
+}
+
+static bool deny(const kvg_session *session, kvg_bytes name, uint32_t lacking, kvg_error *err)
+{
+    static const char *const VERBS[] = {"read", "write", "execute", "administer"};
+    return kvg_fail(err, KVG_DENIED, "the user '%.*s' may not %s %.*s",
+                    KVG_PRINT(kvg_session_user(session)),
+                    VERBS[__builtin_ctz(lacking) % KVG_COUNT(VERBS)], KVG_PRINT(name));
+}
+
+bool kvg_session_require(kvg_session *session, kvg_bytes name, uint32_t rights, kvg_error *err)
+{
+    const uint32_t lacking = rights & ~kvg_session_rights(session, name);
+    return lacking == 0 || deny(session, name, lacking, err);
+}
+
+bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint32_t rights,
+                           kvg_error *err)
+{
+    if (is_trusted(session))
+        return true;
+    users_of(session);
+    /* The version tells a layout from an earlier one at the same address. */
+    if (layout != session->judged_layout || layout->version != session->judged_version) {
+        session->judged_rights = rights_on(session, layout->info.name, layout->info.id);
+        session->judged_layout = layout;
+        session->judged_version = layout->version;
+    }
+    const uint32_t lacking = rights & ~session->judged_rights;
+    return lacking == 0 || deny(session, layout->info.name, lacking, err);
+}

@@ -1,0 +1,223 @@
+#include "gateway/engine/catalog_store.h"
+
+#include "gateway/base/msgpack.h"
+#include "gateway/ir/key.h"
+
+enum { PAGE_ROWS = 256, PAGE_BYTES = 1024 * 1024 };
+
+/* ---- Writing ---- */
+
+void kvg_batch_add(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name, const kvg_buffer *value)
+{
+    kvg_buffer key = kvg_buffer_in(batch->arena);
+    kvg_buffer_put_byte(&key, kind);
+    kvg_buffer_put(&key, name);
+    batch->failed |= key.failed || (value != NULL && value->failed);
+    batch->writes[batch->count++] = (kvg_write){
+        .kind = value == NULL ? KVG_WRITE_DELETE : KVG_WRITE_PUT,
+        .key = kvg_buffer_bytes(&key),
+        .expected_version = KVG_ANY_VERSION,
+        .record = {.generation = 1, .value = value ? kvg_buffer_bytes(value) : (kvg_bytes){0}},
+    };
+}
+
+static void add_numbered(kvg_catalog_batch *batch, uint8_t kind, uint64_t number,
+                         const kvg_buffer *value)
+{
+    uint8_t name[KVG_KEY_INTEGER_BYTES];
+    kvg_batch_add(batch, kind, kvg_bytes_of(name, kvg_key_encode_uint(name, number)), value);
+}
+
+void kvg_batch_add_layout(kvg_catalog_batch *batch, const kvg_layout *layout, bool dropped)
+{
+    kvg_buffer value = kvg_buffer_in(batch->arena);
+    kvg_mp_put_array(&value, 6);
+    kvg_mp_put_bin(&value, layout->info.name);
+    kvg_mp_put_uint(&value, layout->info.number);
+    kvg_mp_put_bin(&value, layout->info.schema ? layout->info.schema->definition : (kvg_bytes){0});
+    kvg_mp_put_uint(&value, layout->home->identity.number);
+    kvg_mp_put_uint(&value, layout->table_id);
+    kvg_mp_put_bool(&value, layout->untidy);
+    add_numbered(batch, KVG_CATALOG_COLLECTION, layout->info.id, dropped ? NULL : &value);
+}
+
+void kvg_batch_add_number(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name, uint64_t number)
+{
+    kvg_buffer value = kvg_buffer_in(batch->arena);
+    kvg_mp_put_array(&value, 1);
+    kvg_mp_put_uint(&value, number);
+    kvg_batch_add(batch, kind, name, &value);
+}
+
+void kvg_batch_add_store(kvg_catalog_batch *batch, const kvg_known_store *known)
+{
+    kvg_buffer value = kvg_buffer_in(batch->arena);
+    kvg_mp_put_array(&value, 3);
+    kvg_mp_put_str(&value, kvg_text(known->identity.name));
+    kvg_mp_put_str(&value, kvg_text(known->type_name));
+    kvg_mp_put_bin(&value, kvg_bytes_of(known->identity.uuid, sizeof known->identity.uuid));
+    add_numbered(batch, KVG_CATALOG_STORE, known->identity.number, &value);
+}
+
+static bool commit_as(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t version,
+                      kvg_error *err)
+{
+    if (batch->failed)
+        return kvg_fail_memory(err);
+    for (size_t i = 0; i < batch->count; i++) {
+        batch->writes[i].table = engine->catalog;
+        batch->writes[i].record.version = version;
+    }
+    kvg_store *home = engine->options.home;
+    kvg_commit commit = {.version = version, .writes = batch->writes, .write_count = batch->count};
+    return home->calls->commit(home, &commit, batch->arena, err);
+}
+
+bool kvg_batch_commit(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t *version,
+                      kvg_error *err)
+{
+    if (!kvg_version_next(engine, kvg_engine_now_us(engine), version, err) ||
+        !commit_as(engine, batch, *version, err))
+        return false;
+    engine->last_version = *version;
+    return true;
+}
+
+bool kvg_catalog_save_clock(kvg_engine *engine, uint64_t version, uint64_t leased_version,
+                            uint64_t time_floor_us, kvg_error *err)
+{
+    kvg_arena arena = {0};
+    kvg_catalog_batch batch = {.arena = &arena};
+    kvg_buffer value = kvg_buffer_in(&arena);
+    kvg_mp_put_array(&value, 2);
+    kvg_mp_put_uint(&value, leased_version);
+    kvg_mp_put_uint(&value, time_floor_us);
+    kvg_batch_add(&batch, KVG_CATALOG_CLOCK, (kvg_bytes){0}, &value);
+    const bool ok = commit_as(engine, &batch, version, err);
+    kvg_arena_free(&arena);
+    return ok;
+}
+
+/* ---- Reading ---- */
+
+bool kvg_catalog_visit(kvg_engine *engine, uint8_t kind, kvg_catalog_visitor *visit, void *context,
+                       kvg_error *err)
+{
+    const uint8_t next_kind = kind + 1;
+    kvg_page_request request = {
+        .range = {kvg_bytes_of(&kind, 1), kvg_bytes_of(&next_kind, 1), false},
+        .with_values = true,
+        .max_rows = PAGE_ROWS,
+        .max_bytes = PAGE_BYTES};
+    kvg_arena rows = {0}, positions = {0};
+    bool ok = true;
+    for (kvg_page page = {.more = true}; ok && page.more; kvg_arena_reset(&rows)) {
+        ok = engine->options.home->calls->scan(engine->catalog, &request, &rows, &page, err);
+        for (size_t i = 0; ok && i < page.count; i++)
+            ok = visit(context, kvg_bytes_after(page.rows[i].key, 1), &page.rows[i].record, err);
+        if (ok && page.more)
+            ok = kvg_range_resume(&request.range, false, page.rows[page.count - 1].position,
+                                  &positions, err);
+    }
+    kvg_arena_free(&rows);
+    kvg_arena_free(&positions);
+    return ok;
+}
+
+bool kvg_fail_catalog(const char *what, kvg_error *err)
+{
+    return kvg_fail(err, KVG_CORRUPT, "the catalog has a malformed record of %s", what);
+}
+
+static bool read_numbers(kvg_bytes value, uint64_t *numbers, size_t count)
+{
+    uint32_t stored;
+    bool ok = kvg_mp_read_array(&value, &stored) && stored >= count;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = kvg_mp_read_uint(&value, &numbers[i]);
+    return ok;
+}
+
+static bool load_last_id(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
+{
+    kvg_engine *engine = context;
+    return read_numbers(record->value, &engine->last_id, 1) || kvg_fail_catalog("the last id", err);
+}
+
+static bool load_clock(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
+{
+    kvg_engine *engine = context;
+    uint64_t numbers[2];
+    if (!read_numbers(record->value, numbers, KVG_COUNT(numbers)))
+        return kvg_fail_catalog("the clock", err);
+    engine->last_version = KVG_MAX(engine->options.last_version, numbers[0]);
+    engine->time_floor_us = numbers[1];
+    return true;
+}
+
+static bool load_model(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
+{
+    kvg_engine *engine = context;
+    uint64_t catalog_version;
+    if (!read_numbers(record->value, &catalog_version, 1))
+        return kvg_fail_catalog("a protocol", err);
+    for (size_t i = 0; i < engine->options.model_count; i++) {
+        if (kvg_bytes_equal(name, kvg_text(engine->models[i].model->name)))
+            engine->models[i].catalog_version = catalog_version;
+    }
+    return true;
+}
+
+static bool load_store(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
+{
+    kvg_store_identity identity;
+    kvg_bytes value = record->value, name, type_name, uuid;
+    uint64_t number;
+    uint32_t count;
+    if (!kvg_key_read_uint(&key, &number) || !kvg_mp_read_array(&value, &count) ||
+        !kvg_mp_read_str(&value, &name) || !kvg_mp_read_str(&value, &type_name) ||
+        !kvg_mp_read_bin(&value, &uuid) || uuid.size != sizeof identity.uuid)
+        return kvg_fail_catalog("a store", err);
+    identity.number = (uint32_t)number;
+    kvg_bytes_copy(identity.uuid, uuid);
+    return kvg_known_store_add(context, &identity, name, type_name, err) != NULL;
+}
+
+static bool load_collection(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
+{
+    kvg_engine *engine = context;
+    kvg_layout layout = {.home = &engine->home, .version = record->version};
+    kvg_definition definition = {0};
+    kvg_bytes value = record->value;
+    uint64_t number, store_number;
+    uint32_t count;
+    if (!kvg_key_read_uint(&key, &layout.info.id) || !kvg_mp_read_array(&value, &count) ||
+        !kvg_mp_read_bin(&value, &definition.name) || !kvg_mp_read_uint(&value, &number) ||
+        !kvg_mp_read_bin(&value, &definition.definition) ||
+        !kvg_mp_read_uint(&value, &store_number) || !kvg_mp_read_uint(&value, &layout.table_id) ||
+        !kvg_mp_read_bool(&value, &layout.untidy))
+        return kvg_fail_catalog("a collection", err);
+    definition.number = (uint32_t)number;
+    while (layout.home != NULL && layout.home->identity.number != store_number)
+        layout.home = layout.home->next;
+    if (layout.home == NULL)
+        return kvg_fail_catalog("a collection's store", err);
+    return kvg_catalog_adopt(engine, &definition, &layout, err) ||
+           kvg_fail(err, err->code, "cannot load %.*s: %s", KVG_PRINT(definition.name),
+                    err->message);
+}
+
+bool kvg_catalog_load(kvg_engine *engine, kvg_error *err)
+{
+    kvg_store *home = engine->options.home;
+    engine->last_version = engine->options.last_version;
+    if (!home->calls->open_table(home, 0, &engine->catalog, err) ||
+        !kvg_catalog_visit(engine, KVG_CATALOG_CLOCK, load_clock, engine, err))
+        return false;
+    kvg_version_catch_up(engine);
+    engine->first_version = engine->last_version;
+    return kvg_catalog_visit(engine, KVG_CATALOG_LAST_ID, load_last_id, engine, err) &&
+           kvg_catalog_visit(engine, KVG_CATALOG_MODEL, load_model, engine, err) &&
+           kvg_catalog_visit(engine, KVG_CATALOG_STORE, load_store, engine, err) &&
+           kvg_catalog_visit(engine, KVG_CATALOG_COLLECTION, load_collection, engine, err);
+}

@@ -1,0 +1,178 @@
+#include "gateway/engine/commit.h"
+
+#include "gateway/engine/history.h"
+
+enum { LOSSES_BEFORE_LOCKING = 8 };
+
+/* Whether the changes may go ahead as they were built. */
+static bool admit(const kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
+                  kvg_error *err)
+{
+    for (size_t i = 0; i < proposal->change_count; i++) {
+        const kvg_change *change = &proposal->changes[i];
+        kvg_collection *collection = change->layout->info.collection;
+        const bool lacks_undo = !change->has_undo && !proposal->forgoes_undo &&
+                                change->kind != KVG_WRITE_REINDEX &&
+                                kvg_layout_keeps_undo(change->layout);
+        if (collection->layout != change->layout || collection->dropped || lacks_undo)
+            setback->contended = collection;
+        else if (!proposal->ignores_locks && kvg_lock_excludes(collection->activity, session))
+            setback->locked = collection;
+        else if (change->record.expires_at_us == 0 || kvg_activity_of(collection, err) != NULL)
+            continue;
+        return false;
+    }
+    return true;
+}
+
+static bool apply_versionstamp(kvg_change *change, uint64_t version, kvg_arena *arena,
+                               kvg_error *err)
+{
+    kvg_bytes *target =
+        change->versionstamp.target == KVG_STAMP_KEY ? &change->key : &change->record.value;
+    if (!kvg_arena_copy(arena, *target, target, err))
+        return false;
+    kvg_store_be64((uint8_t *)target->data + change->versionstamp.offset, version);
+    return true;
+}
+
+static void note_undo(kvg_engine *engine, kvg_activity *activity, const kvg_change *change,
+                      uint64_t version)
+{
+    if (!change->has_undo) {
+        kvg_history_reset(engine, activity, version, false);
+        return;
+    }
+    const kvg_record *old = change->old.version != 0 ? &change->old : NULL;
+    kvg_history_note(engine, activity, NULL, change->key, version, old, change->silent);
+    /* Where a term stays, the old record is noted first, and the first is what a snapshot sees. */
+    for (size_t i = 0; i < change->old_terms.count; i++)
+        kvg_history_note(engine, activity, &change->old_terms.items[i], change->key, version, old,
+                         change->silent);
+    for (size_t i = 0; i < change->terms.count; i++) {
+        if (change->terms.items[i].index != KVG_EXPIRY_INDEX)
+            kvg_history_note(engine, activity, &change->terms.items[i], change->key, version, NULL,
+                             change->silent);
+    }
+}
+
+static void announce(kvg_engine *engine, const kvg_proposal *proposal)
+{
+    for (size_t i = 0; i < proposal->change_count; i++) {
+        const kvg_change *change = &proposal->changes[i];
+        kvg_activity *activity = change->layout->info.collection->activity;
+        if (activity == NULL || change->kind == KVG_WRITE_REINDEX)
+            continue;
+        if (activity->keeps_undo)
+            note_undo(engine, activity, change, proposal->version);
+        if (activity->watches.count > 0 && (change->kind == KVG_WRITE_PUT || change->old.version))
+            kvg_watches_fire(activity, change->key);
+        if (change->record.expires_at_us != 0)
+            kvg_sweep_plan(engine, activity, change->record.expires_at_us);
+    }
+    for (size_t i = 0; i < proposal->written_count; i++) {
+        const kvg_span *span = &proposal->written[i];
+        kvg_activity *activity = span->collection->activity;
+        if (activity != NULL && activity->keeps_undo && !kvg_range_is_empty(&span->range))
+            kvg_history_note_range(engine, activity, &span->range, proposal->version);
+    }
+}
+
+static void explain_refusal(kvg_session *session, kvg_proposal *proposal, const kvg_commit *commit,
+                            kvg_setback *setback, const kvg_error *err)
+{
+    if (err->code != KVG_OTHER_VERSION && err->code != KVG_DUPLICATE)
+        return;
+    const kvg_change *change = &proposal->changes[proposal->refused = commit->refused_write];
+    if (err->code == KVG_OTHER_VERSION) {
+        setback->contended = change->layout->info.collection;
+        return;
+    }
+    kvg_session_saw(session, change->layout, kvg_layout_changed_at(change->layout));
+    if (proposal->refusal != NULL) {
+        proposal->refusal->duplicate_index = commit->duplicate_index;
+        proposal->refusal->duplicate_key = commit->duplicate_key;
+        proposal->refusal->refused_value = change->record.value;
+    }
+}
+
+static bool commit_locked(kvg_session *session, kvg_proposal *proposal, kvg_store *store,
+                          kvg_write *writes, kvg_setback *setback, kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    if (!admit(session, proposal, setback, err) ||
+        (proposal->validate != NULL && !proposal->validate(proposal, setback, arena, err)) ||
+        !kvg_version_next(engine, session->now_us, &proposal->version, err))
+        return false;
+    for (size_t i = 0; i < proposal->change_count; i++) {
+        kvg_change *change = &proposal->changes[i];
+        if (change->versionstamp.target != KVG_STAMP_NONE &&
+            !apply_versionstamp(change, proposal->version, arena, err))
+            return false;
+        if (change->kind == KVG_WRITE_PUT)
+            change->record.version = proposal->version;
+        writes[i] = (kvg_write){change->kind,        change->layout->table, change->key,
+                                change->old.version, change->record,        change->terms.items,
+                                change->terms.count};
+    }
+    const uint64_t floor_us = engine->time_floor_us;
+    kvg_commit commit = {.version = proposal->version,
+                         .now_us = KVG_MAX(session->now_us, floor_us),
+                         .writes = writes,
+                         .write_count = proposal->change_count};
+    if (!store->calls->commit(store, &commit, arena, err)) {
+        explain_refusal(session, proposal, &commit, setback, err);
+        return false;
+    }
+    announce(engine, proposal);
+    atomic_store_explicit(&engine->last_version, proposal->version, memory_order_release);
+    return true;
+}
+
+bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
+                        kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    const kvg_change *changes = proposal->changes;
+    const size_t count = proposal->change_count;
+    kvg_store *store = count == 0 ? engine->options.home : kvg_layout_store(changes[0].layout);
+    for (size_t i = 1; i < count; i++) {
+        if (kvg_layout_store(changes[i].layout)->domain != store->domain)
+            return kvg_fail(err, KVG_UNSUPPORTED,
+                            "one transaction cannot write to both %.*s and %.*s, whose stores "
+                            "commit separately",
+                            KVG_PRINT(changes[0].layout->info.name),
+                            KVG_PRINT(changes[i].layout->info.name));
+    }
+    kvg_write only;
+    kvg_write *writes = count <= 1 ? &only : kvg_arena_alloc(arena, count * sizeof only, err);
+    if (writes == NULL)
+        return false;
+
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool ok = commit_locked(session, proposal, store, writes, setback, arena, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    if (ok && count == 0)
+        kvg_session_saw_catalog(session, proposal->version);
+    for (size_t i = 0; ok && i < count; i++)
+        kvg_session_saw(session, changes[i].layout, proposal->version);
+    return ok;
+}
+
+bool kvg_retry(kvg_session *session, kvg_attempts *attempts, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_setback setback = attempts->setback;
+    if (setback.contended == NULL && setback.locked == NULL)
+        return false;
+    attempts->setback = (kvg_setback){0};
+    kvg_arena_rewind(arena, attempts->mark);
+    bool ok = true;
+    if (setback.locked != NULL || ++attempts->losses >= LOSSES_BEFORE_LOCKING) {
+        /* Waiting with nothing in hand is what rules out a deadlock. */
+        kvg_attempts_end(session, attempts);
+        ok = setback.locked != NULL ? kvg_lock_await(session, setback.locked, err)
+                                    : kvg_session_lock(session, setback.contended, err);
+    }
+    session->now_us = kvg_engine_now_us(session->engine);
+    return ok;
+}

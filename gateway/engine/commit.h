@@ -1,0 +1,110 @@
+/* commit.h: the one path by which records change, for a lone write and a transaction alike.
+ *
+ *   kvg_change_read -> kvg_change_decide -> kvg_change_index -> kvg_commit_changes
+ *
+ * inside kvg_retry, which goes round again when a step finds that what it built on has moved. */
+#pragma once
+
+#include "gateway/engine/view.h"
+
+/* One record's way from what it is to what it will be. */
+typedef struct {
+    const kvg_layout *layout;
+    kvg_bytes key;
+    kvg_record old;      /* As stored, so perhaps expired. Version 0 if there is none. */
+    bool exists;         /* It is there and has not expired. */
+    bool writes;         /* False if the operation leaves it alone. */
+    kvg_write_kind kind; /* The rest is set if it writes. */
+    kvg_record record;   /* Its version is the commit's to give. */
+    kvg_terms terms;     /* Sorted. */
+    kvg_terms old_terms; /* For the undo. */
+    bool has_undo;       /* The old value and terms are there. */
+    bool silent;
+    kvg_stamp versionstamp;
+} kvg_change;
+
+/* ---- change.c ---- */
+
+/* Starts a change from the record that the view has under `key`. */
+bool kvg_change_read(const kvg_view *view, kvg_bytes key, bool with_value, kvg_arena *arena,
+                     kvg_change *out, kvg_error *err);
+/* Whether a PUT, DELETE or EDIT looks at the old value. */
+bool kvg_op_needs_value(const kvg_op *op);
+/* Tests the guard of a single-record operation on `record`, which is NULL if there is none, and
+ * puts that in the result. */
+bool kvg_op_guard(kvg_op *op, const kvg_record *record, kvg_arena *arena, kvg_error *err);
+/* Works out what the PUT, DELETE or EDIT does, and fills its result but for the version. */
+bool kvg_change_decide(const kvg_view *view, kvg_op *op, kvg_change *change, kvg_arena *arena,
+                       kvg_error *err);
+/* Has the model check the new value, and finds the terms: the new ones, and with `for_undo` the old
+ * ones too, for which the change must have been read with its value. */
+bool kvg_change_index(kvg_change *change, bool for_undo, kvg_arena *arena, kvg_error *err);
+
+static inline uint32_t kvg_generation_after(uint32_t generation)
+{
+    return generation == UINT32_MAX ? 1 : generation + 1;
+}
+
+static inline bool kvg_layout_keeps_undo(const kvg_layout *layout)
+{
+    const kvg_activity *activity = layout->info.collection->activity;
+    return activity != NULL && activity->keeps_undo;
+}
+
+/* ---- commit.c ---- */
+
+/* Why an attempt has to be made again. Zeroed, it has not. */
+typedef struct {
+    kvg_collection *contended; /* A record changed, or the layout did. */
+    kvg_collection *locked;
+} kvg_setback;
+
+typedef struct kvg_proposal kvg_proposal;
+struct kvg_proposal {
+    kvg_change *changes; /* Those of one collection are together. */
+    size_t change_count;
+    const kvg_span *written; /* Counts as written, in collections that keep undo. */
+    size_t written_count;
+    bool ignores_locks; /* For what changes no record that anyone can see. */
+    bool forgoes_undo;  /* Changes that lack their undo end the collection's snapshots instead. */
+                        /* Optional: the last word, under the commit lock. */
+    bool (*validate)(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *arena,
+                     kvg_error *err);
+    uint64_t version;    /* Set on success. */
+    size_t refused;      /* Set with a setback or KVG_DUPLICATE that one change caused. */
+    kvg_result *refusal; /* Optional: filled on KVG_DUPLICATE. */
+};
+
+/* On failure it either sets *setback or fills *err. */
+bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
+                        kvg_arena *arena, kvg_error *err);
+
+typedef struct {
+    unsigned losses;
+    const kvg_activity *kept_locks;
+    kvg_arena_mark mark;
+    kvg_setback setback;
+} kvg_attempts;
+
+/*   kvg_attempts attempts = kvg_attempts_begin(session, arena);
+ *   while (!(ok = attempt(&attempts.setback)) && kvg_retry(session, &attempts, arena, err))
+ *       continue;
+ *   kvg_attempts_end(session, &attempts);
+ *
+ * kvg_retry is false if there was no setback. Otherwise it frees what the attempt allocated, and
+ * waits for the lock that was in the way. After several losses it takes the collection's lock, so
+ * that a slow edit cannot lose for ever to quick ones. */
+static inline kvg_attempts kvg_attempts_begin(const kvg_session *session, const kvg_arena *arena)
+{
+    return (kvg_attempts){.kept_locks = session->locked, .mark = kvg_arena_save(arena)};
+}
+
+bool kvg_retry(kvg_session *session, kvg_attempts *attempts, kvg_arena *arena, kvg_error *err);
+
+static inline void kvg_attempts_end(kvg_session *session, const kvg_attempts *attempts)
+{
+    if (session->admitted_to != NULL)
+        kvg_lock_move_on(session);
+    if (session->locked != attempts->kept_locks)
+        kvg_lock_release_to(session, attempts->kept_locks);
+}

@@ -1,0 +1,282 @@
+/* engine_internal.h: the state that the engine's files share.
+ *
+ * A write is "read, compute, commit if unchanged, retry". Only the last step takes `commit_lock`,
+ * which gives commits their one order: it assigns the version, checks for conflicts, calls the
+ * store, notes the undo and fires watches. Plain reads never take it.
+ *
+ * Collections, layouts, routes and users are read with no lock, under a session's pin on
+ * `reclaimer`, and are replaced rather than changed. `catalog_mutex` orders those replacements, and
+ * is taken before `commit_lock`. */
+#pragma once
+
+#include "gateway/base/hash_set.h"
+#include "gateway/engine/access.h"
+#include "gateway/engine/catalog.h"
+#include "gateway/engine/layer.h"
+#include "gateway/net/fiber.h"
+
+#define KVG_SYSTEM_PREFIX KVG_LITERAL("system/")
+
+/* A store that the catalog knows. It stays until the engine closes. */
+typedef struct kvg_known_store {
+    kvg_store_identity identity;
+    const char *type_name;
+    kvg_store *store; /* NULL until a plan names it. */
+    struct kvg_known_store *next;
+} kvg_known_store;
+
+typedef struct {
+    kvg_route *routes; /* Their `store` is a position in `stores`. */
+    size_t route_count;
+    kvg_known_store **stores;
+    kvg_arena arena;
+} kvg_routing;
+
+typedef struct {
+    const kvg_model *model;
+    _Atomic uint64_t catalog_version;
+    _Atomic uint64_t changed_at; /* The commit that raised it. */
+    _Atomic uint64_t removed_at; /* The last commit that took a name away. */
+} kvg_model_state;
+
+/* A definition with its schema, shared by the layouts that have it. */
+typedef struct {
+    _Atomic size_t users;
+    const kvg_model *model;
+    kvg_schema *schema;
+    uint8_t definition[];
+} kvg_compiled;
+
+/* A way to find a collection: its name, or its model and number. */
+typedef struct {
+    kvg_collection *collection;
+    kvg_keyed key;
+} kvg_alias;
+
+/* A collection at one moment. */
+typedef struct {
+    kvg_collection_info info;
+    kvg_model_state *model; /* NULL for a system collection. */
+    kvg_alias *name;
+    kvg_known_store *home;
+    uint64_t table_id;
+    kvg_table *table; /* NULL before the first plan. */
+    kvg_compiled *compiled;
+    kvg_compiled *building; /* With `is_building`, the schema that records are being brought to. */
+    uint64_t version;       /* Of the commit that made this layout. */
+    bool is_building;
+    bool untidy; /* Records may have terms that its schema does not give them. */
+} kvg_layout;
+
+typedef struct kvg_written_range {
+    uint64_t version;
+    kvg_range range;
+    TAILQ_ENTRY(kvg_written_range) link;
+} kvg_written_range;
+
+typedef TAILQ_HEAD(kvg_lock_queue, kvg_lock_waiter) kvg_lock_queue;
+
+/* What few of a million collections need, so it is made on first use. All under `commit_lock`. */
+typedef struct kvg_activity {
+    kvg_collection *collection;
+
+    /* history.c */
+    atomic_bool keeps_undo;
+    _Atomic uint64_t undo_since; /* Every later commit is in `undo` and `written_ranges`. */
+    size_t snapshots;
+    kvg_layer undo;
+    TAILQ_HEAD(kvg_written_ranges, kvg_written_range) written_ranges;
+    LIST_ENTRY(kvg_activity) undo_link;
+
+    /* lock.c */
+    kvg_session *_Atomic lock_owner;
+    struct kvg_activity *next_locked; /* Of the same owner. */
+    kvg_lock_queue lockers, writers;
+    size_t admitted_writers;
+
+    /* watch.c */
+    kvg_tree watches;
+
+    /* expiry.c */
+    uint64_t sweep_at_us; /* 0 if no sweep is planned. */
+    kvg_keyed sweep_key;
+    uint8_t sweep_key_bytes[2 * sizeof(uint64_t)];
+} kvg_activity;
+
+struct kvg_collection {
+    kvg_layout *_Atomic layout;
+    kvg_activity *_Atomic activity;
+    _Atomic uint64_t ttl_us;
+    atomic_bool dropped;
+    bool being_redefined; /* Under the catalog mutex. */
+};
+
+typedef struct kvg_user_table kvg_user_table;
+typedef struct kvg_account kvg_account;
+typedef struct kvg_txn kvg_txn;
+
+enum { KVG_TICK_US = 100 * 1000, KVG_REMEMBERED_TICKS = 1024 };
+
+struct kvg_engine {
+    kvg_engine_options options;
+    kvg_model_state *models;
+    kvg_table *catalog;
+    kvg_hash_set aliases_by_hash;
+    kvg_routing *_Atomic routing;
+    kvg_user_table *_Atomic users;
+    _Atomic uint64_t time_floor_us; /* Expiry has been judged by this time, and it is saved. */
+    _Atomic uint64_t clock_saved_at;
+    kvg_reclaimer reclaimer;
+
+    pthread_mutex_t commit_lock;
+    _Atomic uint64_t last_version; /* Every commit up to it is applied, and no later one gets it. */
+    uint64_t leased_version;       /* A restart begins above it. */
+    uint64_t first_version;
+    LIST_HEAD(, kvg_activity) keeping_undo;
+    size_t undo_bytes, max_undo_bytes;
+    TAILQ_HEAD(, kvg_snapshot_pin) snapshots; /* By version. */
+    uint64_t version_at_tick[KVG_REMEMBERED_TICKS];
+    uint64_t ticks;
+    kvg_tree sweeps;
+
+    kvg_fiber_mutex catalog_mutex;
+    pthread_mutex_t aliases_lock; /* For readers of the tree who do not hold `catalog_mutex`. */
+    kvg_tree aliases;
+    kvg_known_store home; /* Heads the list. */
+    uint64_t last_id;     /* Of collections and tables. */
+
+    kvg_loop *background;
+    kvg_fiber_mutex ticker_running, sweeper_running;
+    atomic_bool stopping;
+};
+
+struct kvg_session {
+    kvg_engine *engine;
+    kvg_model_state *model;
+    kvg_origin origin;
+    kvg_hold *hold;
+    kvg_pin *pin;
+    size_t depth;
+    uint64_t now_us; /* Read once a batch. */
+    kvg_txn *txn;
+    kvg_activity *locked;      /* The first of those whose lock it holds. */
+    kvg_activity *admitted_to; /* It waited for this lock, and lockers now wait for its write. */
+
+    /* access.c */
+    uint64_t users_generation; /* Of the table that the next three come from. */
+    const kvg_account *account;
+    const kvg_layout *judged_layout;
+    uint64_t judged_version;
+    uint32_t judged_rights;
+    uint64_t login_id; /* Tells the user from a later one of the same name. */
+    size_t user_size;
+    uint8_t user[KVG_MAX_USER_NAME_BYTES];
+};
+
+/* The engine's own session, for a stack. It needs no closing. */
+static inline kvg_session kvg_own_session(kvg_engine *engine, kvg_hold *hold)
+{
+    return (kvg_session){.engine = engine,
+                         .origin = KVG_ORIGIN_TRUSTED,
+                         .hold = hold,
+                         .now_us = kvg_engine_now_us(engine)};
+}
+
+static inline kvg_store *kvg_layout_store(const kvg_layout *layout)
+{
+    return layout->table->store;
+}
+
+/* The session has learnt something of the collection as of commit `version`. */
+static inline void kvg_session_saw(kvg_session *session, const kvg_layout *layout, uint64_t version)
+{
+    kvg_hold_merge(session->hold, kvg_store_hold(kvg_layout_store(layout), version));
+}
+
+/* Likewise of the catalog. */
+static inline void kvg_session_saw_catalog(kvg_session *session, uint64_t version)
+{
+    kvg_hold_merge(session->hold, kvg_store_hold(session->engine->options.home, version));
+}
+
+/* What is absent may have been removed by any commit so far. */
+static inline uint64_t kvg_layout_changed_at(const kvg_layout *layout)
+{
+    const uint64_t written_at = layout->table->changed_at;
+    return KVG_MAX(written_at, layout->version);
+}
+
+static inline bool kvg_fail_redefined(const kvg_layout *layout, kvg_error *err)
+{
+    return kvg_fail(err, KVG_SCHEMA_CHANGED, "%.*s has been redefined or dropped",
+                    KVG_PRINT(layout->info.name));
+}
+
+/* ---- engine.c ---- */
+
+/* Under `commit_lock`. NULL if memory runs out. */
+kvg_activity *kvg_activity_of(kvg_collection *collection, kvg_error *err);
+
+typedef bool kvg_engine_job(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_error *err);
+/* For a thread that is not a loop's: runs `job` on a fiber, under `catalog_mutex`, and waits. */
+bool kvg_engine_run_job(kvg_engine *engine, kvg_engine_job *job, void *argument, kvg_error *err);
+/* From a job, once the collections have their tables. */
+bool kvg_engine_start_background(kvg_engine *engine, kvg_error *err);
+
+/* ---- placement.c ---- */
+
+/* NULL if no route matches, and for a system collection. */
+const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name);
+void kvg_routing_free(void *routing); /* Accepts NULL. */
+/* Adds a store to the engine's list, under the catalog mutex. It copies the strings. */
+kvg_known_store *kvg_known_store_add(kvg_engine *engine, const kvg_store_identity *identity,
+                                     kvg_bytes name, kvg_bytes type_name, kvg_error *err);
+
+/* ---- versions.c. Under `commit_lock`, but for the last. ---- */
+
+/* The version for the next commit, which then makes it `last_version`. */
+bool kvg_version_next(kvg_engine *engine, uint64_t now_us, uint64_t *out, kvg_error *err);
+/* Brings `last_version` up to the time of day. */
+void kvg_version_catch_up(kvg_engine *engine);
+/* Makes sure that no later commit gets `version` or less. Fails with KVG_TOO_NEW. */
+bool kvg_version_settle(kvg_engine *engine, uint64_t version, kvg_error *err);
+/* Whether the session must take a record that has an expiry time for expired. */
+bool kvg_session_finds_expired(kvg_session *session, const kvg_layout *layout,
+                               const kvg_record *record);
+
+/* ---- access.c and users.c ---- */
+
+bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint32_t rights,
+                           kvg_error *err);
+/* From a job. */
+bool kvg_users_build(kvg_engine *engine, const kvg_plan *plan, kvg_user_table **out,
+                     kvg_error *err);
+void kvg_users_publish(kvg_engine *engine, kvg_user_table *table);
+void kvg_users_free(void *table); /* Accepts NULL. */
+
+/* ---- lock.c ---- */
+
+/* Under `commit_lock`. */
+static inline bool kvg_lock_excludes(const kvg_activity *activity, const kvg_session *session)
+{
+    return activity != NULL && activity->lock_owner != NULL && activity->lock_owner != session;
+}
+
+/* Parks until the collection's lock is released. No locker then gets it before kvg_lock_move_on. */
+bool kvg_lock_await(kvg_session *session, kvg_collection *collection, kvg_error *err);
+void kvg_lock_move_on(kvg_session *session);
+/* Releases the locks that were taken since session->locked was `kept`. */
+void kvg_lock_release_to(kvg_session *session, const kvg_activity *kept);
+
+/* ---- watch.c. Under `commit_lock`. ---- */
+
+void kvg_watches_fire(kvg_activity *activity, kvg_bytes key);
+void kvg_watches_fire_all(kvg_activity *activity);
+
+/* ---- expiry.c ---- */
+
+/* Under `commit_lock`: a record of the collection expires at `at_us`; none matters any more. */
+void kvg_sweep_plan(kvg_engine *engine, kvg_activity *activity, uint64_t at_us);
+void kvg_sweep_cancel(kvg_engine *engine, kvg_activity *activity);
+/* A fiber's body. It deletes expired records until the engine stops. */
+void kvg_sweep_forever(kvg_engine *engine);

@@ -1,0 +1,216 @@
+#include "gateway/engine/history.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { STATES_A_TRIM = 512 };
+
+void kvg_snapshot_take(kvg_engine *engine, kvg_snapshot_pin *pin)
+{
+    kvg_snapshot_drop(engine, pin);
+    pin->version = engine->last_version;
+    TAILQ_INSERT_TAIL(&engine->snapshots, pin, link);
+}
+
+void kvg_snapshot_drop(kvg_engine *engine, kvg_snapshot_pin *pin)
+{
+    if (pin->version != 0)
+        TAILQ_REMOVE(&engine->snapshots, pin, link);
+    pin->version = 0;
+}
+
+static uint64_t window_us(const kvg_collection *collection)
+{
+    const kvg_model_state *state = collection->layout->model;
+    return state == NULL ? 0 : state->model->undo_window_us;
+}
+
+/* The last version that is older than the window. Ticks are never early, so neither is this. */
+static uint64_t window_start(const kvg_engine *engine, uint64_t length_us)
+{
+    const uint64_t back = KVG_MIN(length_us / KVG_TICK_US + 1, (uint64_t)KVG_REMEMBERED_TICKS);
+    return engine->ticks < back
+               ? engine->first_version
+               : engine->version_at_tick[(engine->ticks - back) % KVG_REMEMBERED_TICKS];
+}
+
+static void begin_keeping(kvg_engine *engine, kvg_activity *activity, uint64_t since)
+{
+    activity->undo_since = since;
+    activity->keeps_undo = true;
+    LIST_INSERT_HEAD(&engine->keeping_undo, activity, undo_link);
+}
+
+bool kvg_history_open(kvg_engine *engine, kvg_collection *collection, kvg_error *err)
+{
+    if (collection->dropped)
+        return kvg_fail_redefined(collection->layout, err);
+    kvg_activity *activity = kvg_activity_of(collection, err);
+    if (activity == NULL)
+        return false;
+    if (!activity->keeps_undo)
+        begin_keeping(engine, activity, kvg_layout_changed_at(collection->layout));
+    activity->snapshots++;
+    return true;
+}
+
+void kvg_history_close(kvg_engine *engine, kvg_collection *collection)
+{
+    kvg_activity *activity = collection->activity;
+    if (--activity->snapshots == 0 && window_us(collection) == 0)
+        kvg_history_reset(engine, activity, engine->last_version, true);
+}
+
+bool kvg_history_start_window(kvg_engine *engine, const kvg_layout *layout, kvg_error *err)
+{
+    if (layout->model == NULL || layout->model->model->undo_window_us == 0)
+        return true;
+    kvg_activity *activity = kvg_activity_of(layout->info.collection, err);
+    if (activity == NULL)
+        return false;
+    /* Before it was created it was empty, unless one of the same name was dropped. */
+    const uint64_t start = window_start(engine, layout->model->model->undo_window_us);
+    const uint64_t removed_at = layout->model->removed_at;
+    begin_keeping(engine, activity, KVG_MAX(start, removed_at));
+    return true;
+}
+
+static size_t range_bytes(const kvg_range *range)
+{
+    return sizeof(kvg_written_range) + range->begin.size + range->end.size;
+}
+
+/* Frees the oldest thing, if it is from commit `version` or before. */
+static bool forget_one(kvg_engine *engine, kvg_activity *activity, uint64_t version)
+{
+    const kvg_state *state = TAILQ_FIRST(&activity->undo.states);
+    kvg_written_range *range = TAILQ_FIRST(&activity->written_ranges);
+    uint64_t forgotten;
+    if (range != NULL && range->version <= version && (!state || range->version <= state->stamp)) {
+        forgotten = range->version;
+        engine->undo_bytes -= range_bytes(&range->range);
+        TAILQ_REMOVE(&activity->written_ranges, range, link);
+        free(range);
+    } else if (state != NULL && state->stamp <= version) {
+        engine->undo_bytes -= activity->undo.bytes;
+        forgotten = kvg_layer_pop_oldest(&activity->undo);
+        engine->undo_bytes += activity->undo.bytes;
+    } else {
+        return false;
+    }
+    if (forgotten > activity->undo_since)
+        activity->undo_since = forgotten;
+    return true;
+}
+
+void kvg_history_reset(kvg_engine *engine, kvg_activity *activity, uint64_t version, bool ending)
+{
+    if (activity == NULL || !activity->keeps_undo)
+        return;
+    while (forget_one(engine, activity, version))
+        continue;
+    activity->undo_since = version;
+    if (ending) {
+        activity->keeps_undo = false;
+        LIST_REMOVE(activity, undo_link);
+    }
+}
+
+static void keep_within_budget(kvg_engine *engine, kvg_activity *growing)
+{
+    if (engine->undo_bytes <= engine->max_undo_bytes)
+        return;
+    kvg_activity *largest = growing;
+    for (kvg_activity *at = LIST_FIRST(&engine->keeping_undo); at; at = LIST_NEXT(at, undo_link))
+        largest = at->undo.bytes > largest->undo.bytes ? at : largest;
+    while (engine->undo_bytes > engine->max_undo_bytes &&
+           (forget_one(engine, largest, UINT64_MAX) || forget_one(engine, growing, UINT64_MAX)))
+        continue;
+}
+
+void kvg_history_note(kvg_engine *engine, kvg_activity *activity, const kvg_term *term,
+                      kvg_bytes key, uint64_t version, const kvg_record *replaced, bool silent)
+{
+    if (activity->undo_since >= version)
+        return;
+    engine->undo_bytes -= activity->undo.bytes;
+    kvg_state *state = kvg_layer_push(&activity->undo, term, key, version, replaced);
+    engine->undo_bytes += activity->undo.bytes;
+    if (state == NULL) {
+        kvg_history_reset(engine, activity, version, false);
+        return;
+    }
+    state->silent = silent;
+    keep_within_budget(engine, activity);
+}
+
+void kvg_history_note_range(kvg_engine *engine, kvg_activity *activity, const kvg_range *range,
+                            uint64_t version)
+{
+    kvg_written_range *noted = malloc(range_bytes(range));
+    if (noted == NULL) {
+        kvg_history_reset(engine, activity, version, false);
+        return;
+    }
+    *noted = (kvg_written_range){.version = version, .range = *range};
+    noted->range.begin.data = (const uint8_t *)(noted + 1);
+    uint8_t *end = kvg_bytes_copy(noted + 1, range->begin);
+    noted->range.end.data = end;
+    kvg_bytes_copy(end, range->end);
+    TAILQ_INSERT_TAIL(&activity->written_ranges, noted, link);
+    engine->undo_bytes += range_bytes(range);
+    keep_within_budget(engine, activity);
+}
+
+bool kvg_history_reaches(const kvg_layout *layout, uint64_t version, kvg_error *err)
+{
+    const kvg_activity *activity = layout->info.collection->activity;
+    const uint64_t since = activity != NULL && activity->keeps_undo ? activity->undo_since
+                                                                    : kvg_layout_changed_at(layout);
+    return version >= since ||
+           kvg_fail(err, KVG_TOO_OLD, "%.*s can no longer be read as of version %" PRIu64,
+                    KVG_PRINT(layout->info.name), version);
+}
+
+bool kvg_history_conflicts(const kvg_activity *activity, uint32_t index, const kvg_range *range,
+                           uint64_t version, bool physically, kvg_arena *arena, bool *out,
+                           kvg_error *err)
+{
+    *out = false;
+    if (activity == NULL || kvg_range_is_empty(range))
+        return true;
+    for (const kvg_written_range *at = TAILQ_LAST(&activity->written_ranges, kvg_written_ranges);
+         !physically && !*out && at != NULL && at->version > version;
+         at = TAILQ_PREV(at, kvg_written_ranges, link))
+        *out = kvg_range_ends_after(range, at->range.begin) &&
+               kvg_range_ends_after(&at->range, range->begin);
+
+    const kvg_state *newest = TAILQ_LAST(&activity->undo.states, kvg_states);
+    if (*out || newest == NULL || newest->stamp <= version)
+        return true;
+    kvg_tree_walk walk;
+    if (!kvg_layer_walk(&activity->undo, index, range, false, arena, &walk, err))
+        return false;
+    for (const kvg_spot *spot; !*out && (spot = kvg_layer_step(&walk)) != NULL;) {
+        for (const kvg_state *at = spot->newest; !*out && at && at->stamp > version; at = at->older)
+            *out = physically || !at->silent;
+    }
+    return true;
+}
+
+bool kvg_history_trim(kvg_engine *engine)
+{
+    const kvg_snapshot_pin *oldest = TAILQ_FIRST(&engine->snapshots);
+    size_t left = STATES_A_TRIM;
+    for (kvg_activity *at = LIST_FIRST(&engine->keeping_undo); at; at = LIST_NEXT(at, undo_link)) {
+        const uint64_t length_us = window_us(at->collection);
+        uint64_t unwanted = length_us == 0 ? engine->last_version : window_start(engine, length_us);
+        if (at->snapshots > 0 && oldest != NULL)
+            unwanted = KVG_MIN(unwanted, oldest->version);
+        if (unwanted > at->undo_since)
+            at->undo_since = unwanted;
+        while (left > 0 && forget_one(engine, at, unwanted))
+            left--;
+    }
+    return left == 0;
+}

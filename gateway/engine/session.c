@@ -1,0 +1,67 @@
+#include <stdlib.h>
+
+#include "gateway/engine/engine_internal.h"
+
+static bool make(const kvg_session *like, kvg_hold *hold, kvg_session **out, kvg_error *err)
+{
+    kvg_session *session = malloc(sizeof *session);
+    if (session == NULL)
+        return kvg_fail_memory(err);
+    *session = (kvg_session){.engine = like->engine,
+                             .model = like->model,
+                             .origin = like->origin,
+                             .hold = hold,
+                             .login_id = like->login_id,
+                             .user_size = like->user_size};
+    memcpy(session->user, like->user, like->user_size);
+    *out = session;
+    return true;
+}
+
+bool kvg_session_open(kvg_engine *engine, const kvg_model *model, kvg_origin origin, kvg_hold *hold,
+                      kvg_session **out, kvg_error *err)
+{
+    kvg_session fresh = {.engine = engine, .origin = origin};
+    for (size_t i = 0; i < engine->options.model_count; i++) {
+        if (engine->models[i].model == model)
+            fresh.model = &engine->models[i];
+    }
+    if (fresh.model == NULL)
+        return kvg_fail(err, KVG_INVALID, "the engine was not given the model %s", model->name);
+    if (origin != KVG_ORIGIN_TRUSTED)
+        fresh.user_size = (size_t)(kvg_bytes_copy(fresh.user, KVG_ANONYMOUS) - fresh.user);
+    return make(&fresh, hold, out, err);
+}
+
+bool kvg_session_fork(const kvg_session *session, kvg_hold *hold, kvg_session **out, kvg_error *err)
+{
+    return make(session, hold, out, err);
+}
+
+void kvg_session_close(kvg_session *session)
+{
+    if (session == NULL)
+        return;
+    kvg_txn_rollback(session);
+    kvg_session_unlock_all(session);
+    if (session->depth > 0)
+        kvg_reclaimer_unpin(session->pin);
+    free(session);
+}
+
+kvg_engine *kvg_session_engine(const kvg_session *session)
+{
+    return session->engine;
+}
+
+void kvg_session_enter(kvg_session *session)
+{
+    if (session->depth++ == 0)
+        session->pin = kvg_reclaimer_pin(&session->engine->reclaimer);
+}
+
+void kvg_session_leave(kvg_session *session)
+{
+    if (--session->depth == 0)
+        kvg_reclaimer_unpin(session->pin);
+}

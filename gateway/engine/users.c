@@ -1,0 +1,354 @@
+/* Builds the table of users from the plan and the catalog, where a user is stored as
+ *
+ *   [login id, protocol, is role, disabled, verifier, notes, [[pattern, collection id, rights]
+ * ...], [role ...]] */
+#include <openssl/sha.h>
+#include <stdlib.h>
+
+#include "gateway/base/msgpack.h"
+#include "gateway/engine/catalog_store.h"
+#include "gateway/engine/users_internal.h"
+#include "gateway/routing/pattern.h"
+
+void kvg_user_verifier(kvg_bytes password, uint8_t out[KVG_VERIFIER_BYTES])
+{
+    uint8_t once[SHA_DIGEST_LENGTH];
+    SHA1(SHA1(password.data, password.size, once), sizeof once, out);
+}
+
+static int name_against_user(const void *name, const void *user)
+{
+    return kvg_bytes_compare(*(const kvg_bytes *)name, ((const kvg_user *)user)->name);
+}
+
+const kvg_account *kvg_account_find(const kvg_user_table *table, kvg_bytes name)
+{
+    const kvg_user *user =
+        bsearch(&name, table->users, table->count, sizeof *user, name_against_user);
+    return user == NULL ? NULL : &table->accounts[user - table->users];
+}
+
+void kvg_users_free(void *object)
+{
+    kvg_user_table *table = object;
+    if (table != NULL)
+        kvg_arena_free(&table->arena);
+    free(table);
+}
+
+/* ---- Gathering ---- */
+
+typedef struct {
+    kvg_user user;
+    uint64_t login_id;
+} candidate;
+
+typedef struct {
+    kvg_arena *arena;
+    candidate *items;
+    size_t count;
+    kvg_bytes replaced; /* A saved user to leave out. */
+} candidates;
+
+static candidate *add_candidate(candidates *list, kvg_bytes name, kvg_error *err)
+{
+    list->items = kvg_arena_extend(list->arena, list->items, list->count, sizeof *list->items, err);
+    if (list->items == NULL)
+        return NULL;
+    candidate *added = &list->items[list->count++];
+    *added = (candidate){0};
+    return kvg_arena_copy(list->arena, name, &added->user.name, err) ? added : NULL;
+}
+
+static bool add_configured(candidates *list, kvg_bytes name, const char *password,
+                           const kvg_grant *grants, size_t grant_count, kvg_error *err)
+{
+    candidate *added = add_candidate(list, name, err);
+    kvg_grant *copies = KVG_NEW(list->arena, kvg_grant, grant_count, err);
+    uint8_t *verifier = kvg_arena_alloc(list->arena, KVG_VERIFIER_BYTES, err);
+    if (added == NULL || copies == NULL || verifier == NULL)
+        return false;
+    for (size_t i = 0; i < grant_count; i++) {
+        copies[i] = grants[i];
+        if (!kvg_arena_copy(list->arena, grants[i].pattern, &copies[i].pattern, err))
+            return false;
+    }
+    kvg_user *user = &added->user;
+    user->configured = true;
+    user->grants = copies;
+    user->grant_count = grant_count;
+    if (password == NULL)
+        return true;
+    kvg_user_verifier(kvg_text(password), verifier);
+    user->verifier = kvg_bytes_of(verifier, KVG_VERIFIER_BYTES);
+    return (user->password = kvg_arena_printf(list->arena, err, "%s", password)) != NULL;
+}
+
+static void encode(const kvg_user *user, uint64_t login_id, kvg_bytes protocol, kvg_buffer *out)
+{
+    kvg_mp_put_array(out, 8);
+    kvg_mp_put_uint(out, login_id);
+    kvg_mp_put_str(out, protocol);
+    kvg_mp_put_bool(out, user->is_role);
+    kvg_mp_put_bool(out, user->disabled);
+    kvg_mp_put_bin(out, user->verifier);
+    kvg_mp_put_bin(out, user->notes);
+    kvg_mp_put_array(out, user->grant_count);
+    for (size_t i = 0; i < user->grant_count; i++) {
+        kvg_mp_put_array(out, 3);
+        kvg_mp_put_bin(out, user->grants[i].pattern);
+        kvg_mp_put_uint(out, user->grants[i].collection_id);
+        kvg_mp_put_uint(out, user->grants[i].rights);
+    }
+    kvg_mp_put_array(out, user->role_count);
+    for (size_t i = 0; i < user->role_count; i++)
+        kvg_mp_put_bin(out, user->roles[i]);
+}
+
+static bool decode(candidates *list, kvg_bytes name, kvg_bytes value, kvg_error *err)
+{
+    candidate *added = add_candidate(list, name, err);
+    if (added == NULL || !kvg_arena_copy(list->arena, value, &value, err))
+        return false;
+    kvg_user *user = &added->user;
+    uint32_t count, three;
+    if (!kvg_mp_read_array(&value, &count) || !kvg_mp_read_uint(&value, &added->login_id) ||
+        !kvg_mp_read_str(&value, &user->protocol) || !kvg_mp_read_bool(&value, &user->is_role) ||
+        !kvg_mp_read_bool(&value, &user->disabled) || !kvg_mp_read_bin(&value, &user->verifier) ||
+        !kvg_mp_read_bin(&value, &user->notes) || !kvg_mp_read_array(&value, &count))
+        return kvg_fail_catalog("a user", err);
+    kvg_grant *grants = KVG_NEW(list->arena, kvg_grant, count, err);
+    if ((user->grants = grants) == NULL)
+        return false;
+    for (uint64_t rights; user->grant_count < count; grants++->rights = (uint32_t)rights) {
+        user->grant_count++;
+        if (!kvg_mp_read_array(&value, &three) || !kvg_mp_read_bin(&value, &grants->pattern) ||
+            !kvg_mp_read_uint(&value, &grants->collection_id) || !kvg_mp_read_uint(&value, &rights))
+            return kvg_fail_catalog("a user", err);
+    }
+    if (!kvg_mp_read_array(&value, &count))
+        return kvg_fail_catalog("a user", err);
+    kvg_bytes *roles = KVG_NEW(list->arena, kvg_bytes, count, err);
+    if ((user->roles = roles) == NULL)
+        return false;
+    for (; user->role_count < count; user->role_count++) {
+        if (!kvg_mp_read_bin(&value, &roles[user->role_count]))
+            return kvg_fail_catalog("a user", err);
+    }
+    return true;
+}
+
+static bool add_saved(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
+{
+    candidates *list = context;
+    return kvg_bytes_equal(name, list->replaced) || decode(list, name, record->value, err);
+}
+
+static bool gather(kvg_engine *engine, const kvg_plan *plan, candidates *list, kvg_error *err)
+{
+    const kvg_user_table *current = engine->users;
+    for (size_t i = 0; plan != NULL && i < plan->user_count; i++) {
+        const kvg_planned_user *user = &plan->users[i];
+        if (!add_configured(list, kvg_text(user->name), user->password, user->grants,
+                            user->grant_count, err))
+            return false;
+    }
+    for (size_t i = 0; plan == NULL && i < current->count; i++) {
+        const kvg_user *user = &current->users[i];
+        if (user->configured &&
+            !add_configured(list, user->name, user->password, user->grants, user->grant_count, err))
+            return false;
+    }
+    return kvg_catalog_visit(engine, KVG_CATALOG_USER, add_saved, list, err);
+}
+
+/* ---- Resolving ---- */
+
+/* Of two with one name, the configured one comes first, and hides the other. */
+static int by_name(const void *left, const void *right)
+{
+    const kvg_user *a = left, *b = right;
+    const int order = kvg_bytes_compare(a->name, b->name);
+    return order != 0 ? order : b->configured - a->configured;
+}
+
+/* Walks the roles breadth first. `reached` has room for every user. */
+static bool resolve_grants(kvg_user_table *table, kvg_account *account, const kvg_user **reached,
+                           kvg_error *err)
+{
+    size_t reached_count = 0;
+    if (!account->user->disabled)
+        reached[reached_count++] = account->user;
+    for (size_t at = 0; at < reached_count; at++) {
+        const kvg_user *lender = reached[at];
+        for (size_t i = 0; i < lender->grant_count; i++) {
+            account->grants = kvg_arena_extend(&table->arena, account->grants, account->grant_count,
+                                               sizeof *account->grants, err);
+            if (account->grants == NULL)
+                return false;
+            account->grants[account->grant_count++] =
+                (kvg_held_grant){lender->grants[i], account->user->protocol};
+        }
+        for (size_t i = 0; i < lender->role_count; i++) {
+            const kvg_account *role = kvg_account_find(table, lender->roles[i]);
+            size_t seen = 0;
+            while (role != NULL && seen < reached_count && reached[seen] != role->user)
+                seen++;
+            if (role != NULL && seen == reached_count && !role->user->disabled)
+                reached[reached_count++] = role->user;
+        }
+    }
+    return true;
+}
+
+static bool reaches(const kvg_account *account, kvg_bytes prefix)
+{
+    const kvg_bytes protocol = account->user->protocol;
+    if (!account->user->configured)
+        return account->grant_count > 0 &&
+               kvg_bytes_equal(protocol, kvg_bytes_of(prefix.data, prefix.size - 1));
+    for (size_t i = 0; i < account->grant_count; i++) {
+        if (kvg_pattern_reaches(account->grants[i].grant.pattern, prefix))
+            return true;
+    }
+    return false;
+}
+
+static bool judge_protocols(const kvg_engine *engine, kvg_user_table *table, kvg_error *err)
+{
+    table->protocols =
+        KVG_NEW(&table->arena, kvg_protocol_access, engine->options.model_count, err);
+    for (size_t m = 0; table->protocols != NULL && m < engine->options.model_count; m++) {
+        const char *name = engine->models[m].model->name;
+        const char *prefix = kvg_arena_printf(&table->arena, err, "%s/", name);
+        if (prefix == NULL)
+            return false;
+        for (size_t i = 0; i < table->count; i++) {
+            const kvg_user *user = &table->users[i];
+            const bool has_reach = reaches(&table->accounts[i], kvg_text(prefix));
+            if (kvg_bytes_equal(user->name, KVG_ANONYMOUS))
+                table->protocols[m].anonymous_has_grants = has_reach;
+            else if (!user->is_role &&
+                     (has_reach || kvg_bytes_equal(user->protocol, kvg_text(name)) ||
+                      (user->configured && user->grant_count == 0)))
+                table->protocols[m].has_account = true;
+        }
+    }
+    return table->protocols != NULL;
+}
+
+static bool resolve(const kvg_engine *engine, candidates *list, kvg_user_table *table,
+                    kvg_error *err)
+{
+    table->users = KVG_NEW(&table->arena, kvg_user, list->count, err);
+    table->accounts = KVG_NEW(&table->arena, kvg_account, list->count, err);
+    const kvg_user **reached = KVG_NEW(&table->arena, const kvg_user *, list->count, err);
+    if (table->users == NULL || table->accounts == NULL || reached == NULL)
+        return false;
+    if (list->items != NULL)
+        qsort(list->items, list->count, sizeof *list->items, by_name);
+    for (size_t i = 0; list->items != NULL && i < list->count; i++) {
+        if (i > 0 && kvg_bytes_equal(list->items[i].user.name, list->items[i - 1].user.name))
+            continue;
+        table->users[table->count] = list->items[i].user;
+        table->accounts[table->count] =
+            (kvg_account){.user = &table->users[table->count], .login_id = list->items[i].login_id};
+        table->count++;
+    }
+    for (size_t i = 0; i < table->count; i++) {
+        if (!resolve_grants(table, &table->accounts[i], reached, err))
+            return false;
+    }
+    return judge_protocols(engine, table, err);
+}
+
+/* The table as it is, but for the saved user `name`, who becomes `value`, or with NULL is gone. */
+static bool build(kvg_engine *engine, const kvg_plan *plan, kvg_bytes name, const kvg_buffer *value,
+                  kvg_user_table **out, kvg_error *err)
+{
+    kvg_user_table *table = calloc(1, sizeof *table);
+    if (table == NULL)
+        return kvg_fail_memory(err);
+    candidates list = {.arena = &table->arena, .replaced = name};
+    if (!gather(engine, plan, &list, err) ||
+        (value != NULL && !decode(&list, name, kvg_buffer_bytes(value), err)) ||
+        !resolve(engine, &list, table, err)) {
+        kvg_users_free(table);
+        return false;
+    }
+    *out = table;
+    return true;
+}
+
+bool kvg_users_build(kvg_engine *engine, const kvg_plan *plan, kvg_user_table **out, kvg_error *err)
+{
+    return build(engine, plan, (kvg_bytes){0}, NULL, out, err);
+}
+
+void kvg_users_publish(kvg_engine *engine, kvg_user_table *table)
+{
+    kvg_user_table *old = engine->users;
+    table->generation = old == NULL ? 1 : old->generation + 1;
+    if (old != NULL)
+        table->saved_at = KVG_MAX(table->saved_at, old->saved_at);
+    pthread_mutex_lock(&engine->commit_lock);
+    engine->users = table;
+    kvg_reclaimer_retire(&engine->reclaimer, old, kvg_users_free);
+    pthread_mutex_unlock(&engine->commit_lock);
+}
+
+/* ---- Saving ---- */
+
+static bool change_user(kvg_session *session, kvg_bytes name, const kvg_user *user,
+                        kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    const kvg_bytes protocol = kvg_text(session->model->model->name);
+    if (name.size == 0 || name.size > KVG_MAX_USER_NAME_BYTES)
+        return kvg_fail(err, KVG_INVALID, "a user's name has 1 to %d bytes",
+                        KVG_MAX_USER_NAME_BYTES);
+    if (!(kvg_session_rights_everywhere(session) & KVG_RIGHT_ADMIN))
+        return kvg_fail(err, KVG_DENIED, "the user '%.*s' may not change users",
+                        KVG_PRINT(kvg_session_user(session)));
+    const kvg_account *known = kvg_account_find(engine->users, name);
+    if (known != NULL && !kvg_bytes_equal(known->user->protocol, protocol))
+        return kvg_fail(err, KVG_DENIED, "the user '%.*s' belongs to %s", KVG_PRINT(name),
+                        known->user->configured ? "the configuration file" : "another protocol");
+
+    kvg_buffer value = kvg_buffer_in(arena);
+    if (user != NULL)
+        encode(user, known != NULL ? known->login_id : engine->last_version, protocol, &value);
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add(&batch, KVG_CATALOG_USER, name, user != NULL ? &value : NULL);
+    kvg_user_table *table;
+    if (batch.failed)
+        return kvg_fail_memory(err);
+    if (!build(engine, NULL, name, user != NULL ? &value : NULL, &table, err))
+        return false;
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool saved = kvg_batch_commit(engine, &batch, &table->saved_at, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    if (!saved) {
+        kvg_users_free(table);
+        return false;
+    }
+    kvg_session_saw_catalog(session, table->saved_at);
+    kvg_users_publish(engine, table);
+    return true;
+}
+
+bool kvg_user_save(kvg_session *session, const kvg_user *user, kvg_arena *arena, kvg_error *err)
+{
+    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
+    const bool ok = change_user(session, user->name, user, arena, err);
+    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
+    return ok;
+}
+
+bool kvg_user_remove(kvg_session *session, kvg_bytes name, kvg_arena *arena, kvg_error *err)
+{
+    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
+    const bool ok = change_user(session, name, NULL, arena, err);
+    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
+    return ok;
+}

@@ -1,0 +1,33 @@
+/* users_internal.h: the table of users, which is built whole and never changed. */
+#pragma once
+
+#include "gateway/engine/engine_internal.h"
+
+typedef struct {
+    kvg_grant grant;
+    kvg_bytes protocol; /* It counts only for this model's collections, unless this is empty. */
+} kvg_held_grant;
+
+struct kvg_account {
+    const kvg_user *user;
+    uint64_t login_id;      /* A saved user keeps it until it is removed; 0 for a configured one. */
+    kvg_held_grant *grants; /* Its own, and those of its roles. */
+    size_t grant_count;
+};
+
+typedef struct {
+    bool has_account;
+    bool anonymous_has_grants;
+} kvg_protocol_access;
+
+struct kvg_user_table {
+    uint64_t generation;
+    uint64_t saved_at; /* The catalog's last commit when it was built. */
+    kvg_user *users;   /* By name. */
+    kvg_account *accounts;
+    size_t count;
+    kvg_protocol_access *protocols; /* One for each of the engine's models. */
+    kvg_arena arena;
+};
+
+const kvg_account *kvg_account_find(const kvg_user_table *table, kvg_bytes name);

@@ -1,0 +1,91 @@
+/* The engine's two clocks, neither of which goes back, across restarts too.
+ *
+ * A version is the time of day in microseconds, or one more than the last version if that is later.
+ * Above a million commits a second versions therefore run ahead of the time, which is why expiry
+ * has a clock of its own. The catalog holds a lease on versions, so that a restart begins above all
+ * that were shown, and the latest time by which a record was found expired. */
+#include <inttypes.h>
+
+#include "gateway/engine/catalog_store.h"
+
+enum { LEASE_US = 2 * 1000 * 1000 };
+
+uint64_t kvg_engine_now_us(kvg_engine *engine)
+{
+    const uint64_t wall_us = engine->options.clock->wall_us(engine->options.clock);
+    const uint64_t floor_us = engine->time_floor_us;
+    return KVG_MAX(wall_us, floor_us);
+}
+
+static bool save_clock(kvg_engine *engine, uint64_t now_us, kvg_error *err)
+{
+    const uint64_t after_last = engine->last_version + 1, floor_us = engine->time_floor_us;
+    const uint64_t version = KVG_MAX(after_last, now_us);
+    now_us = KVG_MAX(now_us, floor_us);
+    if (!kvg_catalog_save_clock(engine, version, version + LEASE_US, now_us, err))
+        return false;
+    engine->last_version = engine->clock_saved_at = version;
+    engine->leased_version = version + LEASE_US;
+    engine->time_floor_us = now_us;
+    return true;
+}
+
+bool kvg_version_next(kvg_engine *engine, uint64_t now_us, uint64_t *out, kvg_error *err)
+{
+    /* Renewed at half time, the lease is on the disk before it is needed, even if nobody waits. */
+    const uint64_t last = engine->last_version;
+    if (KVG_MAX(last, now_us) + LEASE_US / 2 > engine->leased_version &&
+        !save_clock(engine, now_us, err))
+        return false;
+    const uint64_t after_last = engine->last_version + 1;
+    *out = KVG_MAX(after_last, now_us);
+    return true;
+}
+
+void kvg_version_catch_up(kvg_engine *engine)
+{
+    const uint64_t now_us = kvg_engine_now_us(engine);
+    if (now_us > engine->last_version)
+        engine->last_version = now_us;
+}
+
+bool kvg_version_settle(kvg_engine *engine, uint64_t version, kvg_error *err)
+{
+    if (version > engine->last_version)
+        kvg_version_catch_up(engine);
+    return version <= engine->last_version ||
+           kvg_fail(err, KVG_TOO_NEW, "version %" PRIu64 " has not been reached", version);
+}
+
+bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    const uint64_t now_us = kvg_engine_now_us(engine);
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool ok = kvg_version_next(engine, now_us, out, err);
+    if (ok)
+        engine->last_version = *out;
+    kvg_session_saw_catalog(session, engine->clock_saved_at);
+    pthread_mutex_unlock(&engine->commit_lock);
+    return ok;
+}
+
+bool kvg_session_finds_expired(kvg_session *session, const kvg_layout *layout,
+                               const kvg_record *record)
+{
+    kvg_engine *engine = session->engine;
+    if (record->expires_at_us > engine->time_floor_us) {
+        if (record->expires_at_us > session->now_us)
+            return false;
+        /* Should the disk refuse, the record is expired all the same, and swept when it recovers.
+         */
+        kvg_error noted_by_the_journal;
+        pthread_mutex_lock(&engine->commit_lock);
+        if (record->expires_at_us > engine->time_floor_us &&
+            !save_clock(engine, session->now_us, &noted_by_the_journal))
+            engine->time_floor_us = session->now_us;
+        pthread_mutex_unlock(&engine->commit_lock);
+    }
+    kvg_session_saw(session, layout, engine->clock_saved_at);
+    return true;
+}

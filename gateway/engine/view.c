@@ -1,0 +1,83 @@
+/* The store is read first and the undo second. A commit holds the commit lock from before its
+ * writes show until their undo is noted, so whatever the first step saw too new, the second takes
+ * back. */
+#include "gateway/engine/view.h"
+
+#include "gateway/engine/history.h"
+
+static bool copy_state(const kvg_state *state, bool with_value, kvg_arena *arena, kvg_record *out,
+                       kvg_error *err)
+{
+    *out = state->record;
+    return kvg_arena_copy(arena, with_value ? state->record.value : (kvg_bytes){0}, &out->value,
+                          err);
+}
+
+/* The undo to consult, under the commit lock; *out is NULL if the collection keeps none. */
+static bool undo_for(const kvg_view *view, const kvg_layer **out, kvg_error *err)
+{
+    const kvg_collection *collection = view->layout->info.collection;
+    const kvg_activity *activity = collection->activity;
+    *out = activity != NULL && activity->keeps_undo ? &activity->undo : NULL;
+    return (!collection->dropped || kvg_fail_redefined(view->layout, err)) &&
+           kvg_history_reaches(view->layout, view->version, err);
+}
+
+static bool take_back(const kvg_view *view, kvg_bytes key, bool with_value, kvg_arena *arena,
+                      kvg_record *record, kvg_error *err)
+{
+    kvg_engine *engine = view->session->engine;
+    const kvg_layer *undo;
+    pthread_mutex_lock(&engine->commit_lock);
+    bool ok = undo_for(view, &undo, err);
+    const kvg_state *state =
+        ok && undo != NULL ? kvg_spot_pick(kvg_layer_find(undo, key), view->version) : NULL;
+    if (state != NULL)
+        ok = copy_state(state, with_value, arena, record, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    return ok;
+}
+
+bool kvg_view_get(const kvg_view *view, kvg_bytes key, bool with_value, kvg_arena *arena,
+                  kvg_record *out, kvg_error *err)
+{
+    if (view->own != NULL) {
+        const kvg_spot *written = kvg_layer_find(view->own, key);
+        if (written != NULL)
+            return copy_state(written->newest, with_value, arena, out, err);
+    }
+    const kvg_layout *layout = view->layout;
+    if (!kvg_layout_store(layout)->calls->get(layout->table, key, with_value, arena, out, err))
+        return false;
+    const uint64_t as_of = out->version != 0 ? out->version : kvg_layout_changed_at(layout);
+    if (view->version != 0 && as_of > view->version &&
+        !take_back(view, key, with_value, arena, out, err))
+        return false;
+    kvg_session_saw(view->session, layout, out->version != 0 ? out->version : as_of);
+    return true;
+}
+
+bool kvg_view_page(const kvg_view *view, const kvg_page_request *request, kvg_arena *arena,
+                   kvg_stretch *out, kvg_error *err)
+{
+    const kvg_layout *layout = view->layout;
+    if (!kvg_layout_store(layout)->calls->scan(layout->table, request, arena, &out->page, err))
+        return false;
+    if (out->page.more)
+        out->reached = out->page.rows[out->page.count - 1].position;
+    const uint64_t changed_at = kvg_layout_changed_at(layout);
+    kvg_session_saw(view->session, layout, changed_at);
+
+    if (view->version != 0 && changed_at > view->version) {
+        kvg_engine *engine = view->session->engine;
+        const kvg_layer *undo;
+        pthread_mutex_lock(&engine->commit_lock);
+        const bool ok = undo_for(view, &undo, err) &&
+                        (!undo || kvg_layer_patch(undo, view->version, request, arena, out, err));
+        pthread_mutex_unlock(&engine->commit_lock);
+        if (!ok)
+            return false;
+    }
+    return view->own == NULL || view->own->spots.count == 0 ||
+           kvg_layer_patch(view->own, KVG_NEWEST, request, arena, out, err);
+}

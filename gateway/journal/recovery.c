@@ -1,0 +1,347 @@
+/* Replays the snapshot, then the segments up to the first flaw: a bad frame, or a file that is
+ * missing or lacks its end. A crash can leave a flaw only where no sync had reached, and only by
+ * losing bytes. So the flaw is a torn tail, and is cut off with all that follows, if
+ *
+ * 1. no later frame says that a sync had passed it, and
+ * 2. either no frame follows at all, or the flaw is missing bytes: a hole, or a short file.
+ *
+ * Anything else is damage, and the files are left as they are for their owner to look at. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "gateway/base/log.h"
+#include "gateway/journal/journal_internal.h"
+
+enum { NUMBER_DIGITS = 10 };
+
+typedef struct {
+    kvg_journal *journal;
+    kvg_segment *pointed_at; /* By the last POINTER; the next often wants the same. */
+    kvg_segment **by_number; /* The files that exist, sorted. */
+    size_t segment_count;
+    kvg_arena arena;
+    bool enough;
+} recovery;
+
+static bool parse_name(const char *name, const char *suffix, uint32_t *number)
+{
+    if (strspn(name, "0123456789") != NUMBER_DIGITS || strcmp(name + NUMBER_DIGITS, suffix) != 0)
+        return false;
+    const unsigned long long parsed = strtoull(name, NULL, 10);
+    *number = (uint32_t)parsed;
+    return parsed > 0 && parsed < UINT32_MAX;
+}
+
+static bool note_file(void *context, const char *name, kvg_error *err)
+{
+    kvg_journal *journal = context;
+    kvg_fs *fs = journal->options.fs;
+    uint32_t number;
+    if (parse_name(name, KVG_SNAPSHOT_SUFFIX, &number))
+        journal->snapshot_number = KVG_MAX(journal->snapshot_number, number);
+    if (!parse_name(name, KVG_SEGMENT_SUFFIX, &number))
+        return true;
+    kvg_segment *segment = kvg_journal_add_segment(journal, number);
+    if (segment == NULL)
+        return kvg_fail_memory(err);
+    return fs->open(fs, kvg_journal_path_of(journal, number, KVG_SEGMENT_SUFFIX).text,
+                    journal->options.inspect ? KVG_OPEN_READ : KVG_OPEN_WRITE, &segment->file,
+                    err) &&
+           fs->size(segment->file, &segment->size_bytes, err);
+}
+
+static bool remove_leftover(void *context, const char *name, kvg_error *err)
+{
+    kvg_journal *journal = context;
+    uint32_t number;
+    const bool leftover =
+        parse_name(name, KVG_PARTIAL_SUFFIX, &number) ||
+        (parse_name(name, KVG_SNAPSHOT_SUFFIX, &number) && number < journal->snapshot_number);
+    return !leftover || journal->options.fs->remove(
+                            journal->options.fs,
+                            kvg_journal_path_of(journal, number, name + NUMBER_DIGITS).text, err);
+}
+
+/* `segment` is NULL for a snapshot's frame. */
+static bool visit_frame(const kvg_frame_reader *reader, const kvg_frame *frame,
+                        kvg_segment *segment, kvg_entry_visitor *visit, void *context,
+                        kvg_error *err)
+{
+    kvg_arena arena = {0};
+    uint64_t version = 0;
+    bool ok = true;
+    for (kvg_bytes rest = frame->payload; ok && rest.size > 0; kvg_arena_reset(&arena)) {
+        kvg_entry entry;
+        ok = kvg_entry_decode(&rest, &version, &arena, &entry, err);
+        if (ok && entry.kind == (segment == NULL ? KVG_ENTRY_PUT_KEPT : KVG_ENTRY_POINTER))
+            ok = kvg_fail(err, KVG_CORRUPT, "misplaced entry");
+        if (!ok) {
+            kvg_fail(err, err->code, "%s: %s in the frame at offset %" PRIu64, reader->file->path,
+                     err->message, frame->offset);
+            break;
+        }
+        if (entry.kind == KVG_ENTRY_PUT_KEPT) {
+            const size_t inside = (size_t)(entry.record.value.data - frame->payload.data);
+            entry.place = (kvg_place){segment, frame->offset + KVG_FRAME_HEAD_BYTES + inside,
+                                      kvg_value_checksum(entry.record.value)};
+        }
+        ok = visit(context, &entry, &arena, err);
+    }
+    kvg_arena_free(&arena);
+    return ok;
+}
+
+bool kvg_segment_visit(kvg_segment *segment, kvg_entry_visitor *visit, void *context,
+                       kvg_error *err)
+{
+    kvg_frame_reader reader;
+    kvg_frame frame = {.kind = KVG_FRAME_ENTRIES};
+    bool ok = kvg_frame_reader_start(&reader, segment->file, segment->number, err);
+    while (ok && frame.kind != KVG_FRAME_END)
+        ok = kvg_frame_read(&reader, &frame, err) &&
+             visit_frame(&reader, &frame, segment, visit, context, err);
+    kvg_frame_reader_free(&reader);
+    return ok;
+}
+
+static int by_number(const void *number, const void *segment)
+{
+    const uint32_t wanted = *(const uint32_t *)number;
+    const uint32_t has = (*(kvg_segment *const *)segment)->number;
+    return (wanted > has) - (wanted < has);
+}
+
+/* A snapshot may point into a file that has since been compacted away. The journal then replaces
+ * each such pointer, so until it has, they all share a segment that has no file. */
+static kvg_segment *segment_for_pointer(recovery *self, uint32_t number)
+{
+    kvg_segment **found =
+        bsearch(&number, self->by_number, self->segment_count, sizeof *found, by_number);
+    if (found != NULL)
+        return *found;
+    kvg_segment *absent = TAILQ_FIRST(&self->journal->segments);
+    while (absent != NULL && absent->number != number)
+        absent = TAILQ_NEXT(absent, link);
+    return absent != NULL ? absent : kvg_journal_add_segment(self->journal, number);
+}
+
+static bool replay_entry(void *context, const kvg_entry *entry, kvg_arena *arena, kvg_error *err)
+{
+    recovery *self = context;
+    kvg_journal *journal = self->journal;
+    journal->appended_version = KVG_MAX(journal->appended_version, entry->record.version);
+    self->enough = journal->options.inspect && entry->store != 0;
+    if (entry->kind == KVG_ENTRY_COMMIT || self->enough)
+        return true;
+    if (entry->kind != KVG_ENTRY_POINTER)
+        return journal->options.replay(journal->options.context, entry, arena, err);
+
+    if (self->pointed_at == NULL || self->pointed_at->number != entry->segment_number)
+        self->pointed_at = segment_for_pointer(self, entry->segment_number);
+    if (self->pointed_at == NULL)
+        return kvg_fail_memory(err);
+    kvg_entry placed = *entry;
+    placed.place.segment = self->pointed_at;
+    return journal->options.replay(journal->options.context, &placed, arena, err);
+}
+
+static bool replay_snapshot(recovery *self, kvg_error *err)
+{
+    kvg_journal *journal = self->journal;
+    kvg_fs *fs = journal->options.fs;
+    kvg_file *file;
+    if (!fs->open(fs,
+                  kvg_journal_path_of(journal, journal->snapshot_number, KVG_SNAPSHOT_SUFFIX).text,
+                  KVG_OPEN_READ, &file, err))
+        return false;
+    kvg_frame_reader reader;
+    kvg_frame frame = {.kind = KVG_FRAME_ENTRIES};
+    bool ok = kvg_frame_reader_start(&reader, file, journal->snapshot_number, err);
+    while (ok && frame.kind != KVG_FRAME_END && !self->enough)
+        ok = kvg_frame_read(&reader, &frame, err) &&
+             visit_frame(&reader, &frame, NULL, replay_entry, self, err);
+    journal->snapshot_bytes = reader.size_bytes;
+    kvg_frame_reader_free(&reader);
+    fs->close(file);
+    return ok;
+}
+
+typedef struct {
+    uint32_t number;
+    uint64_t offset;
+    kvg_error cause;
+} flaw;
+
+/* Sets found->cause.code to KVG_OK if the segment is complete. */
+static bool replay_segment(recovery *self, kvg_segment *segment, flaw *found, kvg_error *err)
+{
+    kvg_frame_reader reader;
+    kvg_frame frame = {.kind = KVG_FRAME_ENTRIES};
+    found->cause.code = KVG_OK;
+    bool whole = kvg_frame_reader_start(&reader, segment->file, segment->number, &found->cause);
+    bool ok = true;
+    if (whole)
+        segment->salt = reader.salt;
+    while (ok && whole && frame.kind != KVG_FRAME_END) {
+        whole = kvg_frame_read(&reader, &frame, &found->cause);
+        ok = !whole || visit_frame(&reader, &frame, segment, replay_entry, self, err);
+        if (whole && frame.payload.size > 0)
+            self->journal->entries_end = kvg_journal_position(segment->number, reader.offset);
+        if (whole)
+            self->journal->claimed_synced = frame.synced;
+    }
+    found->offset = reader.offset;
+    kvg_frame_reader_free(&reader);
+    if (ok && !whole && found->cause.code != KVG_CORRUPT) {
+        *err = found->cause;
+        return false;
+    }
+    return ok;
+}
+
+typedef struct {
+    bool frames_follow;
+    bool was_synced;
+    bool bytes_missing;
+} evidence;
+
+static bool examine(kvg_segment *segment, const flaw *at, evidence *found, kvg_error *err)
+{
+    const bool flawed = segment->number == at->number;
+    kvg_frame_reader reader;
+    bool ok = kvg_frame_reader_start(&reader, segment->file, segment->number, err);
+    bool more = ok;
+    if (!ok && err->code == KVG_CORRUPT) {
+        /* Without the salt no frame can be told, so take it that any bytes might be frames. */
+        bool lost = false;
+        ok = kvg_frame_find_hole(&reader, 0, KVG_MIN(reader.size_bytes, 1U), &lost, err);
+        found->frames_follow |= !lost && reader.size_bytes > KVG_FILE_HEADER_BYTES;
+        if (flawed)
+            found->bytes_missing = lost || reader.size_bytes < KVG_FILE_HEADER_BYTES;
+    }
+    if (more && flawed)
+        reader.offset = at->offset;
+    uint64_t gap_end = 0;
+    while (ok && more && !found->was_synced) {
+        kvg_frame frame;
+        ok = kvg_frame_search(&reader, &frame, &more, err);
+        if (ok && flawed && gap_end == 0) {
+            gap_end = more ? frame.offset : reader.size_bytes;
+            ok = kvg_frame_find_hole(&reader, at->offset, gap_end, &found->bytes_missing, err);
+            found->bytes_missing |= !more;
+        }
+        found->frames_follow |= more;
+        found->was_synced = more && frame.synced > kvg_journal_position(at->number, at->offset);
+    }
+    kvg_frame_reader_free(&reader);
+    return ok;
+}
+
+static bool judge(recovery *self, const flaw *at, kvg_error *err)
+{
+    evidence found = {.bytes_missing = true};
+    for (size_t i = 0; i < self->segment_count; i++) {
+        if (self->by_number[i]->number >= at->number &&
+            !examine(self->by_number[i], at, &found, err))
+            return false;
+    }
+    /* The snapshot was finished only after a sync that passed its segment's first frame. */
+    found.was_synced |=
+        at->number == self->journal->snapshot_number && at->offset <= KVG_FILE_HEADER_BYTES;
+    if (!found.was_synced && (!found.frames_follow || found.bytes_missing))
+        return true;
+    *err = at->cause;
+    return false;
+}
+
+static bool check_kept_values(kvg_journal *journal, const flaw *at, kvg_error *err)
+{
+    for (kvg_segment *each = TAILQ_FIRST(&journal->segments); each; each = TAILQ_NEXT(each, link)) {
+        if (each->live_bytes > 0 && (each->file == NULL || each->number > at->number))
+            return kvg_fail(err, KVG_CORRUPT, "%s holds values, and is missing or cut off",
+                            kvg_journal_path_of(journal, each->number, KVG_SEGMENT_SUFFIX).text);
+    }
+    return true;
+}
+
+/* Cuts the journal off at the flaw. What is left may so far be only in the page cache, and clients
+ * are about to see it, so it is synced. */
+static bool cut_tail(kvg_journal *journal, const flaw *at, kvg_error *err)
+{
+    kvg_fs *fs = journal->options.fs;
+    uint64_t dropped_bytes = 0;
+    kvg_segment *last;
+    while ((last = TAILQ_LAST(&journal->segments, kvg_segment_list)) != NULL &&
+           (last->number > at->number || (last->number == at->number && at->offset == 0))) {
+        dropped_bytes += last->size_bytes;
+        if (!kvg_journal_remove(journal, last, err))
+            return false;
+    }
+    if (!fs->list(fs, journal->options.folder, remove_leftover, journal, err) ||
+        !fs->sync_folder(fs, journal->options.folder, err))
+        return false;
+    if (at->offset == 0) {
+        if (kvg_journal_add_segment(journal, at->number) == NULL)
+            return kvg_fail_memory(err);
+    } else if (last != NULL && last->size_bytes > at->offset) {
+        dropped_bytes += last->size_bytes - at->offset;
+        last->size_bytes = at->offset;
+        if (!fs->truncate(last->file, at->offset, err))
+            return false;
+    }
+    for (; last != NULL && last->number >= journal->snapshot_number;
+         last = TAILQ_PREV(last, kvg_segment_list, link)) {
+        if (!fs->sync(last->file, err))
+            return false;
+    }
+    if (dropped_bytes > 0)
+        kvg_log(KVG_LOG_WARNING, "dropped a torn tail of %" PRIu64 " bytes (%s)", dropped_bytes,
+                at->cause.message);
+    journal->written_position = journal->synced_position =
+        kvg_journal_position(at->number, at->offset);
+    return true;
+}
+
+static bool replay_all(recovery *self, flaw *end, kvg_error *err)
+{
+    kvg_journal *journal = self->journal;
+    for (kvg_segment *each = TAILQ_FIRST(&journal->segments); each; each = TAILQ_NEXT(each, link)) {
+        self->by_number =
+            kvg_arena_extend(&self->arena, self->by_number, self->segment_count, sizeof each, err);
+        if (self->by_number == NULL)
+            return false;
+        self->by_number[self->segment_count++] = each;
+    }
+    if (journal->snapshot_number != 0 && !replay_snapshot(self, err))
+        return false;
+
+    for (end->number = KVG_MAX(journal->snapshot_number, 1U);; end->number++) {
+        kvg_segment **segment = self->segment_count == 0
+                                    ? NULL
+                                    : bsearch(&end->number, self->by_number, self->segment_count,
+                                              sizeof *segment, by_number);
+        if (segment == NULL) {
+            end->offset = 0;
+            kvg_fail(&end->cause, KVG_CORRUPT, "%s is missing",
+                     kvg_journal_path_of(journal, end->number, KVG_SEGMENT_SUFFIX).text);
+            return true;
+        }
+        if (!replay_segment(self, *segment, end, err))
+            return false;
+        if (end->cause.code != KVG_OK)
+            return true;
+    }
+}
+
+bool kvg_journal_recover(kvg_journal *journal, kvg_error *err)
+{
+    recovery self = {.journal = journal};
+    kvg_fs *fs = journal->options.fs;
+    flaw end;
+    const bool ok = fs->list(fs, journal->options.folder, note_file, journal, err) &&
+                    replay_all(&self, &end, err) && judge(&self, &end, err) &&
+                    check_kept_values(journal, &end, err) &&
+                    (journal->options.inspect || cut_tail(journal, &end, err));
+    kvg_arena_free(&self.arena);
+    return ok;
+}
