@@ -2,15 +2,13 @@
 
 #include "gateway/app/registry.h"
 
-/* The bucket types are those that the Riak clients' own test suites expect to find. */
+/* Riak's data types have their bucket types by default. These are the others that applications and
+ * the clients' own test suites expect to find. */
 static const char FIXED_PART[] =
     "stores: { dev: { type: memory, durability: none } }\n"
     "routes: [{ match: '*', store: dev }]\n"
     "riak:\n"
     "  bucket_types:\n"
-    "    counters: { datatype: counter }\n"
-    "    sets: { datatype: set }\n"
-    "    maps: { datatype: map }\n"
     "    plain: {}\n"
     "    siblings: { allow_mult: true }\n"
     "    no_siblings: { allow_mult: false }\n"
