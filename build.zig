@@ -96,7 +96,11 @@ const Variant = struct {
         const client_files = sources(b, &.{client_folder}, ".c", &.{});
         const client = b.addLibrary(.{ .name = "fdb_c", .linkage = .dynamic, .root_module = v.module(client_files), .use_llvm = true });
         client.root_module.linkLibrary(core);
-        if (client_files.len > 0) v.install(products, client, "lib");
+        v.install(products, client, "lib");
+        for ([_][]const u8{ "fdb_c.h", "fdb_c_options.h" }) |header| {
+            const from = b.path(b.pathJoin(&.{ client_folder, header }));
+            products.dependOn(&b.addInstallFile(from, b.pathJoin(&.{ v.folder, "include/foundationdb", header })).step);
+        }
 
         const support = v.archive("support", sources(b, &.{"tests"}, ".c", &.{"_test.c"}));
         for (sources(b, &.{"tests"}, "_test.c", &.{})) |file| {

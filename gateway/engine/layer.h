@@ -13,6 +13,7 @@
 #include <sys/queue.h>
 
 #include "gateway/base/tree.h"
+#include "gateway/ir/op.h"
 #include "gateway/ir/store.h"
 
 typedef struct kvg_state kvg_state;
