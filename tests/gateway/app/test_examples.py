@@ -15,6 +15,7 @@ import time
 import pytest
 
 from tests.gateway.app.commands import kvgate, request
+from tests.protocols.fdb.launch import sanitizer_environment
 from tests.support.gateway import KVGATE, ROOT, free_port
 
 LISTENERS = ["tarantool", "riak_http", "aerospike", "fdb", "admin"]
@@ -38,9 +39,10 @@ class Session:
 
     def paste_every_line(self):
         assert list(self.lines) == LISTENERS
-        for line in self.lines.values():
+        for name, line in self.lines.items():
             done = subprocess.run(
-                line, shell=True, cwd=self.folder, capture_output=True, text=True, timeout=60
+                line, shell=True, cwd=self.folder, capture_output=True, text=True, timeout=60,
+                env={**os.environ, **(sanitizer_environment() if name == "fdb" else {})},
             )
             assert done.returncode == 0 and done.stdout.strip(), (line, done.stderr)
 
