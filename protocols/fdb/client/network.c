@@ -1,5 +1,6 @@
 #include "protocols/fdb/client/network.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -220,8 +221,17 @@ const char *fdb_get_client_version(void)
     return "8.0.0,kvgate,0";
 }
 
+/* A dialling thread may outlive the application's use of the library, so it is never unloaded. */
+static void pin_library(void)
+{
+    Dl_info library;
+    if (dladdr(&network, &library) != 0)
+        dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 fdb_error_t fdb_setup_network(void)
 {
+    pin_library();
     kvg_fdb_lock();
     const fdb_error_t state = kvg_fdb_network_check();
     if (state != KVG_FDB_NETWORK_NOT_SET_UP)

@@ -39,7 +39,9 @@ def everything(client, max_rows=0):
 
 
 @pytest.mark.parametrize(
-    ("body", "code"), [(wire.hello(version=2), 2100), (wire.hello(b"a/b"), 2104)]
+    ("body", "code"),
+    [(wire.hello(version=2), 2100), (wire.hello(b"a/b"), 2104)],
+    ids=["version", "name"],
 )
 def test_a_bad_hello_is_refused(ungreeted, body, code):
     assert ungreeted.call(wire.HELLO, body)[0] == code

@@ -19,7 +19,7 @@ def check_a_watch_fires_on_each_kind_of_change(db):
         lambda: db.clear_range(b"a", b"l"),
     ]:
         value, watch = db.get_and_watch(b"k")
-        if value is not None:
+        if value.present():
             db[b"k"] = value
         db[b"k\x00"] = b"a neighbour"
         let_watches_fire(db)
