@@ -1,0 +1,145 @@
+#include "protocols/aerospike/model/members.h"
+
+#include <stdlib.h>
+
+enum { LARGEST_HEAD_BYTES = 16, MESSAGEPACK_NIL = 0xc0 };
+
+bool kvg_as_members_index(kvg_as_item head, kvg_bytes body, kvg_arena *arena, kvg_as_members *out,
+                          kvg_error *err)
+{
+    if (!kvg_as_check_size(head.count, err))
+        return false;
+    uint32_t *offsets = kvg_arena_alloc(arena, (head.count + 1) * sizeof *offsets, err);
+    if (offsets == NULL)
+        return false;
+    const size_t values_each = head.type == KVG_AS_MAP ? 2 : 1;
+    kvg_bytes rest = body;
+    offsets[0] = 0;
+    for (uint32_t i = 0; i < head.count; i++) {
+        if (!kvg_mp_skip(&rest, values_each))
+            return kvg_fail(err, KVG_INVALID, "a list or map is cut short");
+        offsets[i + 1] = (uint32_t)(body.size - rest.size);
+    }
+    *out = (kvg_as_members){head, body.data != NULL ? body.data : (const uint8_t *)"", offsets};
+    return true;
+}
+
+bool kvg_as_members_open(kvg_bytes value, kvg_arena *arena, kvg_as_members *out, kvg_error *err)
+{
+    kvg_as_item head;
+    if (!kvg_as_next(&value, &head) || (head.type != KVG_AS_LIST && head.type != KVG_AS_MAP))
+        return kvg_fail(err, KVG_INVALID, "a list or map was expected");
+    return kvg_as_members_index(head, value, arena, out, err);
+}
+
+static kvg_bytes part_of(const kvg_as_members *members, kvg_as_part part, uint32_t index)
+{
+    return part == KVG_AS_BY_KEY ? kvg_as_member(members, index)
+                                 : kvg_as_member_value(members, index);
+}
+
+typedef struct {
+    const kvg_as_members *members;
+    kvg_as_part part;
+} ordering;
+
+static int compare_indexes(const void *left, const void *right, void *context)
+{
+    const ordering *by = context;
+    const uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    const int order =
+        kvg_as_compare(part_of(by->members, by->part, a), part_of(by->members, by->part, b));
+    return order != 0 ? order : (a > b) - (a < b);
+}
+
+static bool is_ordered_list(const kvg_as_members *members)
+{
+    return members->head.type == KVG_AS_LIST && members->head.order == KVG_AS_ORDERED;
+}
+
+uint32_t *kvg_as_members_sort(const kvg_as_members *members, kvg_as_part part, kvg_arena *arena,
+                              kvg_error *err)
+{
+    const uint32_t count = members->head.count;
+    uint32_t *sorted = kvg_arena_alloc(arena, count * sizeof *sorted, err);
+    if (sorted == NULL)
+        return NULL;
+    for (uint32_t i = 0; i < count; i++)
+        sorted[i] = i;
+    if (!is_ordered_list(members))
+        qsort_r(sorted, count, sizeof *sorted, compare_indexes, &(ordering){members, part});
+    return sorted;
+}
+
+uint32_t kvg_as_members_below(const kvg_as_members *members, kvg_as_part part,
+                              const uint32_t *sorted, kvg_bytes wanted, bool or_equal)
+{
+    uint32_t low = 0, high = members->head.count;
+    while (low < high) {
+        const uint32_t middle = low + (high - low) / 2;
+        const kvg_bytes probe = part_of(members, part, sorted != NULL ? sorted[middle] : middle);
+        if (kvg_as_compare(probe, wanted) < (int)or_equal)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+bool kvg_as_members_find(const kvg_as_members *map, kvg_bytes wanted, uint32_t *index)
+{
+    *index = kvg_as_members_below(map, KVG_AS_BY_KEY, NULL, wanted, false);
+    return *index < map->head.count && kvg_as_compare(kvg_as_member(map, *index), wanted) == 0;
+}
+
+kvg_buffer kvg_as_members_rewrite(const kvg_as_members *members, uint32_t count, size_t extra_bytes,
+                                  kvg_arena *arena)
+{
+    kvg_buffer out = kvg_buffer_in(arena);
+    kvg_as_item head = members->head;
+    kvg_buffer_reserve(&out, LARGEST_HEAD_BYTES + members->offsets[head.count] + extra_bytes);
+    head.count = count;
+    kvg_as_put(&out, head);
+    return out;
+}
+
+bool kvg_as_pad(kvg_buffer *out, uint64_t count, kvg_error *err)
+{
+    if (!kvg_as_check_size(count, err))
+        return false;
+    uint8_t *room = kvg_buffer_extend(out, count);
+    if (room != NULL)
+        memset(room, MESSAGEPACK_NIL, count);
+    return true;
+}
+
+/* Appends the members from `first` to `end`, but for the one at `dropped`. */
+static void put_run_without(kvg_buffer *out, const kvg_as_members *members, uint32_t first,
+                            uint32_t end, uint64_t dropped)
+{
+    if (dropped >= first && dropped < end) {
+        kvg_buffer_put(out, kvg_as_members_run(members, first, (uint32_t)dropped));
+        first = (uint32_t)dropped + 1;
+    }
+    kvg_buffer_put(out, kvg_as_members_run(members, first, end));
+}
+
+bool kvg_as_members_with(const kvg_as_members *members, uint64_t index, bool replaces,
+                         kvg_bytes member, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
+{
+    const uint32_t count = members->head.count;
+    const uint64_t dropped = replaces && index < count ? index : UINT64_MAX;
+    if (is_ordered_list(members))
+        index = kvg_as_members_below(members, KVG_AS_BY_VALUE, NULL, member, true);
+    const uint32_t at = (uint32_t)KVG_MIN(index, count);
+    const uint64_t padding = index - at;
+
+    kvg_buffer result = kvg_as_members_rewrite(
+        members, (uint32_t)(count + padding + (dropped == UINT64_MAX)), member.size, arena);
+    put_run_without(&result, members, 0, at, dropped);
+    if (!kvg_as_pad(&result, padding, err))
+        return false;
+    kvg_buffer_put(&result, member);
+    put_run_without(&result, members, at, count, dropped);
+    return kvg_buffer_finish(&result, out, err);
+}

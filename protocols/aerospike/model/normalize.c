@@ -1,0 +1,90 @@
+#include "protocols/aerospike/model/normalize.h"
+
+#include "protocols/aerospike/model/members.h"
+
+static bool normalize_next(kvg_as_normalizer how, kvg_bytes *in, kvg_buffer *out, kvg_error *err);
+
+/* Sorts, in place, the members that `out` ends with. */
+static bool sort_members(kvg_as_item head, kvg_buffer *out, size_t start, kvg_arena *arena,
+                         kvg_error *err)
+{
+    kvg_bytes body;
+    kvg_as_members members;
+    head.order = KVG_AS_UNORDERED;
+    if (!kvg_arena_copy(arena, kvg_bytes_after(kvg_buffer_bytes(out), start), &body, err) ||
+        !kvg_as_members_index(head, body, arena, &members, err))
+        return false;
+    const uint32_t *sorted = kvg_as_members_sort(&members, KVG_AS_BY_KEY, arena, err);
+    if (sorted == NULL)
+        return false;
+    uint8_t *to = out->data + start;
+    for (uint32_t i = 0; i < head.count; i++) {
+        const kvg_bytes member = kvg_as_member(&members, sorted[i]);
+        if (head.type == KVG_AS_MAP && i > 0 &&
+            kvg_as_compare(kvg_as_member(&members, sorted[i - 1]), member) == 0)
+            return kvg_fail(err, KVG_INVALID, "a map has the same key twice");
+        to = kvg_bytes_copy(to, member);
+    }
+    return true;
+}
+
+static bool normalize_members(kvg_as_normalizer how, kvg_as_item head, kvg_bytes *in,
+                              kvg_buffer *out, kvg_error *err)
+{
+    if (++how.depth > KVG_AS_MAX_DEPTH)
+        return kvg_fail(err, KVG_TOO_LARGE, "lists and maps may nest at most %d deep",
+                        KVG_AS_MAX_DEPTH);
+    const bool is_map = head.type == KVG_AS_MAP;
+    const bool keeps_order = is_map || head.order != KVG_AS_UNORDERED;
+    kvg_as_put(out, head);
+    const size_t start = out->size;
+    size_t previous = start;
+    bool in_order = true;
+    for (uint32_t i = 0; i < head.count; i++) {
+        const size_t current = out->size;
+        if (is_map && !kvg_as_is_map_key(kvg_as_peek(*in).type))
+            return kvg_fail(err, KVG_INVALID, "a map's keys must be integers, strings or blobs");
+        if (!normalize_next(how, in, out, err) || (is_map && !normalize_next(how, in, out, err)))
+            return false;
+        if (out->failed)
+            return kvg_fail_memory(err);
+        const kvg_bytes written = kvg_buffer_bytes(out);
+        if (keeps_order && in_order && i > 0)
+            in_order = kvg_as_compare(kvg_bytes_after(written, previous),
+                                      kvg_bytes_after(written, current)) < (is_map ? 0 : 1);
+        previous = current;
+    }
+    if (in_order)
+        return true;
+    if (head.order != KVG_AS_UNORDERED && !how.repairs)
+        return kvg_fail(err, KVG_INVALID, "an ordered list or map is out of order");
+
+    const kvg_arena_mark mark = kvg_arena_save(how.arena);
+    const bool sorted = sort_members(head, out, start, how.arena, err);
+    kvg_arena_rewind(how.arena, mark);
+    return sorted;
+}
+
+static bool normalize_next(kvg_as_normalizer how, kvg_bytes *in, kvg_buffer *out, kvg_error *err)
+{
+    const kvg_bytes start = *in;
+    kvg_as_item item;
+    if (!kvg_as_next(in, &item))
+        return kvg_fail(err, KVG_INVALID, "a list or map is malformed");
+    if (item.type == KVG_AS_WILDCARD || item.type == KVG_AS_INFINITY)
+        return kvg_fail(err, KVG_INVALID, "a wildcard or infinity cannot be stored");
+    if (item.type == KVG_AS_LIST || item.type == KVG_AS_MAP)
+        return normalize_members(how, item, in, out, err);
+    kvg_buffer_put(out, kvg_bytes_of(start.data, start.size - in->size));
+    return true;
+}
+
+bool kvg_as_normalize(kvg_as_normalizer how, kvg_bytes value, kvg_buffer *out, kvg_error *err)
+{
+    if (!kvg_as_check_size(value.size, err))
+        return false;
+    kvg_buffer_reserve(out, value.size);
+    if (!normalize_next(how, &value, out, err))
+        return false;
+    return value.size == 0 || kvg_fail(err, KVG_INVALID, "bytes follow a list or map");
+}

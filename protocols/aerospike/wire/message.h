@@ -1,0 +1,159 @@
+/* message.h: requests about records, and their replies.
+ *
+ *   message   | 22 | flags: 4 | result | generation: 4 | TTL, or void-time: 4 |
+ *             | time-out, or batch row: 4 | field count: 2 | op count: 2 | fields | ops |
+ *   op        | size of the rest: 4 | code | particle type | 0 | name size | bin name | particle |
+ *
+ * All that is decoded borrows from the input. */
+#pragma once
+
+#include "protocols/aerospike/wire/frame.h"
+#include "protocols/aerospike/wire/result.h"
+
+enum { KVG_AS_MESSAGE_HEAD_BYTES = 22, KVG_AS_DIGEST_BYTES = 20, KVG_AS_PARTITIONS = 4096 };
+
+/* Void-times count seconds from the start of 2010. */
+#define KVG_AS_EPOCH_S UINT64_C(1262304000)
+
+/* The four flag bytes, read as one little-endian number. Those not named here choose among
+ * replicas or queues, which one node has no need of. */
+enum {
+    KVG_AS_READ = 1 << 0,
+    KVG_AS_ALL_BINS = 1 << 1,
+    KVG_AS_BATCH = 1 << 3,
+    KVG_AS_NO_BINS = 1 << 5,
+    KVG_AS_WRITE = 1 << 8,
+    KVG_AS_DELETE = 1 << 9,
+    KVG_AS_GENERATION_EQUAL = 1 << 10,
+    KVG_AS_GENERATION_GREATER = 1 << 11,
+    KVG_AS_CREATE_ONLY = 1 << 13,
+    KVG_AS_RESPOND_ALL = 1 << 15,
+    KVG_AS_LAST = 1 << 16,
+    KVG_AS_UPDATE_ONLY = 1 << 19,
+    KVG_AS_REPLACE = 1 << 20,
+    KVG_AS_REPLACE_ONLY = 1 << 21,
+    KVG_AS_TRANSACTION_STEP = 0x1f << 24,
+    KVG_AS_WANTS_ERROR_TEXT = 1 << 30,
+};
+
+/* Besides a number of seconds. */
+#define KVG_AS_TTL_DEFAULT UINT32_C(0)
+#define KVG_AS_TTL_NEVER UINT32_MAX
+#define KVG_AS_TTL_KEEP (UINT32_MAX - 1)
+
+typedef enum {
+    KVG_AS_FIELD_NAMESPACE = 0,
+    KVG_AS_FIELD_SET = 1,
+    KVG_AS_FIELD_KEY = 2,
+    KVG_AS_FIELD_RECORD_VERSION = 3,
+    KVG_AS_FIELD_DIGEST = 4,
+    KVG_AS_FIELD_TRANSACTION = 5,
+    KVG_AS_FIELD_SOCKET_TIMEOUT = 9,
+    KVG_AS_FIELD_RECORDS_PER_SECOND = 10,
+    KVG_AS_FIELD_PARTITIONS = 11,
+    KVG_AS_FIELD_RESUME_DIGESTS = 12,
+    KVG_AS_FIELD_MAX_RECORDS = 13,
+    KVG_AS_FIELD_INDEX_RANGE = 22,
+    KVG_AS_FIELD_MODULE = 30,
+    KVG_AS_FIELD_FUNCTION = 31,
+    KVG_AS_FIELD_ARGUMENTS = 32,
+    KVG_AS_FIELD_QUERY_BINS = 40,
+    KVG_AS_FIELD_BATCH = 41,
+    KVG_AS_FIELD_BATCH_WITH_SETS = 42,
+    KVG_AS_FIELD_FILTER = 43,
+    KVG_AS_FIELD_ERROR_DETAILS = 45,
+} kvg_as_field_type;
+
+typedef enum {
+    KVG_AS_OP_READ = 1,
+    KVG_AS_OP_WRITE = 2,
+    KVG_AS_OP_CDT_READ = 3,
+    KVG_AS_OP_CDT_MODIFY = 4,
+    KVG_AS_OP_ADD = 5,
+    KVG_AS_OP_EXPRESSION_READ = 7,
+    KVG_AS_OP_EXPRESSION_MODIFY = 8,
+    KVG_AS_OP_APPEND = 9,
+    KVG_AS_OP_PREPEND = 10,
+    KVG_AS_OP_TOUCH = 11,
+    KVG_AS_OP_BIT_READ = 12,
+    KVG_AS_OP_BIT_MODIFY = 13,
+    KVG_AS_OP_DELETE = 14,
+    KVG_AS_OP_HLL_READ = 15,
+    KVG_AS_OP_HLL_MODIFY = 16,
+} kvg_as_op_code;
+
+typedef struct {
+    uint32_t flags;
+    uint32_t generation;
+    uint32_t ttl;
+    uint32_t timeout_ms;
+    uint32_t op_count;
+    uint64_t present; /* A bit for each type of field that it has. */
+    kvg_bytes namespace;
+    kvg_bytes set;
+    kvg_bytes key; /* A particle type, then the particle. */
+    kvg_bytes digest;
+    kvg_bytes fields; /* All of them, for kvg_as_message_field. */
+    kvg_bytes ops;    /* Whole ops, for kvg_as_op_next. */
+} kvg_as_message;
+
+/* Checks the framing of every field and op. Fails with KVG_INVALID. */
+bool kvg_as_message_read(kvg_bytes body, kvg_as_message *out, kvg_error *err);
+/* Reads the two counts and all that they announce, which a batch row ends with too. */
+bool kvg_as_message_read_contents(kvg_bytes *in, kvg_as_message *out, kvg_error *err);
+
+static inline bool kvg_as_message_has(const kvg_as_message *message, kvg_as_field_type type)
+{
+    return message->present >> type & 1;
+}
+
+/* The field's data; empty if there is none. */
+kvg_bytes kvg_as_message_field(const kvg_as_message *message, kvg_as_field_type type);
+
+/* Fails with KVG_UNSUPPORTED if any kind of request is changed by a field or flag that it has. */
+bool kvg_as_message_check_features(const kvg_as_message *message, kvg_error *err);
+
+typedef struct {
+    uint8_t code;
+    uint8_t particle_type;
+    kvg_bytes name;
+    kvg_bytes particle;
+} kvg_as_op;
+
+/* False if `in` does not start with a whole op. */
+static inline bool kvg_as_op_next(kvg_bytes *in, kvg_as_op *out)
+{
+    if (in->size < 8)
+        return false;
+    const size_t size = kvg_load_be32(in->data), name_bytes = in->data[7];
+    if (size < 4 + name_bytes || size > in->size - 4)
+        return false;
+    *out = (kvg_as_op){
+        .code = in->data[4],
+        .particle_type = in->data[5],
+        .name = kvg_bytes_of(in->data + 8, name_bytes),
+        .particle = kvg_bytes_of(in->data + 8 + name_bytes, size - 4 - name_bytes),
+    };
+    *in = kvg_bytes_after(*in, 4 + size);
+    return true;
+}
+
+typedef struct {
+    uint32_t flags;
+    kvg_as_result result;
+    uint32_t generation;
+    uint32_t void_time;
+    uint32_t row;
+    uint32_t field_count;
+    uint32_t op_count;
+} kvg_as_reply;
+
+/* Returns where the reply starts, for kvg_as_reply_end once its fields and ops are appended. */
+static inline size_t kvg_as_reply_begin(kvg_buffer *out)
+{
+    const size_t start = out->size;
+    kvg_buffer_extend(out, KVG_AS_MESSAGE_HEAD_BYTES);
+    return start;
+}
+
+void kvg_as_reply_end(kvg_buffer *out, size_t start, const kvg_as_reply *reply);
