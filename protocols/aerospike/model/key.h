@@ -8,7 +8,10 @@
 
 #include "protocols/aerospike/wire/message.h"
 
-enum { KVG_AS_PARTITION_BYTES = 2, KVG_AS_KEY_BYTES = KVG_AS_PARTITION_BYTES + KVG_AS_DIGEST_BYTES };
+enum {
+    KVG_AS_PARTITION_BYTES = 2,
+    KVG_AS_KEY_BYTES = KVG_AS_PARTITION_BYTES + KVG_AS_DIGEST_BYTES
+};
 
 static inline unsigned kvg_as_partition_of(const uint8_t digest[KVG_AS_DIGEST_BYTES])
 {
@@ -30,4 +33,13 @@ static inline kvg_bytes kvg_as_digest_of_key(const uint8_t key[KVG_AS_KEY_BYTES]
     for (size_t i = 0; i < KVG_AS_DIGEST_BYTES; i++)
         digest[i] = (uint8_t)~key[KVG_AS_PARTITION_BYTES + i];
     return kvg_bytes_of(digest, KVG_AS_DIGEST_BYTES);
+}
+
+/* The least position above `key`. `position` may be where `key` is. */
+static inline kvg_bytes kvg_as_key_after(const uint8_t key[KVG_AS_KEY_BYTES],
+                                         uint8_t position[KVG_AS_KEY_BYTES + 1])
+{
+    memmove(position, key, KVG_AS_KEY_BYTES);
+    position[KVG_AS_KEY_BYTES] = 0;
+    return kvg_bytes_of(position, KVG_AS_KEY_BYTES + 1);
 }

@@ -52,11 +52,6 @@ static int compare_indexes(const void *left, const void *right, void *context)
     return order != 0 ? order : (a > b) - (a < b);
 }
 
-static bool is_ordered_list(const kvg_as_members *members)
-{
-    return members->head.type == KVG_AS_LIST && members->head.order == KVG_AS_ORDERED;
-}
-
 uint32_t *kvg_as_members_sort(const kvg_as_members *members, kvg_as_part part, kvg_arena *arena,
                               kvg_error *err)
 {
@@ -66,9 +61,33 @@ uint32_t *kvg_as_members_sort(const kvg_as_members *members, kvg_as_part part, k
         return NULL;
     for (uint32_t i = 0; i < count; i++)
         sorted[i] = i;
-    if (!is_ordered_list(members))
+    if (!kvg_as_is_ordered_list(members))
         qsort_r(sorted, count, sizeof *sorted, compare_indexes, &(ordering){members, part});
     return sorted;
+}
+
+uint32_t *kvg_as_members_sort_end(const kvg_as_members *members, uint32_t count, bool highest,
+                                  kvg_arena *arena, kvg_error *err)
+{
+    /* Candidates gather behind the best so far. When they are as many, all are sorted, the better
+     * half kept, and its worst becomes the bar for the members to come. */
+    const uint32_t total = members->head.count, capacity = KVG_MIN(2 * count, total);
+    uint32_t *best = kvg_arena_alloc(arena, capacity * sizeof *best, err);
+    ordering by = {members, KVG_AS_BY_VALUE};
+    uint32_t gathered = 0, bar = UINT32_MAX;
+    for (uint32_t i = 0; best != NULL && count > 0 && i < total; i++) {
+        const uint32_t index = highest ? total - 1 - i : i;
+        if (bar == UINT32_MAX || (compare_indexes(&index, &bar, &by) > 0) == highest)
+            best[gathered++] = index;
+        if (gathered < capacity && i + 1 < total)
+            continue;
+        qsort_r(best, gathered, sizeof *best, compare_indexes, &by);
+        if (highest)
+            memmove(best, best + gathered - count, count * sizeof *best);
+        gathered = count;
+        bar = best[highest ? 0 : count - 1];
+    }
+    return best;
 }
 
 uint32_t kvg_as_members_below(const kvg_as_members *members, kvg_as_part part,
@@ -129,7 +148,7 @@ bool kvg_as_members_with(const kvg_as_members *members, uint64_t index, bool rep
 {
     const uint32_t count = members->head.count;
     const uint64_t dropped = replaces && index < count ? index : UINT64_MAX;
-    if (is_ordered_list(members))
+    if (kvg_as_is_ordered_list(members))
         index = kvg_as_members_below(members, KVG_AS_BY_VALUE, NULL, member, true);
     const uint32_t at = (uint32_t)KVG_MIN(index, count);
     const uint64_t padding = index - at;

@@ -40,12 +40,22 @@ static inline kvg_bytes kvg_as_member_value(const kvg_as_members *members, uint3
     return member;
 }
 
+static inline bool kvg_as_is_ordered_list(const kvg_as_members *members)
+{
+    return members->head.type == KVG_AS_LIST && members->head.order == KVG_AS_ORDERED;
+}
+
 /* Which part of a member to order by. In a list both are the value. */
 typedef enum { KVG_AS_BY_KEY, KVG_AS_BY_VALUE } kvg_as_part;
 
 /* The indexes in ascending order of `part`, and equal ones as they lie. NULL on failure. */
 uint32_t *kvg_as_members_sort(const kvg_as_members *members, kvg_as_part part, kvg_arena *arena,
                               kvg_error *err);
+
+/* The first `count` of what kvg_as_members_sort gives by value, or with `highest` the last. For a
+ * few it takes about one comparison a member. */
+uint32_t *kvg_as_members_sort_end(const kvg_as_members *members, uint32_t count, bool highest,
+                                  kvg_arena *arena, kvg_error *err);
 
 /* How many members are below `wanted`, or with `or_equal` not above it. `sorted` is from
  * kvg_as_members_sort with the same `part`, or NULL if the members lie in that order. */

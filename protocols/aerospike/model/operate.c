@@ -45,7 +45,8 @@ static bool check_op(const kvg_as_op *op, uint32_t flags, kvg_error *err)
         return kvg_fail(err, KVG_INVALID, "no op has the code %u", op->code);
     }
     if (!kvg_as_is_bin_name(op->name))
-        return kvg_fail_protocol(err, KVG_AS_BIN_NAME, "a bin name holds at most %d bytes, none NUL",
+        return kvg_fail_protocol(err, KVG_AS_BIN_NAME,
+                                 "a bin name holds at most %d bytes, none NUL",
                                  KVG_AS_MAX_BIN_NAME_BYTES);
     if (!op_writes(op))
         return true;
@@ -142,13 +143,13 @@ static bool tidy(run *r, kvg_error *err)
     return ok;
 }
 
-/* Looks up a bin for an op whose work grows with it. */
+/* Looks up a bin for an op whose work grows with it, and which then adds to r->work_bytes. */
 static bool work_on(run *r, kvg_bytes name, kvg_bytes *value, kvg_error *err)
 {
     if (r->work_bytes > r->tidy_at_bytes && !tidy(r, err))
         return false;
     *value = kvg_as_record_get(r->record, name);
-    return (r->work_bytes += value->size) <= KVG_AS_MAX_WORK_BYTES ||
+    return r->work_bytes <= KVG_AS_MAX_WORK_BYTES ||
            kvg_fail(err, KVG_TOO_LARGE, "one request may work through at most %d bytes of bins",
                     KVG_AS_MAX_WORK_BYTES);
 }
@@ -160,7 +161,7 @@ static bool run_cdt(run *r, const kvg_as_op *op, kvg_error *err)
     if (!work_on(r, op->name, &value, err) ||
         !kvg_as_cdt_run(op->particle, op_writes(op), value, r->record->arena, &outcome, err))
         return false;
-    r->work_bytes += outcome.value.size > value.size ? outcome.value.size - value.size : 0;
+    r->work_bytes += outcome.work_bytes;
     if (outcome.value.size > 0 && !kvg_as_record_set(r->record, op->name, outcome.value, err))
         return false;
     /* Among writes, a read of a bin that exists is answered even with nil. */
@@ -197,8 +198,10 @@ static bool combine(uint8_t code, kvg_bytes old, kvg_bytes *value, kvg_arena *ar
 static bool run_write(run *r, const kvg_as_op *op, kvg_error *err)
 {
     kvg_bytes old = {0}, value;
-    return (op->code == KVG_AS_OP_WRITE || work_on(r, op->name, &old, err)) &&
-           kvg_as_particle_read(op->particle_type, op->particle, r->record->arena, &value, err) &&
+    if (op->code != KVG_AS_OP_WRITE && !work_on(r, op->name, &old, err))
+        return false;
+    r->work_bytes += old.size;
+    return kvg_as_particle_read(op->particle_type, op->particle, r->record->arena, &value, err) &&
            (old.size == 0 || combine(op->code, old, &value, r->record->arena, err)) &&
            kvg_as_record_set(r->record, op->name, value, err) &&
            answer_if(r, false, op->name, (kvg_bytes){0}, err);
@@ -275,7 +278,8 @@ static bool check_policies(const kvg_as_message *request, const kvg_record *old,
         return kvg_fail(err, KVG_EXISTS, "the record exists");
     if ((flags & KVG_AS_GENERATION_EQUAL && request->generation != generation) ||
         (flags & KVG_AS_GENERATION_GREATER && request->generation <= generation))
-        return kvg_fail_protocol(err, KVG_AS_GENERATION, "the record's generation is %u", generation);
+        return kvg_fail_protocol(err, KVG_AS_GENERATION, "the record's generation is %u",
+                                 generation);
     return true;
 }
 

@@ -4,7 +4,8 @@
 #include "protocols/aerospike/model/record.h"
 
 enum {
-    /* Each list, map or append op costs the size of its bin; one request may spend this much. */
+    /* A list, map or append op costs the size of its bin, and more for each member that it passes
+     * or sorts. Once a request has spent this much, its next such op is refused. */
     KVG_AS_MAX_WORK_BYTES = 1024 * 1024 * 1024,
     KVG_AS_MAX_ANSWER_BYTES = 64 * 1024 * 1024, /* Of the ops in the reply about one record. */
 };

@@ -34,7 +34,8 @@ static bool read_scalar(kvg_bytes particle, kvg_as_item *item, kvg_error *err)
     else if (kvg_as_is_string(item->type) && (item->type != KVG_AS_HLL || size >= HLL_HEAD_BYTES))
         item->bytes = particle;
     else
-        return kvg_fail(err, KVG_INVALID, "no particle has type %d and %zu bytes", item->type, size);
+        return kvg_fail(err, KVG_INVALID, "no particle has type %d and %zu bytes", item->type,
+                        size);
     return true;
 }
 
@@ -92,9 +93,8 @@ static particle_parts parts_of(kvg_bytes value)
     return parts;
 }
 
-void kvg_as_particle_put_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes value)
+static inline void put_op(kvg_buffer *out, kvg_bytes name, particle_parts parts)
 {
-    const particle_parts parts = parts_of(value);
     const size_t size = 8 + name.size + parts.head_bytes + parts.body.size;
     uint8_t *to = kvg_buffer_extend(out, size);
     if (to == NULL)
@@ -104,6 +104,16 @@ void kvg_as_particle_put_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes value)
     to = kvg_bytes_copy(to + 8, name);
     to = kvg_bytes_copy(to, kvg_bytes_of(parts.head, parts.head_bytes));
     kvg_bytes_copy(to, parts.body);
+}
+
+void kvg_as_particle_put_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes value)
+{
+    put_op(out, name, parts_of(value));
+}
+
+void kvg_as_particle_put_text_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes text)
+{
+    put_op(out, name, (particle_parts){.type = KVG_AS_TEXT, .body = text});
 }
 
 void kvg_as_particle_put_key(kvg_buffer *out, kvg_bytes key)

@@ -1,15 +1,14 @@
 #include "protocols/aerospike/model/record.h"
 
-#include <xxhash.h>
-
 #include "gateway/base/clock.h"
+#include "gateway/base/hash_set.h"
 #include "protocols/aerospike/model/particle.h"
 
 enum { SMALLEST_CAPACITY = 4, LARGEST_UNHASHED_CAPACITY = 16, LARGEST_HEADS_BYTES = 4 };
 
 static uint32_t *bucket_of(const kvg_as_record *record, kvg_bytes name)
 {
-    return &record->buckets[XXH3_64bits(name.data, name.size) & (record->capacity - 1)];
+    return &record->buckets[kvg_hash(name, 0) & (record->capacity - 1)];
 }
 
 static void link_bin(kvg_as_record *record, uint32_t index)

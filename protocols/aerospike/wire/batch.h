@@ -2,7 +2,8 @@
  *
  *   batch   | row count: 4 | options | rows |
  *   row     | number: 4 | digest: 20 | shape | and then, unless the shape says "as the last row":
- *           | flags: 1, 3 or 4 | generation: 0 or 2 | TTL: 0 or 4 | a message from its counts on | */
+ *           | flags: 1, 3 or 4 | generation: 0 or 2 | TTL: 0 or 4 | a message from its counts on |
+ */
 #pragma once
 
 #include "protocols/aerospike/wire/message.h"

@@ -4,14 +4,15 @@
  *   reply     NAME \t VALUE \n ...    with the whole command as NAME */
 #pragma once
 
-#include "gateway/base/buffer.h"
-
-/* Takes what comes before the first `separator`, or all, off the front of `text`. */
-kvg_bytes kvg_as_info_split(kvg_bytes *text, char separator);
+#include "gateway/base/text.h"
 
 /* The value of `key` among "KEY=VALUE;..."; its data is NULL if there is none. */
-kvg_bytes kvg_as_info_argument(kvg_bytes arguments, const char *key);
-
-void kvg_as_base64_put(kvg_buffer *out, kvg_bytes bytes);
-/* Fails with KVG_INVALID. */
-bool kvg_as_base64_read(kvg_bytes text, kvg_arena *arena, kvg_bytes *out, kvg_error *err);
+static inline kvg_bytes kvg_as_info_argument(kvg_bytes arguments, const char *key)
+{
+    while (arguments.size > 0) {
+        kvg_bytes pair = kvg_text_cut(&arguments, ';');
+        if (kvg_bytes_equal(kvg_text_cut(&pair, '='), kvg_text(key)))
+            return pair;
+    }
+    return (kvg_bytes){0};
+}

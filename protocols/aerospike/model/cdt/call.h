@@ -16,9 +16,9 @@ enum {
 
 /* The arguments, decoded as the operation's signature says. Each is zero if it was left out. */
 typedef struct {
-    int64_t position;  /* An index or a rank; below zero it counts from the end. */
-    uint64_t count;    /* UINT64_MAX if it was left out. */
-    uint64_t order;    /* For a list or map that the operation creates. */
+    int64_t position; /* An index or a rank; below zero it counts from the end. */
+    uint64_t count;   /* UINT64_MAX if it was left out. */
+    uint64_t order;   /* For a list or map that the operation creates. */
     uint64_t flags;
     uint64_t returns;  /* What to tell of the selected members. */
     kvg_bytes operand; /* A value, a key, or a list or map of them. */
@@ -30,8 +30,9 @@ typedef struct {
     kvg_as_members target;
     unsigned depth; /* How many lists and maps the target lies in. */
     kvg_arena *arena;
-    kvg_bytes changed; /* For the operation to set, if it changes the target. */
-    kvg_buffer result; /* For the operation to append to. */
+    kvg_bytes changed;     /* For the operation to set, if it changes the target. */
+    kvg_buffer result;     /* For the operation to append to. */
+    size_t sorted_members; /* For the operation to raise by those of the target that it sorts. */
 } kvg_as_cdt_call;
 
 typedef bool kvg_as_cdt_action(kvg_as_cdt_call *call, kvg_error *err);
@@ -50,7 +51,8 @@ kvg_as_cdt_action kvg_as_cdt_size, kvg_as_cdt_clear;
 kvg_as_cdt_action kvg_as_cdt_relabel;
 
 /* The normal form of `value`, as a member of the target. */
-bool kvg_as_cdt_member(const kvg_as_cdt_call *call, kvg_bytes value, kvg_bytes *out, kvg_error *err);
+bool kvg_as_cdt_member(const kvg_as_cdt_call *call, kvg_bytes value, kvg_bytes *out,
+                       kvg_error *err);
 /* The operand in normal form, which must be a list or map as the target is. */
 bool kvg_as_cdt_items(const kvg_as_cdt_call *call, kvg_as_members *out, kvg_error *err);
 /* Appends `number` plus or minus `step` to `out`. Left empty, they are 0 and 1. */

@@ -37,7 +37,16 @@ typedef struct {
     kvg_as_cdt_request request;
     kvg_arena *arena;
     kvg_bytes result;
+    size_t work_bytes;
 } descent;
+
+static void account(descent *down, const kvg_as_members *members, size_t sorted_members)
+{
+    enum { BYTES_PER_MEMBER = 16, BYTES_PER_SORTED_MEMBER = 512 };
+    down->work_bytes += members->offsets[members->head.count] +
+                        (size_t)members->head.count * BYTES_PER_MEMBER +
+                        sorted_members * BYTES_PER_SORTED_MEMBER;
+}
 
 static bool read_step(kvg_bytes *steps, step *out, kvg_error *err)
 {
@@ -89,8 +98,10 @@ static bool select_and_report(kvg_as_cdt_call *call, const kvg_as_cdt_request *r
     if (request->effect == KVG_AS_REMOVES && selection.count > 0 &&
         !kvg_as_selection_remove(&selection, &call->changed, err))
         return false;
-    return kvg_as_selection_report(&selection, call->arguments.returns & ~(uint64_t)KVG_AS_INVERTED,
-                                   &call->result, err);
+    const uint64_t returns = call->arguments.returns & ~(uint64_t)KVG_AS_INVERTED;
+    const bool reported = kvg_as_selection_report(&selection, returns, &call->result, err);
+    call->sorted_members = selection.sorted_members;
+    return reported;
 }
 
 static bool run_on_target(descent *down, kvg_bytes value, unsigned depth, kvg_bytes *changed,
@@ -114,15 +125,17 @@ static bool run_on_target(descent *down, kvg_bytes value, unsigned depth, kvg_by
     /* A write that adds nothing still creates its list or map. */
     if (value.size == 0 && call.changed.size == 0 && !kvg_as_cdt_clear(&call, err))
         return false;
+    account(down, &call.target, call.sorted_members);
     *changed = call.changed;
     return kvg_buffer_finish(&call.result, &down->result, err);
 }
 
 /* Finds the member that the step leads to, or, with *exists false, the place to make it. */
-static bool follow(const descent *down, const step *next, const kvg_as_members *parent,
-                   uint64_t *index, bool *exists, kvg_error *err)
+static bool follow(descent *down, const step *next, const kvg_as_members *parent, uint64_t *index,
+                   bool *exists, kvg_error *err)
 {
-    const bool may_create = next->creates != CREATE_NOTHING && down->request.effect == KVG_AS_CREATES;
+    const bool may_create =
+        next->creates != CREATE_NOTHING && down->request.effect == KVG_AS_CREATES;
     const int64_t position = next->arguments.position, count = parent->head.count;
     *exists = false;
     if (may_create && next->type == KVG_AS_LIST && next->selector == KVG_AS_AT_INDEX &&
@@ -133,6 +146,7 @@ static bool follow(const descent *down, const step *next, const kvg_as_members *
     kvg_as_selection found;
     if (!kvg_as_select(parent, next->selector, &next->arguments, down->arena, &found, err))
         return false;
+    account(down, parent, found.sorted_members);
     if (found.count > 0) {
         *exists = true;
         *index = found.indexes[0];
@@ -158,9 +172,9 @@ static uint8_t order_to_create(const step *next)
 static bool descend(descent *down, kvg_bytes value, kvg_bytes steps, unsigned depth,
                     kvg_bytes *changed, kvg_error *err)
 {
-    if (depth >= KVG_AS_MAX_DEPTH)
-        return kvg_fail(err, KVG_TOO_LARGE, "lists and maps may nest at most %d deep",
-                        KVG_AS_MAX_DEPTH);
+    if (depth > KVG_AS_MAX_CONTEXT_STEPS)
+        return kvg_fail(err, KVG_TOO_LARGE, "a context may have at most %d steps",
+                        KVG_AS_MAX_CONTEXT_STEPS);
     if (steps.size == 0)
         return run_on_target(down, value, depth, changed, err);
 
@@ -209,5 +223,6 @@ bool kvg_as_cdt_run(kvg_bytes request, bool may_modify, kvg_bytes value, kvg_are
     if (!descend(&down, value, down.request.steps, 0, &out->value, err))
         return false;
     out->result = down.result;
+    out->work_bytes = down.work_bytes + out->value.size;
     return true;
 }

@@ -7,9 +7,12 @@
 
 #include "protocols/aerospike/model/value.h"
 
+enum { KVG_AS_MAX_CONTEXT_STEPS = 32 };
+
 typedef struct {
-    kvg_bytes value;  /* The bin's new value; empty if it stays as it is. */
-    kvg_bytes result; /* For the client; empty if there is none. */
+    kvg_bytes value;   /* The bin's new value; empty if it stays as it is. */
+    kvg_bytes result;  /* For the client; empty if there is none. */
+    size_t work_bytes; /* What it cost, as the bytes that could be copied in the same time. */
 } kvg_as_cdt_outcome;
 
 /* Runs `request` on a bin's value, which is empty for a missing bin. Takes time and memory in

@@ -47,7 +47,8 @@ static bool skip_duplicates(const kvg_as_cdt_call *call, addition *adding, kvg_e
     if ((adding->skipped = KVG_NEW(call->arena, bool, items->head.count, err)) == NULL)
         return false;
     for (uint32_t i = 1; i < items->head.count; i++)
-        if (kvg_as_compare(kvg_as_member(items, sorted[i - 1]), kvg_as_member(items, sorted[i])) == 0)
+        if (kvg_as_compare(kvg_as_member(items, sorted[i - 1]), kvg_as_member(items, sorted[i])) ==
+            0)
             skip_item(adding, sorted[i]);
     const uint32_t distinct = adding->count;
     if (distinct < items->head.count &&
@@ -122,7 +123,8 @@ static bool add_at(kvg_as_cdt_call *call, uint64_t index, bool many, kvg_error *
         if (adding.sorted == NULL || (unique && !skip_duplicates(call, &adding, err)))
             return false;
     }
-    return adding.count > 0 ? write_addition(call, &adding, index, err) : kvg_as_cdt_size(call, err);
+    return adding.count > 0 ? write_addition(call, &adding, index, err)
+                            : kvg_as_cdt_size(call, err);
 }
 
 bool kvg_as_list_append(kvg_as_cdt_call *call, kvg_error *err)
@@ -201,11 +203,12 @@ static bool rewrite_sorted(kvg_as_cdt_call *call, uint8_t order, uint64_t flags,
     uint32_t *sorted = kvg_as_members_sort(&list, KVG_AS_BY_VALUE, call->arena, err);
     if (sorted == NULL)
         return false;
+    call->sorted_members += list.head.count;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < list.head.count; i++)
         if (kept == 0 || !(flags & SORT_DROP_DUPLICATES) ||
-            kvg_as_compare(kvg_as_member(&list, sorted[kept - 1]), kvg_as_member(&list, sorted[i])) !=
-                0)
+            kvg_as_compare(kvg_as_member(&list, sorted[kept - 1]),
+                           kvg_as_member(&list, sorted[i])) != 0)
             sorted[kept++] = sorted[i];
 
     const bool descending = flags & SORT_DESCENDING && order == KVG_AS_UNORDERED;

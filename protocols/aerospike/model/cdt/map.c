@@ -17,7 +17,8 @@ static bool merge(kvg_as_cdt_call *call, const kvg_as_members *pairs, kvg_error 
         if (flags_allow(call, exists))
             new_count += !exists;
         else if (!kvg_as_cdt_forbid(call, exists ? KVG_AS_ELEMENT_EXISTS : KVG_AS_ELEMENT_NOT_FOUND,
-                                    exists ? "the map has that key" : "the map lacks that key", err))
+                                    exists ? "the map has that key" : "the map lacks that key",
+                                    err))
             return false;
         else if (!(call->arguments.flags & KVG_AS_PARTIAL))
             return kvg_as_cdt_size(call, err);

@@ -4,12 +4,6 @@
  * it is the order that the original gives. */
 #include "protocols/aerospike/model/cdt/select.h"
 
-static bool is_ordered_list(const kvg_as_selection *selection)
-{
-    const kvg_as_item *head = &selection->members->head;
-    return head->type == KVG_AS_LIST && head->order == KVG_AS_ORDERED;
-}
-
 static bool is_index_run(const kvg_as_selection *selection)
 {
     return selection->selector >= KVG_AS_INDEX_RANGE && selection->selector <= KVG_AS_NEAR_KEY;
@@ -38,7 +32,7 @@ static bool arrange(kvg_as_selection *selection, const uint32_t *order, kvg_erro
 /* Members that were asked for by a list come back as they lie, except from an ordered list. */
 static bool arrange_listed(kvg_as_selection *selection, kvg_error *err)
 {
-    return selection->selector < KVG_AS_KEY_LIST || is_ordered_list(selection) ||
+    return selection->selector < KVG_AS_KEY_LIST || kvg_as_is_ordered_list(selection->members) ||
            arrange(selection, NULL, err);
 }
 
@@ -57,7 +51,8 @@ static bool turn_into_ranks(kvg_as_selection *selection, kvg_error *err)
         return false;
 
     /* Picked by index from an unordered list, equal values share the lowest of their ranks. */
-    const bool ties_share = members->head.type == KVG_AS_LIST && !is_ordered_list(selection) &&
+    const bool ties_share = members->head.type == KVG_AS_LIST &&
+                            !kvg_as_is_ordered_list(selection->members) &&
                             (is_index_run(selection) || selection->selector == KVG_AS_AT_INDEX);
     for (uint32_t rank = 0; rank < members->head.count; rank++) {
         const bool tied = ties_share && rank > 0 &&
@@ -129,14 +124,14 @@ bool kvg_as_selection_report(kvg_as_selection *selection, uint64_t returns, kvg_
         if (selection->selector != KVG_AS_KEY_LIST && !arrange_listed(selection, err))
             return false;
         put_places(selection, returns == KVG_AS_RETURN_REVERSE_INDEX,
-                   is_index_run(selection) || is_ordered_list(selection), out);
+                   is_index_run(selection) || kvg_as_is_ordered_list(selection->members), out);
         return true;
     case KVG_AS_RETURN_RANK:
     case KVG_AS_RETURN_REVERSE_RANK:
         if (!turn_into_ranks(selection, err))
             return false;
         put_places(selection, returns == KVG_AS_RETURN_REVERSE_RANK,
-                   is_rank_run(selection) || is_ordered_list(selection), out);
+                   is_rank_run(selection) || kvg_as_is_ordered_list(selection->members), out);
         return true;
     case KVG_AS_RETURN_KEY:
     case KVG_AS_RETURN_VALUE:

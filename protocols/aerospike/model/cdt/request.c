@@ -7,8 +7,8 @@ typedef struct {
      * Returns, Value (the operand) and Second. */
     const char *signature;
     kvg_as_effect effect;
-    kvg_as_cdt_action *action;
     kvg_as_selector selector;
+    kvg_as_cdt_action *action;
     uint32_t returns; /* These two are for operations that take no such argument. */
     uint32_t flags;
 } operation;

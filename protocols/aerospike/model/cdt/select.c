@@ -25,51 +25,73 @@ static bool add(kvg_as_selection *selection, uint32_t index, kvg_error *err)
     return true;
 }
 
-/* Adds the members at these places in `order`, or at these indexes if that is NULL. */
-static bool add_span(kvg_as_selection *selection, const uint32_t *order, span places, kvg_error *err)
+static bool add_indexes(kvg_as_selection *selection, span indexes, kvg_error *err)
 {
-    for (uint32_t i = places.first; i < places.end; i++)
-        if (!add(selection, order != NULL ? order[i] : i, err))
+    for (uint32_t i = indexes.first; i < indexes.end; i++)
+        if (!add(selection, i, err))
             return false;
     return true;
 }
 
 bool kvg_as_selection_rank(kvg_as_selection *selection, kvg_error *err)
 {
-    if (selection->by_rank == NULL)
-        selection->by_rank =
-            kvg_as_members_sort(selection->members, KVG_AS_BY_VALUE, selection->arena, err);
+    if (selection->by_rank != NULL)
+        return true;
+    const kvg_as_members *members = selection->members;
+    selection->sorted_members += kvg_as_is_ordered_list(members) ? 0 : members->head.count;
+    selection->by_rank = kvg_as_members_sort(members, KVG_AS_BY_VALUE, selection->arena, err);
     return selection->by_rank != NULL;
+}
+
+/* Sorts only from the nearer end, since most requests are for the top or bottom few. */
+static bool add_ranks(kvg_as_selection *selection, span ranks, kvg_error *err)
+{
+    const kvg_as_members *members = selection->members;
+    const uint32_t total = members->head.count, count = ranks.end - ranks.first;
+    const bool highest = total - ranks.first < ranks.end;
+    const uint32_t sorted_count = highest ? total - ranks.first : ranks.end;
+    const uint32_t *sorted =
+        kvg_as_members_sort_end(members, sorted_count, highest, selection->arena, err);
+    if (sorted == NULL)
+        return false;
+    selection->sorted_members += sorted_count;
+    if (!highest)
+        sorted += ranks.first;
+    /* Aerospike gives a list's low ranks from the highest down. */
+    const bool descends = members->head.type == KVG_AS_LIST && !highest && count < total;
+    for (uint32_t i = 0; i < count; i++)
+        if (!add(selection, sorted[descends ? count - 1 - i : i], err))
+            return false;
+    return true;
+}
+
+/* As kvg_as_members_below, for members that are not in order of value. */
+static uint32_t count_lesser_values(const kvg_as_members *members, kvg_bytes wanted)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < members->head.count; i++)
+        count += kvg_as_compare(kvg_as_member_value(members, i), wanted) < 0;
+    return count;
 }
 
 /* For the selectors that count places, by index or by rank, from an end or from the operand. */
 static bool select_places(kvg_as_selection *selection, kvg_as_part part,
                           const kvg_as_arguments *arguments, kvg_error *err)
 {
-    if (part == KVG_AS_BY_VALUE && !kvg_as_selection_rank(selection, err))
-        return false;
     const kvg_as_members *members = selection->members;
-    const uint32_t total = members->head.count;
+    const bool in_order = part == KVG_AS_BY_KEY || kvg_as_is_ordered_list(members);
     const bool one = kvg_as_selects_one(selection->selector);
     __int128 start = arguments->position;
     if (arguments->operand.size > 0)
-        start += kvg_as_members_below(members, part, selection->by_rank, arguments->operand, false);
+        start += in_order ? kvg_as_members_below(members, part, NULL, arguments->operand, false)
+                          : count_lesser_values(members, arguments->operand);
     else if (start < 0)
-        start += total;
-    const span places = clip(start, one ? 1 : arguments->count, total);
-    if (one && places.first == places.end)
-        return kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE, "no member has that %s",
-                                 part == KVG_AS_BY_VALUE ? "rank" : "index");
-    if (!add_span(selection, selection->by_rank, places, err))
-        return false;
-
-    /* Aerospike gives an unordered list's low ranks from the highest down. */
-    if (part == KVG_AS_BY_VALUE && members->head.type == KVG_AS_LIST &&
-        members->head.order == KVG_AS_UNORDERED && places.first > 0 &&
-        places.end <= total - places.first)
-        for (uint32_t i = 0; i < selection->count; i++)
-            selection->indexes[i] = selection->by_rank[places.end - 1 - i];
-    return true;
+        start += members->head.count;
+    const span places = clip(start, one ? 1 : arguments->count, members->head.count);
+    if (places.first == places.end)
+        return !one || kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE, "no member has that %s",
+                                         part == KVG_AS_BY_VALUE ? "rank" : "index");
+    return in_order ? add_indexes(selection, places, err) : add_ranks(selection, places, err);
 }
 
 static bool select_key_range(kvg_as_selection *selection, const kvg_as_arguments *arguments,
@@ -82,7 +104,7 @@ static bool select_key_range(kvg_as_selection *selection, const kvg_as_arguments
             ? kvg_as_members_below(map, KVG_AS_BY_KEY, NULL, arguments->second, false)
             : map->head.count,
     };
-    return add_span(selection, NULL, places, err);
+    return add_indexes(selection, places, err);
 }
 
 static bool select_values(kvg_as_selection *selection, const kvg_as_arguments *arguments,
@@ -112,7 +134,7 @@ static bool select_listed(kvg_as_selection *selection, kvg_as_part part, kvg_byt
     if (seen == NULL || (part == KVG_AS_BY_VALUE && !kvg_as_selection_rank(selection, err)))
         return false;
     const uint32_t *order = selection->by_rank;
-    const bool repeats = members->head.type == KVG_AS_LIST && members->head.order == KVG_AS_ORDERED;
+    const bool repeats = kvg_as_is_ordered_list(members);
 
     size_t matched_bytes = 0;
     for (kvg_bytes wanted; kvg_mp_read_raw(&listed, &wanted);) {

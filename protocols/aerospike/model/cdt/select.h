@@ -50,6 +50,7 @@ typedef struct {
     uint32_t *indexes; /* In the order found. Only a list of values can repeat one. */
     uint32_t count;
     const uint32_t *by_rank; /* The members' indexes in order of value, if that was needed. */
+    size_t sorted_members;   /* How many have been through a sort. */
     kvg_arena *arena;
 } kvg_as_selection;
 

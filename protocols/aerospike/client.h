@@ -1,0 +1,49 @@
+/* client.h: one connection, and the kinds of request that it is served.
+ *
+ * Every call but the first is made from the connection's fiber, with its session entered. */
+#pragma once
+
+#include "gateway/net/conn.h"
+#include "protocols/aerospike/service.h"
+
+enum {
+    /* Of an admin request, and of any request from a client that has yet to log in. */
+    KVG_AS_MAX_SMALL_FRAME_BYTES = 64 * 1024,
+    KVG_AS_MAX_INFO_FRAME_BYTES = 4 * 1024 * 1024,
+    /* How long a client may leave a long reply unread, unless its request names a shorter time. */
+    KVG_AS_MAX_STALL_MS = 3600 * 1000,
+};
+
+typedef struct {
+    kvg_as_service *service;
+    kvg_as_worker *worker;
+    kvg_conn *conn;
+    int fd;
+    kvg_session *session;
+    kvg_timer stall;
+} kvg_as_client;
+
+/* A kvg_accept. */
+void kvg_as_client_accept(void *endpoint, int fd);
+
+/* Whether it has logged in, or has no need to. */
+bool kvg_as_client_is_admitted(kvg_as_client *client);
+
+/* Sends the output so far, which must be whole frames, and parks while too much of it is unread.
+ * False once the connection has closed, as it does after `patience_ms` (0: the most) of that. */
+bool kvg_as_client_drain(kvg_as_client *client, uint32_t patience_ms);
+
+/* The result code that tells this client of `err`. Logs a cause that the code does not convey. */
+kvg_as_result kvg_as_client_result(kvg_as_client *client, const kvg_error *err);
+
+/* Appends the message that `reply` starts, with the result of `err`, which is NULL for success.
+ * `request_flags` say whether the client wants the error's text. */
+void kvg_as_client_put_outcome(kvg_as_client *client, uint32_t request_flags, kvg_as_reply reply,
+                               const kvg_error *err);
+/* Appends a frame with such a message, marked as the last of its reply. */
+void kvg_as_client_end_reply(kvg_as_client *client, uint32_t request_flags, const kvg_error *err);
+
+/* Each of these answers one request, and is in a file of its own. */
+void kvg_as_serve_info(kvg_as_client *client, kvg_bytes body, kvg_arena *arena);
+void kvg_as_serve_login(kvg_as_client *client, kvg_bytes body, kvg_arena *arena);
+void kvg_as_serve_scan(kvg_as_client *client, const kvg_as_message *request, kvg_arena *arena);

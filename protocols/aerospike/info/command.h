@@ -1,0 +1,27 @@
+/* command.h: one info command, on its way to an answer. Private to this folder. */
+#pragma once
+
+#include "protocols/aerospike/client.h"
+#include "protocols/aerospike/wire/info.h"
+
+typedef struct {
+    kvg_as_client *client;
+    kvg_bytes arguments; /* What follows the name's colon or slash. */
+    kvg_arena *arena;
+    kvg_buffer *out;
+} kvg_as_info_call;
+
+/* Appends the answer, which has no tab or newline. May park. A failure replaces what it wrote. */
+typedef bool kvg_as_info_handler(const kvg_as_info_call *call, kvg_error *err);
+
+/* cluster.c */
+kvg_as_info_handler kvg_as_info_node, kvg_as_info_cluster_name, kvg_as_info_peers,
+    kvg_as_info_service, kvg_as_info_partition_generation, kvg_as_info_replicas;
+
+/* namespaces.c */
+kvg_as_info_handler kvg_as_info_namespaces, kvg_as_info_namespace, kvg_as_info_config,
+    kvg_as_info_statistics, kvg_as_info_sets, kvg_as_info_truncate, kvg_as_info_truncate_namespace;
+
+/* udfs.c */
+kvg_as_info_handler kvg_as_info_udf_put, kvg_as_info_udf_remove, kvg_as_info_udf_list,
+    kvg_as_info_udf_get;

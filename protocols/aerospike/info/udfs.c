@@ -1,0 +1,117 @@
+/* udfs.c: the commands that register, list, fetch and remove Lua modules. */
+#include <stdlib.h>
+
+#include "gateway/engine/access.h"
+#include "protocols/aerospike/info/command.h"
+
+enum { MAX_FILE_NAME_BYTES = 128 };
+
+/* A module can be called on any set, so rights on some of them are not enough. */
+static bool require_everywhere(const kvg_as_info_call *call, uint32_t right, const char *level,
+                               kvg_error *err)
+{
+    return kvg_session_rights_everywhere(call->client->session) & right ||
+           kvg_fail(err, KVG_DENIED, "this takes the level %s on aerospike/*", level);
+}
+
+static bool read_module_name(const kvg_as_info_call *call, kvg_bytes *out, kvg_error *err)
+{
+    *out = kvg_as_info_argument(call->arguments, "filename");
+    bool valid = out->size <= MAX_FILE_NAME_BYTES &&
+                 kvg_text_strip_suffix(out, KVG_AS_MODULE_SUFFIX) && out->size > 0;
+    for (size_t i = 0; valid && i < out->size; i++)
+        valid = out->data[i] >= ' ' && strchr(",:=/", out->data[i]) == NULL;
+    return valid || kvg_fail(err, KVG_INVALID,
+                             "a module's file name ends in .lua, and holds at most %d bytes and "
+                             "none of , : = /",
+                             MAX_FILE_NAME_BYTES);
+}
+
+static bool change(const kvg_as_info_call *call, const kvg_as_module *module, kvg_error *err)
+{
+    kvg_as_client *client = call->client;
+    kvg_buffer_put(call->out, KVG_LITERAL("ok"));
+    return kvg_as_modules_change(&client->service->modules, module, kvg_conn_hold(client->conn),
+                                 call->arena, err);
+}
+
+/* `message` is Lua's "FILE:LINE: TEXT". */
+static void put_syntax_error(kvg_buffer *out, kvg_bytes name, const char *message)
+{
+    const char *colon = strchr(message, ':');
+    kvg_buffer_printf(out,
+                      "error=compile_error;file=%.*s" KVG_AS_MODULE_SUFFIX ";line=%lu;message=",
+                      KVG_PRINT(name), colon != NULL ? strtoul(colon + 1, NULL, 10) : 0);
+    kvg_text_put_base64(out, kvg_text(message));
+}
+
+bool kvg_as_info_udf_put(const kvg_as_info_call *call, kvg_error *err)
+{
+    const kvg_bytes content = kvg_as_info_argument(call->arguments, "content");
+    const kvg_bytes language = kvg_as_info_argument(call->arguments, "udf-type");
+    kvg_as_module module;
+    if (!require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err) ||
+        !read_module_name(call, &module.name, err))
+        return false;
+    if (language.size > 0 && !kvg_bytes_equal(language, KVG_LITERAL("LUA")))
+        return kvg_as_fail_unsupported(err, "languages other than Lua");
+    if (content.size == 0)
+        return kvg_fail(err, KVG_INVALID, "the module is empty");
+    if (!kvg_text_read_base64(content, call->arena, &module.source, err))
+        return false;
+    if (module.source.size > KVG_AS_MAX_MODULE_BYTES)
+        return kvg_fail(err, KVG_TOO_LARGE, "a module may hold at most %d bytes",
+                        KVG_AS_MAX_MODULE_BYTES);
+    if (kvg_as_udf_check_syntax(&call->client->worker->udfs, &module, err))
+        return change(call, &module, err);
+    if (err->code == KVG_PROTOCOL)
+        put_syntax_error(call->out, module.name, err->message);
+    return err->code == KVG_PROTOCOL;
+}
+
+bool kvg_as_info_udf_remove(const kvg_as_info_call *call, kvg_error *err)
+{
+    kvg_as_module module = {0};
+    return require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err) &&
+           read_module_name(call, &module.name, err) && change(call, &module, err);
+}
+
+static kvg_as_library *acquire_library(const kvg_as_info_call *call)
+{
+    return kvg_as_modules_acquire(&call->client->service->modules,
+                                  kvg_conn_hold(call->client->conn));
+}
+
+bool kvg_as_info_udf_list(const kvg_as_info_call *call, kvg_error *err)
+{
+    kvg_as_library *library = acquire_library(call);
+    for (size_t i = 0; i < library->count; i++) {
+        const kvg_as_module *module = &library->modules[i];
+        kvg_buffer_printf(call->out,
+                          "filename=%.*s" KVG_AS_MODULE_SUFFIX ",hash=", KVG_PRINT(module->name));
+        for (size_t j = 0; j < sizeof module->sha1; j++)
+            kvg_buffer_printf(call->out, "%02x", module->sha1[j]);
+        kvg_buffer_put(call->out, KVG_LITERAL(",type=LUA;"));
+    }
+    kvg_as_library_release(library);
+    return true;
+}
+
+bool kvg_as_info_udf_get(const kvg_as_info_call *call, kvg_error *err)
+{
+    kvg_bytes name;
+    if (!require_everywhere(call, KVG_RIGHT_READ, "read", err) ||
+        !read_module_name(call, &name, err))
+        return false;
+    kvg_as_library *library = acquire_library(call);
+    const kvg_as_module *module = kvg_as_library_find(library, name);
+    if (module == NULL) {
+        kvg_buffer_put(call->out, KVG_LITERAL("error=not_found"));
+    } else {
+        kvg_buffer_put(call->out, KVG_LITERAL("type=LUA;content="));
+        kvg_text_put_base64(call->out, module->source);
+        kvg_buffer_put_byte(call->out, ';');
+    }
+    kvg_as_library_release(library);
+    return true;
+}

@@ -1,0 +1,146 @@
+#include "protocols/aerospike/modules.h"
+
+#include <openssl/sha.h>
+#include <stdlib.h>
+
+#include "gateway/base/msgpack.h"
+#include "protocols/aerospike/aerospike.h"
+#include "protocols/aerospike/sets.h"
+
+#define COLLECTION KVG_LITERAL("system/aerospike/modules")
+
+static bool read_library(kvg_session *session, kvg_as_library *library, kvg_error *err)
+{
+    const kvg_collection_info *info = kvg_catalog_find(session, COLLECTION);
+    if (info == NULL)
+        return true;
+    kvg_op scan = {
+        .kind = KVG_OP_SCAN, .collection = info->collection, .scan.range = KVG_WHOLE_RANGE};
+    if (!kvg_as_run(session, &scan, &library->arena, err))
+        return false;
+    library->modules = KVG_NEW(&library->arena, kvg_as_module, scan.result.count, err);
+    if (library->modules == NULL)
+        return false;
+    for (; library->count < scan.result.count; library->count++) {
+        kvg_row *row = &scan.result.rows[library->count];
+        kvg_as_module *module = &library->modules[library->count];
+        module->name = row->key;
+        if (!kvg_mp_read_bin(&row->record.value, &module->source))
+            return kvg_fail(err, KVG_CORRUPT, "the stored module %.*s is damaged",
+                            KVG_PRINT(row->key));
+        SHA1(module->source.data, module->source.size, module->sha1);
+    }
+    return true;
+}
+
+static bool check_room(const kvg_as_library *library, const kvg_as_module *module, kvg_error *err)
+{
+    size_t count = 1, size_bytes = module->source.size;
+    for (size_t i = 0; i < library->count; i++) {
+        if (!kvg_bytes_equal(library->modules[i].name, module->name)) {
+            count++;
+            size_bytes += library->modules[i].source.size;
+        }
+    }
+    return (count <= KVG_AS_MAX_MODULES && size_bytes <= KVG_AS_MAX_LIBRARY_BYTES) ||
+           kvg_fail(err, KVG_TOO_LARGE, "there may be at most %d modules, of %d bytes in all",
+                    KVG_AS_MAX_MODULES, KVG_AS_MAX_LIBRARY_BYTES);
+}
+
+static bool write_module(kvg_session *session, const kvg_as_library *before,
+                         const kvg_as_module *module, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_collection_info *info;
+    if (!kvg_catalog_ensure(session, COLLECTION, arena, &info, err))
+        return false;
+    kvg_op op = {.kind = KVG_OP_DELETE, .collection = info->collection, .key = module->name};
+    if (module->source.data != NULL) {
+        kvg_buffer value = kvg_buffer_in(arena);
+        kvg_mp_put_bin(&value, module->source);
+        op.kind = KVG_OP_PUT;
+        op.put.expiry = KVG_EXPIRY_NEVER;
+        if (!check_room(before, module, err) || !kvg_buffer_finish(&value, &op.put.value, err))
+            return false;
+    }
+    return kvg_as_run(session, &op, arena, err);
+}
+
+/* Writes `change`, unless it is NULL, and makes what is then stored the current library. */
+static bool refresh(kvg_as_modules *modules, const kvg_as_module *change, kvg_hold *hold,
+                    kvg_arena *arena, kvg_error *err)
+{
+    kvg_as_library *library = calloc(1, sizeof *library);
+    if (library == NULL)
+        return kvg_fail_memory(err);
+    library->holders = 1;
+    library->serial = ++modules->last_serial;
+
+    kvg_session *session;
+    bool ok = kvg_session_open(modules->engine, kvg_aerospike_protocol.model, KVG_ORIGIN_TRUSTED,
+                               &library->hold, &session, err);
+    if (ok) {
+        kvg_session_enter(session);
+        ok = change == NULL || write_module(session, modules->current, change, arena, err);
+        if (ok && !read_library(session, library, err))
+            ok = kvg_fail(err, change != NULL ? KVG_OUTCOME_UNKNOWN : err->code,
+                          "cannot load the Lua modules: %s", err->message);
+        kvg_session_leave(session);
+        kvg_session_close(session);
+    }
+    kvg_hold_merge(hold, library->hold);
+    kvg_as_library *unused = library;
+    if (ok) {
+        pthread_mutex_lock(&modules->lock);
+        unused = modules->current;
+        modules->current = library;
+        pthread_mutex_unlock(&modules->lock);
+    }
+    kvg_as_library_release(unused);
+    return ok;
+}
+
+bool kvg_as_modules_change(kvg_as_modules *modules, const kvg_as_module *module, kvg_hold *hold,
+                           kvg_arena *arena, kvg_error *err)
+{
+    kvg_fiber_mutex_lock(&modules->changing);
+    const bool ok = refresh(modules, module, hold, arena, err);
+    kvg_fiber_mutex_unlock(&modules->changing);
+    return ok;
+}
+
+typedef struct {
+    kvg_as_modules *modules;
+    kvg_error *err;
+} first_load;
+
+static void load(void *argument)
+{
+    const first_load *job = argument;
+    refresh(job->modules, NULL, &(kvg_hold){0}, kvg_fiber_arena(), job->err);
+}
+
+bool kvg_as_modules_open(kvg_as_modules *modules, kvg_engine *engine, kvg_loop *loop,
+                         kvg_error *err)
+{
+    *modules = (kvg_as_modules){
+        .engine = engine,
+        .changing = KVG_FIBER_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    return kvg_fiber_call(loop, load, &(first_load){modules, err}, err) && modules->current != NULL;
+}
+
+void kvg_as_modules_close(kvg_as_modules *modules)
+{
+    kvg_as_library_release(modules->current);
+}
+
+kvg_as_library *kvg_as_modules_acquire(kvg_as_modules *modules, kvg_hold *hold)
+{
+    pthread_mutex_lock(&modules->lock);
+    kvg_as_library *library = modules->current;
+    library->holders++;
+    pthread_mutex_unlock(&modules->lock);
+    kvg_hold_merge(hold, library->hold);
+    return library;
+}

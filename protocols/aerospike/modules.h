@@ -1,0 +1,35 @@
+/* modules.h: the registered Lua modules, kept in the collection system/aerospike/modules.
+ *
+ * A record's key is the module's name without ".lua", and its value the source as a MessagePack
+ * binary. */
+#pragma once
+
+#include "gateway/engine/engine.h"
+#include "gateway/net/fiber.h"
+#include "protocols/aerospike/udf/library.h"
+
+enum {
+    KVG_AS_MAX_MODULE_BYTES = 1024 * 1024,
+    KVG_AS_MAX_MODULES = 4096,
+    KVG_AS_MAX_LIBRARY_BYTES = 64 * 1024 * 1024,
+};
+
+typedef struct {
+    kvg_engine *engine;
+    kvg_fiber_mutex changing; /* Held from a write until `current` shows it. */
+    pthread_mutex_t lock;     /* Guards the pointer `current`. */
+    kvg_as_library *current;
+    uint64_t last_serial;
+} kvg_as_modules;
+
+/* Loads them, on a fiber of `loop`, and blocks meanwhile. Close it even after a failure. */
+bool kvg_as_modules_open(kvg_as_modules *modules, kvg_engine *engine, kvg_loop *loop,
+                         kvg_error *err);
+void kvg_as_modules_close(kvg_as_modules *modules);
+
+/* The present library, for the caller to release. Raises *hold to cover it. Any thread. */
+kvg_as_library *kvg_as_modules_acquire(kvg_as_modules *modules, kvg_hold *hold);
+
+/* Stores the module, or removes it if source.data is NULL. Checks no right. Parks. */
+bool kvg_as_modules_change(kvg_as_modules *modules, const kvg_as_module *module, kvg_hold *hold,
+                           kvg_arena *arena, kvg_error *err);

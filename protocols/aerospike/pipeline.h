@@ -1,0 +1,50 @@
+/* pipeline.h: requests about one record each, gathered so that the engine runs them together.
+ *
+ * They are answered in the order that they were added. A pipeline lives on its fiber's stack, for
+ * one call of serve(). */
+#pragma once
+
+#include "protocols/aerospike/client.h"
+#include "protocols/aerospike/model/key.h"
+#include "protocols/aerospike/model/operate.h"
+
+/* What an operation borrows, and what its reply needs. */
+typedef struct {
+    kvg_as_message request;
+    uint32_t row;
+    uint8_t key[KVG_AS_KEY_BYTES];
+    union {
+        kvg_as_operate operate;
+        kvg_as_udf udf;
+    };
+} kvg_as_command;
+
+typedef struct {
+    kvg_as_client *client;
+    kvg_arena *arena;
+    kvg_arena_mark mark; /* The arena goes back to this at each flush. */
+
+    bool in_batch;          /* Replies share frames. */
+    bool stops_at_error;    /* As in kvg_as_batch. */
+    kvg_error *stopped_for; /* Where to keep that error. */
+    bool stopped;
+    size_t frame; /* Where the open frame starts in the output; SIZE_MAX if none is open. */
+
+    /* About the gathered commands. */
+    size_t count;
+    bool searches_sets;      /* One of them may turn out to be about another set's record. */
+    kvg_as_library *library; /* Held for their UDFs. */
+    kvg_as_command commands[KVG_BATCH_OPS];
+    kvg_op ops[KVG_BATCH_OPS];
+} kvg_as_pipeline;
+
+void kvg_as_pipeline_init(kvg_as_pipeline *pipeline, kvg_as_client *client, kvg_arena *arena);
+
+/* `request` has a digest, and its bytes last until the next flush. `row` goes in its reply. */
+void kvg_as_pipeline_add(kvg_as_pipeline *pipeline, const kvg_as_message *request, uint32_t row);
+
+/* Runs and answers all that was added. */
+void kvg_as_pipeline_flush(kvg_as_pipeline *pipeline);
+
+/* batch.c: answers a batch. The pipeline is empty before and after. */
+void kvg_as_pipeline_serve_batch(kvg_as_pipeline *pipeline, const kvg_as_message *request);

@@ -1,0 +1,282 @@
+#include "protocols/aerospike/udf/lua_record.h"
+
+#include "gateway/base/clock.h"
+#include "protocols/aerospike/udf/sandbox.h"
+#include "protocols/aerospike/udf/types.h"
+
+#define RECORD "Record"
+
+/* The user values of a record, each a table once it is needed. */
+enum {
+    SEEN =
+        1, /* The boxed value of each bin read or assigned, so that r.bin is always one object. */
+    ASSIGNED, /* Since the last update: the names in order, and each name as a key. */
+};
+
+/* What aerospike:create, :update and :remove return. */
+enum { DONE = 0, WRONG_EXISTENCE = 1, NOTHING_TO_UPDATE = -2 };
+
+void kvg_as_lua_push_record(lua_State *L, kvg_as_draft *draft)
+{
+    *(kvg_as_draft **)lua_newuserdatauv(L, sizeof draft, ASSIGNED) = draft;
+    luaL_setmetatable(L, RECORD);
+}
+
+static kvg_as_draft *check_record(lua_State *L, int index)
+{
+    return *(kvg_as_draft **)luaL_checkudata(L, index, RECORD);
+}
+
+/* Pushes the table, and returns its index. */
+static int open_table(lua_State *L, int record, int which)
+{
+    if (lua_getiuservalue(L, record, which) == LUA_TNIL) {
+        lua_pop(L, 1);
+        lua_createtable(L, which == ASSIGNED ? 2 : 0, 2);
+        lua_pushvalue(L, -1);
+        lua_setiuservalue(L, record, which);
+    }
+    return lua_gettop(L);
+}
+
+static void drop_table(lua_State *L, int record, int which)
+{
+    lua_pushnil(L);
+    lua_setiuservalue(L, record, which);
+}
+
+static int push_integer(lua_State *L, lua_Integer number)
+{
+    lua_pushinteger(L, number);
+    return 1;
+}
+
+/* ---- Bins ---- */
+
+/* Stores the top value under the name that is argument 2, and leaves it on the stack. */
+static void remember(lua_State *L, int table)
+{
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, -2);
+    kvg_as_lua_box_nil(L);
+    lua_rawset(L, table);
+}
+
+static int get_bin(lua_State *L)
+{
+    if (!lua_isstring(L, 2))
+        return 0;
+    const kvg_bytes name = kvg_as_lua_check_string(L, 2);
+    const int seen = open_table(L, 1, SEEN);
+    lua_pushvalue(L, 2);
+    if (lua_rawget(L, seen) != LUA_TNIL) {
+        kvg_as_lua_unbox_nil(L);
+        return 1;
+    }
+    kvg_bytes value = kvg_as_record_get(&check_record(L, 1)->record, name);
+    kvg_as_lua_push(L, &value);
+    if (lua_isuserdata(L, -1))
+        remember(L, seen);
+    return 1;
+}
+
+static int set_bin(lua_State *L)
+{
+    const kvg_bytes name = kvg_as_lua_check_string(L, 2);
+    if (!kvg_as_lua_is_storable(L, 3))
+        kvg_as_lua_raise(L, "can't set bin %.*s to unsupported type", KVG_PRINT(name));
+    if (!kvg_as_is_bin_name(name))
+        return 0; /* The original passes over it, and applications lean on that. */
+    const int seen = open_table(L, 1, SEEN), assigned = open_table(L, 1, ASSIGNED);
+    lua_pushvalue(L, 3);
+    remember(L, seen);
+    lua_pushvalue(L, 2);
+    if (lua_rawget(L, assigned) == LUA_TNIL) {
+        lua_pushvalue(L, 2);
+        remember(L, assigned);
+        lua_rawseti(L, assigned, (lua_Integer)lua_rawlen(L, assigned) + 1);
+    }
+    return 0;
+}
+
+/* Saves the bin whose name and boxed value are on top of the stack. */
+static void save_bin(lua_State *L, kvg_as_draft *draft)
+{
+    kvg_bytes name = kvg_as_lua_check_string(L, -2);
+    kvg_bytes value =
+        lua_islightuserdata(L, -1) ? (kvg_bytes){0} : kvg_as_lua_encode(L, lua_gettop(L));
+    draft->saved_bytes += sizeof(kvg_as_bin) + value.size;
+    if (draft->saved_bytes > KVG_AS_UDF_MAX_MEMORY_BYTES)
+        kvg_as_lua_raise(L, "one call's updates may come to at most %d bytes",
+                         KVG_AS_UDF_MAX_MEMORY_BYTES);
+    kvg_error err;
+    if (!kvg_arena_copy(draft->record.arena, name, &name, &err) ||
+        !kvg_arena_copy(draft->record.arena, value, &value, &err) ||
+        !kvg_as_record_set(&draft->record, name, value, &err))
+        kvg_as_lua_raise(L, "%s", err.message);
+}
+
+/* ---- aerospike. These are methods, so the record is argument 2. ---- */
+
+static int save_assigned(lua_State *L, kvg_as_draft *draft)
+{
+    const int seen = open_table(L, 2, SEEN), assigned = open_table(L, 2, ASSIGNED);
+    for (lua_Integer i = 1; lua_rawgeti(L, assigned, i) != LUA_TNIL; i++) {
+        lua_pushvalue(L, -1);
+        lua_rawget(L, seen);
+        save_bin(L, draft);
+        lua_pop(L, 2);
+    }
+    drop_table(L, 2, ASSIGNED);
+    draft->exists = draft->changed = true;
+    return push_integer(L, DONE);
+}
+
+static int create(lua_State *L)
+{
+    kvg_as_draft *draft = check_record(L, 2);
+    return draft->exists ? push_integer(L, WRONG_EXISTENCE) : save_assigned(L, draft);
+}
+
+static int update(lua_State *L)
+{
+    kvg_as_draft *draft = check_record(L, 2);
+    return draft->exists ? save_assigned(L, draft) : push_integer(L, NOTHING_TO_UPDATE);
+}
+
+static int remove_record(lua_State *L)
+{
+    kvg_as_draft *draft = check_record(L, 2);
+    if (!draft->exists)
+        return push_integer(L, WRONG_EXISTENCE);
+    kvg_as_record_clear(&draft->record);
+    drop_table(L, 2, SEEN);
+    drop_table(L, 2, ASSIGNED);
+    draft->exists = false;
+    draft->changed = true;
+    return push_integer(L, DONE);
+}
+
+static int exists(lua_State *L)
+{
+    lua_pushboolean(L, check_record(L, 2)->exists);
+    return 1;
+}
+
+int kvg_as_lua_open_aerospike(lua_State *L)
+{
+    static const luaL_Reg FUNCTIONS[] = {
+        {"create", create}, {"update", update}, {"remove", remove_record}, {"exists", exists}, {0},
+    };
+    luaL_newlib(L, FUNCTIONS);
+    return 1;
+}
+
+/* ---- record ---- */
+
+/* The header as it was when the call began; zeros if there was no record. */
+static kvg_record header_of(lua_State *L)
+{
+    const kvg_record *old = check_record(L, 1)->call->old;
+    return old != NULL ? *old : (kvg_record){0};
+}
+
+static int generation(lua_State *L)
+{
+    return push_integer(L, kvg_as_generation(check_record(L, 1)->call->old));
+}
+
+static int ttl(lua_State *L)
+{
+    const uint64_t now_us = check_record(L, 1)->call->now_us;
+    const uint64_t left_us = KVG_MAX(header_of(L).expires_at_us, now_us) - now_us;
+    return push_integer(L, (lua_Integer)((left_us + KVG_SECOND_US - 1) / KVG_SECOND_US));
+}
+
+static int set_ttl(lua_State *L)
+{
+    kvg_as_draft *draft = check_record(L, 1);
+    const lua_Number seconds = luaL_checknumber(L, 2);
+    kvg_error err;
+    luaL_argcheck(L, seconds >= -2 && seconds <= UINT32_MAX, 2, "not a TTL");
+    if (!kvg_as_check_ttl((uint32_t)(int64_t)seconds, &err))
+        kvg_as_lua_raise(L, "%s", err.message);
+    draft->ttl = (uint32_t)(int64_t)seconds;
+    return 0;
+}
+
+/* In milliseconds since KVG_AS_EPOCH_S. A version is the time of its write. */
+static int last_update_time(lua_State *L)
+{
+    const uint64_t epoch_us = KVG_AS_EPOCH_S * KVG_SECOND_US, version = header_of(L).version;
+    return push_integer(L, (lua_Integer)((KVG_MAX(version, epoch_us) - epoch_us) / 1000));
+}
+
+static int stored_size(lua_State *L)
+{
+    return push_integer(L, (lua_Integer)header_of(L).value.size);
+}
+
+static int key(lua_State *L)
+{
+    kvg_bytes stored = check_record(L, 1)->record.key;
+    kvg_as_lua_push(L, &stored);
+    return 1;
+}
+
+static int drop_key(lua_State *L)
+{
+    check_record(L, 1)->record.key = (kvg_bytes){0};
+    return 0;
+}
+
+static int digest(lua_State *L)
+{
+    kvg_as_lua_new_bytes(L, KVG_AS_BLOB, check_record(L, 1)->request->digest);
+    return 1;
+}
+
+static int set_name(lua_State *L)
+{
+    const kvg_bytes set = check_record(L, 1)->request->set;
+    if (set.size > 0)
+        kvg_as_lua_push_string(L, set);
+    else
+        lua_pushnil(L);
+    return 1;
+}
+
+static int bin_count(lua_State *L)
+{
+    return push_integer(L, check_record(L, 1)->record.count);
+}
+
+static int bin_names(lua_State *L)
+{
+    const kvg_as_draft *draft = check_record(L, 1);
+    if (!draft->exists)
+        kvg_as_lua_raise(L, "can't get bin names");
+    lua_createtable(L, (int)draft->record.count, 0);
+    for (uint32_t i = 0; i < draft->record.count; i++) {
+        kvg_as_lua_push_string(L, draft->record.bins[i].name);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
+int kvg_as_lua_open_record(lua_State *L)
+{
+    static const luaL_Reg METAMETHODS[] = {{"__index", get_bin}, {"__newindex", set_bin}, {0}};
+    static const luaL_Reg FUNCTIONS[] = {
+        {"gen", generation},          {"ttl", ttl},
+        {"set_ttl", set_ttl},         {"last_update_time", last_update_time},
+        {"size", stored_size},        {"memory_size", stored_size},
+        {"device_size", stored_size}, {"key", key},
+        {"drop_key", drop_key},       {"digest", digest},
+        {"setname", set_name},        {"numbins", bin_count},
+        {"bin_names", bin_names},     {0},
+    };
+    kvg_as_lua_define_type(L, RECORD, METAMETHODS);
+    luaL_newlib(L, FUNCTIONS);
+    return 1;
+}
