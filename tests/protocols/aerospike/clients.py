@@ -1,0 +1,90 @@
+"""Two ways to talk to a gateway: the official client, and bytes on a socket."""
+
+import base64
+import socket
+import struct
+from contextlib import closing
+
+import aerospike
+
+from tests.protocols.aerospike.oracle.replay import Connection
+
+INFO, ADMIN, MESSAGE = 1, 2, 3
+READ, ALL_BINS, WRITE, DELETE = 1 << 0, 1 << 1, 1 << 8, 1 << 9
+PATIENT = {"total_timeout": 30000, "socket_timeout": 30000, "max_retries": 0}
+EXPLAINED = {**PATIENT, "error_detail_verbosity": 2}
+
+aerospike.set_log_level(aerospike.LOG_LEVEL_OFF)
+
+
+def address_of(gateway):
+    return ("127.0.0.1", gateway.ports["aerospike"])
+
+
+def connect(gateway, **config):
+    kinds = ("read", "write", "operate", "remove", "apply", "batch", "batch_parent_write")
+    policies = {kind: PATIENT for kind in kinds} | {"info": {"timeout": 30000}}
+    return closing(
+        aerospike.client(
+            {
+                "hosts": [address_of(gateway)],
+                "connect_timeout": 30000,
+                "policies": policies,
+                **config,
+            }
+        )
+    )
+
+
+def upload(client, folder, name, source):
+    path = folder / f"{name}.lua"
+    path.write_bytes(source if isinstance(source, bytes) else source.encode())
+    client.udf_put(str(path))
+
+
+def frame(kind, body):
+    return bytes([2, kind]) + len(body).to_bytes(6, "big") + body
+
+
+def field(kind, data):
+    return struct.pack(">IB", len(data) + 1, kind) + data
+
+
+def op(code, name=b"", particle_type=0, particle=b""):
+    size = 4 + len(name) + len(particle)
+    return struct.pack(">IBBxB", size, code, particle_type, len(name)) + name + particle
+
+
+def message(flags, fields, ops=(), timeout_ms=0):
+    head = b"\x16" + struct.pack("<I", flags)
+    head += struct.pack(">9xIHH", timeout_ms, len(fields), len(ops))
+    return frame(MESSAGE, head + b"".join(fields) + b"".join(ops))
+
+
+def key_fields(set_name, key, named_set=None):
+    digest = bytes(aerospike.calc_digest("test", set_name, key))
+    named = set_name if named_set is None else named_set
+    return [field(0, b"test"), field(1, named.encode()), field(4, digest)]
+
+
+def raw(gateway):
+    """A connection whose replies are decoded into lines of text."""
+    connection = Connection(address_of(gateway))
+    connection.sock = socket.create_connection(connection.address, 30)
+    return closing(connection)
+
+
+def info(gateway, command):
+    with raw(gateway) as connection:
+        [line] = connection.exchange(frame(INFO, f"{command}\n".encode()), None)
+    return line.rstrip("\n").partition("\t")[2]
+
+
+def offer(gateway, name, source):
+    content = base64.b64encode(source.encode()).decode()
+    return info(gateway, f"udf-put:filename={name}.lua;content={content};udf-type=LUA;")
+
+
+def register(gateway, name, source):
+    """Quicker than upload(), after which the official client always waits two seconds."""
+    assert offer(gateway, name, source) == "ok"

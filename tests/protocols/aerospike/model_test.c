@@ -1,0 +1,125 @@
+/* The stored format, and what list and map operations make of arbitrary requests. */
+#include "protocols/aerospike/model/cdt/cdt.h"
+#include "protocols/aerospike/model/key.h"
+#include "protocols/aerospike/model/normalize.h"
+#include "protocols/aerospike/model/particle.h"
+#include "protocols/aerospike/model/record.h"
+#include "tests/support/check.h"
+#include "tests/support/random.h"
+
+static void the_stored_format_is_fixed(void **state)
+{
+    const uint8_t digest[KVG_AS_DIGEST_BYTES] = {0x34, 0xa2, [19] = 0xff};
+    uint8_t key[KVG_AS_KEY_BYTES];
+    assert_bytes_equal(
+        kvg_as_key_of_digest(digest, key),
+        KVG_LITERAL("\x02\x34\xcb\x5d\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"
+                    "\xff\xff\xff\xff\xff\x00"));
+
+    kvg_arena arena = {0};
+    kvg_as_record record;
+    kvg_bytes text, map, stored;
+    const kvg_as_message request = {.key = KVG_LITERAL("\x01\0\0\0\0\0\0\0\x07")};
+    assert_ok(
+        kvg_as_record_open((kvg_bytes){0}, &arena, &record, &err) &&
+        kvg_as_particle_read(KVG_AS_TEXT, KVG_LITERAL("hi"), &arena, &text, &err) &&
+        kvg_as_particle_read(KVG_AS_MAP, KVG_LITERAL("\x82\x02\xc3\x01\xc0"), &arena, &map, &err) &&
+        kvg_as_record_set(&record, KVG_LITERAL("t"), text, &err) &&
+        kvg_as_record_set(&record, KVG_LITERAL("m"), map, &err) &&
+        kvg_as_record_adopt_key(&record, &request, &err) &&
+        kvg_as_record_encode(&record, &arena, &stored, &err));
+    assert_bytes_equal(stored, KVG_LITERAL("\x92\x82\xa1t\xa3\x03hi\xa1m\x82\x01\xc0\x02\xc3\x07"));
+    kvg_arena_free(&arena);
+}
+
+static void put_random_value(test_random *random, unsigned depth, kvg_buffer *out)
+{
+    static const int64_t EDGES[] = {INT64_MIN, INT64_MAX, UINT32_MAX, 0x10007,
+                                    0x10001,   0x10003,   13,         17};
+    const uint64_t kind = test_random_below(random, depth < 3 ? 24 : 18);
+    const uint32_t small = (uint32_t)test_random_below(random, 4);
+    if (kind < 12) {
+        kvg_mp_put_int(out, (int64_t)kind - 3);
+    } else if (kind < 14) {
+        kvg_mp_put_int(out, EDGES[test_random_below(random, KVG_COUNT(EDGES))]);
+    } else if (kind < 16) {
+        kvg_as_put(out, (kvg_as_item){.type = KVG_AS_TEXT, .bytes = kvg_bytes_of("abc", small)});
+    } else if (kind == 16) {
+        kvg_mp_put_double(out, (double)small / (double)test_random_below(random, 2));
+    } else if (kind == 17) {
+        kvg_mp_put_ext(out, (int8_t)((int)small / 3 * 2 - 1),
+                       kvg_bytes_of(&(uint8_t){small & 1}, 1));
+    } else {
+        const bool is_map = kind < 21;
+        kvg_as_put(out, (kvg_as_item){.type = is_map ? KVG_AS_MAP : KVG_AS_LIST,
+                                      .order = kind % 3 == 0,
+                                      .count = small});
+        for (uint32_t i = 0; i < small << is_map; i++)
+            put_random_value(random, depth + 1, out);
+    }
+}
+
+static void put_random_request(test_random *random, bool on_map, kvg_buffer *out)
+{
+    const uint64_t steps = test_random_below(random, 6), arguments = test_random_below(random, 5);
+    if (steps == 1 || steps == 2) {
+        kvg_mp_put_array(out, 3);
+        kvg_mp_put_uint(out, 0xff);
+        kvg_mp_put_array(out, 2 * steps);
+        for (uint64_t i = 0; i < steps; i++, on_map = test_random_below(random, 2)) {
+            kvg_mp_put_uint(out, (on_map ? 0x20 : 0x10) | (test_random_next(random) & 0xc3));
+            put_random_value(random, 2, out);
+        }
+    }
+    kvg_mp_put_array(out, 1 + arguments);
+    /* Half of the codes are among those that add members. */
+    kvg_mp_put_uint(out,
+                    on_map * 64 + test_random_below(random, test_random_below(random, 2) ? 5 : 47));
+    for (uint64_t i = 0; i < arguments; i++)
+        put_random_value(random, 0, out);
+    if (test_random_below(random, 10) == 0)
+        out->data[test_random_below(random, out->size)] = (uint8_t)test_random_next(random);
+}
+
+static void any_request_leaves_a_normal_value(void **state)
+{
+    test_random random = test_random_seeded(4);
+    kvg_arena arena = {0};
+    kvg_buffer value = {0};
+    unsigned changes = 0, results = 0;
+    for (unsigned round = 0; round < 300000; round++, kvg_arena_reset(&arena)) {
+        if (value.size > 200)
+            value.size = 0;
+        const kvg_bytes before = kvg_buffer_bytes(&value);
+        kvg_buffer request = kvg_buffer_in(&arena);
+        put_random_request(
+            &random, value.size > 0 ? kvg_as_peek(before).type == KVG_AS_MAP : round & 1, &request);
+        kvg_as_cdt_outcome outcome;
+        kvg_error refusal;
+        if (!kvg_as_cdt_run(kvg_buffer_bytes(&request), true, before, &arena, &outcome, &refusal))
+            continue;
+        if (outcome.result.size > 0) {
+            assert_ok(kvg_mp_check(outcome.result, &err));
+            results++;
+        }
+        if (outcome.value.size > 0) {
+            value.size = 0;
+            assert_ok(kvg_as_normalize((kvg_as_normalizer){.arena = &arena}, outcome.value, &value,
+                                       &err));
+            assert_bytes_equal(kvg_buffer_bytes(&value), outcome.value);
+            changes++;
+        }
+    }
+    assert_true(changes > 10000 && results > 10000);
+    kvg_buffer_free(&value);
+    kvg_arena_free(&arena);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_stored_format_is_fixed),
+        cmocka_unit_test(any_request_leaves_a_normal_value),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
