@@ -16,6 +16,10 @@ static void print_name(kvg_bytes name)
     putchar('\n');
 }
 
+static void skip_name(kvg_bytes name)
+{
+}
+
 static bool forget(const kvg_config *config, const char *pattern, bool dry_run,
                    void (*report)(kvg_bytes name), size_t *count, kvg_error *err)
 {
@@ -30,7 +34,7 @@ static bool list_and_forget(const kvg_config *config, const char *pattern, bool 
 {
     /* Looking first keeps a mistyped data_dir from being created. */
     size_t count = 0;
-    if (!forget(config, pattern, true, confirmed ? NULL : print_name, &count, err))
+    if (!forget(config, pattern, true, confirmed ? skip_name : print_name, &count, err))
         return false;
     if (count == 0)
         return kvg_fail(err, KVG_ABSENT, "no collection in %s matches \"%s\"", config->data_dir,

@@ -191,7 +191,14 @@ static bool read_user(kvg_config *config, const kvg_setting *written, const char
     /* Most often a variable that is set to nothing, which must not become an open door. */
     if (out->password != NULL && out->password[0] == 0)
         return kvg_setting_fail(password, err, "the password of %s is empty", out->name);
-    return read_grants(config, kvg_setting_find(written, "grants"), prefixes, out, err);
+    if (!read_grants(config, kvg_setting_find(written, "grants"), prefixes, out, err))
+        return false;
+    if (out->grant_count == 0 && kvg_bytes_equal(name, KVG_ANONYMOUS))
+        return kvg_setting_fail(
+            written->key, err,
+            "anonymous with no grants would shut nobody out; to require logins, "
+            "replace it with a user who has a password");
+    return true;
 }
 
 static bool read_users(kvg_config *config, const kvg_setting *root, const char *const *prefixes,

@@ -48,8 +48,7 @@ def test_check_explains_and_creates_nothing(make_gateway):
         ({"a": {"password": "p", "grants": {"fdb/*": "read"}}}, "anyone on this machine", 404, 204),
         ({"a": {"password": "p", "grants": {"*/b": "read"}}}, "nothing, as a has", 401, 401),
         ({"a": {"password": "p"}}, "nothing, as a has", 401, 401),
-        ({"anonymous": {}}, "nothing", 401, 401),
-        ({"anonymous": {"grants": {"riak/*": "read"}}}, "anyone who reaches it has read", 404, 401),
+        ({"anonymous": {"grants": {"riak/*": "read"}}}, "anyone who reaches it has read", 404, 403),
         ({"anonymous": {"grants": {"fdb/*": "read"}}}, "anyone on this machine", 404, 204),
     ],
 )

@@ -131,9 +131,9 @@ def test_the_configuration_with_accounts(folder):
     path = on_free_ports((ROOT / "conf/accounts.yaml").read_text(), folder)
     with running(folder, "serve", path) as served:
         app = "app:" + PASSWORDS["APP_PASSWORD"]
-        for bucket, anonymous_status in [("public", 200), ("sessions", 401)]:
+        for bucket, anonymous_status in [("public", 200), ("sessions", 403)]:
             key = f"/buckets/{bucket}/keys/k"
-            assert served.riak("PUT", key, "v")[0] == 401
+            assert served.riak("PUT", key, "v")[0] == 403
             assert served.riak("PUT", key, "v", app)[0] == 204
             assert served.riak("GET", key)[0] == anonymous_status
 

@@ -54,6 +54,7 @@ MISTAKES = [
     ("secret", '""', "7:15: the password of app is empty"),
     ("secret", "${KVGATE_NO_SUCH}", "7:15: the environment variable KVGATE_NO_SUCH is not set"),
     ("  app:", "  anonymous:", "7:15: anonymous is whoever has not logged in"),
+    ("  app:", "  anonymous:\n  app:", "6:3: anonymous with no grants would shut nobody out"),
     ("  app:", f"  {'a' * 256}:", "6:3: a user's name has from 1 to 255 bytes"),
     (": write", ": wirte", '8:30: unknown value "wirte"; did you mean "write"?'),
     ('"tarantool/*"', "tarantool", '8:15: "tarantool" matches no collection; did you mean "tarant'),
