@@ -125,7 +125,7 @@ static void print_access(const kvg_plan *plan, const kvg_config_listener *listen
     else if (account != NULL)
         printf("nothing, as %s has an account for it", account->name);
     else
-        fputs("anyone on this machine can do anything, unless an account is made through it",
+        fputs("anyone on this machine can do anything, unless an account was made through it",
               stdout);
 }
 

@@ -132,8 +132,7 @@ static bool read_sections(kvg_config *config, const kvg_setting *root, kvg_error
         const kvg_protocol *protocol = registry->protocols[i];
         kvg_config_section *section = &config->sections[i];
         section->written = kvg_setting_find(root, protocol->model->name);
-        if (protocol->configure != NULL &&
-            !protocol->configure(section->written, &config->arena, &section->settings, err))
+        if (!protocol->configure(section->written, &config->arena, &section->settings, err))
             return false;
     }
     return true;
