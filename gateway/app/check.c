@@ -1,6 +1,8 @@
 /* check.c: `kvgate check`, which explains a configuration and judges it against the data. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "gateway/app/advice.h"
 #include "gateway/app/commands.h"
@@ -58,7 +60,10 @@ static void print_routes(const kvg_config *config)
 
 static void print_stores(kvg_config *config)
 {
-    printf("Stores (data_dir is %s):\n", config->data_dir);
+    printf("Stores, in %s%s:\n", config->data_dir,
+           access(config->data_dir, F_OK) != 0 && errno == ENOENT
+               ? ", which does not exist yet, so they will start empty"
+               : "");
     for (size_t i = 0; i < config->plan.store_count; i++) {
         const kvg_planned_store *store = &config->plan.stores[i];
         const char *phrase = NULL;
@@ -160,7 +165,7 @@ bool kvg_command_check(const char *file, kvg_error *err)
               kvg_engine_check(data.engine, &config->plan, err);
     ok = kvg_data_close(&data, ok, err);
     if (ok)
-        printf("%s is valid, and loses or hides no data.\n", file);
+        printf("%s is valid, and hides nothing that its data_dir holds.\n", file);
     kvg_config_free(config);
     return ok;
 }

@@ -121,6 +121,8 @@ static bool read_scalar(reader *r, size_t depth, kvg_setting *out)
         return false;
     if (strlen(written) != r->event.data.scalar.length)
         return kvg_setting_fail(out, r->err, "a value cannot hold a NUL character");
+    if (!out->quoted && !kvg_syntax_check_lookalikes(out, kvg_text(written), r->err))
+        return false;
     if (!out->quoted && is_one_of(written, NOTHING)) {
         out->kind = KVG_SETTING_EMPTY;
         return charge(r, out, (bulk){.values = 1}, depth);

@@ -9,6 +9,7 @@ static const struct {
     {"scanning an alias", "", KVG_STAR_HINT},
     {"found a tab", "", "YAML does not indent with tabs; use spaces"},
     {"cannot start any token", "\t", "YAML does not indent with tabs; use spaces"},
+    {"cannot start any token", "```", "remove the lines of ```, which are Markdown's"},
     {"cannot start any token", "", "put quotes around a value that starts with @, ` or %"},
     {"parsing a flow", "${", "inside { } or [ ], put quotes around a value that has ${NAME}"},
     {"", "]:", "put quotes around an IPv6 address: \"[::1]:3301\""},
@@ -40,6 +41,42 @@ static kvg_bytes line_at(kvg_bytes text, size_t line)
     }
 }
 
+bool kvg_syntax_check_lookalikes(const kvg_setting *at, kvg_bytes text, kvg_error *err)
+{
+    static const struct {
+        const char *character, *name;
+    } LOOKALIKES[] = {
+        {"\u00a0", "no-break space"},   {"\u202f", "no-break space"}, {"\u3000", "wide space"},
+        {"\u200b", "zero-width space"}, {"\u2018", "curly quote"},    {"\u201c", "curly quote"},
+        {"\u201d", "curly quote"},      {"\u201e", "curly quote"},
+    };
+    for (size_t i = 0; i < KVG_COUNT(LOOKALIKES); i++) {
+        if (contains(text, LOOKALIKES[i].character))
+            return kvg_setting_fail(at, err,
+                                    "this has a %s, which YAML reads as a letter; type a plain "
+                                    "one, or put plain quotes around the value if it is meant",
+                                    LOOKALIKES[i].name);
+    }
+    return true;
+}
+
+/* Such a character makes a key run on into the lines below, where libyaml then fails. */
+static bool check_lines_for_lookalikes(const char *file, kvg_bytes text, size_t last_line,
+                                       kvg_error *err)
+{
+    kvg_setting place = {.file = file, .line = 1, .column = 1};
+    for (; place.line <= last_line && text.size > 0; place.line++) {
+        const kvg_bytes line = line_at(text, 0);
+        size_t bare = 0; /* Up to any quote or comment. */
+        while (bare < line.size && strchr("'\"#", line.data[bare]) == NULL)
+            bare++;
+        if (!kvg_syntax_check_lookalikes(&place, kvg_bytes_of(line.data, bare), err))
+            return false;
+        text = kvg_bytes_after(text, KVG_MIN(line.size + 1, text.size));
+    }
+    return true;
+}
+
 /* For a byte that is not text, libyaml knows only the offset. */
 static kvg_setting place_of_offset(const char *file, kvg_bytes text, size_t offset)
 {
@@ -67,9 +104,11 @@ void kvg_syntax_error(const yaml_parser_t *parser, const char *file, kvg_bytes t
     const kvg_setting place = {.file = file,
                                .line = (uint32_t)parser->problem_mark.line + 1,
                                .column = (uint32_t)parser->problem_mark.column + 1};
+    if (!check_lines_for_lookalikes(file, text, place.line, err))
+        return;
     kvg_setting_error(&place, err, "%s", parser->problem);
     const char *context = parser->context != NULL ? parser->context : "";
-    if (parser->context != NULL)
+    if (parser->context != NULL && parser->context_mark.line != parser->problem_mark.line)
         kvg_error_set(err, KVG_INVALID, 0, 0, "%s (%s, from line %zu)", err->message, context,
                       parser->context_mark.line + 1);
 

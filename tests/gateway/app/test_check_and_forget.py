@@ -38,6 +38,7 @@ def test_check_explains_and_creates_nothing(make_gateway):
     assert warnings[0].startswith('the route "riak/*/images" can never match, as "riak/*" on line')
     assert warnings[1] == "no route leads to the store loose"
     assert warnings[2] == "this section has no effect, as aerospike has no listener"
+    assert "does not exist yet" in done.stdout
     assert not (gateway.folder / "data").exists()
 
 
@@ -69,7 +70,8 @@ def test_check_knows_a_listener_that_is_not_on_loopback(make_gateway):
 def test_check_judges_placement_beside_a_running_gateway(make_gateway):
     gateway = make_gateway("riak_http", stores=TWO_STORES).start()
     assert put(gateway, "b") == 204
-    assert run("check", gateway).returncode == 0
+    done = run("check", gateway)
+    assert done.returncode == 0 and "does not exist yet" not in done.stdout
     gateway.config["routes"] = [{"match": "*", "store": "disk"}]
     done = run("check", gateway)
     assert done.returncode == 1 and "riak/default/b" in done.stderr

@@ -101,6 +101,12 @@ static void explains_the_usual_mistakes(void **state)
     assert_refused("a: 1\n# caf\xe9 au lait\n", "k.yaml:2:");
     assert_refused("a: 1\n# caf\xe9 au lait\n", "in UTF-8");
     assert_refused("a: 1\n---\nb: 2\n", "k.yaml:2:1: a second YAML document");
+    assert_refused("```yaml\na: 1\n```\n", "Markdown");
+    assert_refused("a:\u00a01\n\nb:\n  c: 2\n", "k.yaml:1:1: this has a no-break space");
+    assert_refused("a:\u00a01 # note\nb: 2\n", "k.yaml:1:1: this has a no-break space");
+    assert_refused("a:\n\u00a0\u00a0b: 1\n", "k.yaml:2:1: this has a no-break space");
+    assert_refused("a: \u201csecret\u201d", "k.yaml:1:4: this has a curly quote");
+    assert_refused("a: '\u00a0' # \u201cnote\u201d\nb: *\n", "put a pattern in quotes");
     assert_ok(parse("---\na: 1\n---\n", &err));
     assert_string_equal(text_at(root, "a"), "1");
 }
