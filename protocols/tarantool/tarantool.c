@@ -1,44 +1,104 @@
 #include "protocols/tarantool/tarantool.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
-static const kvg_model MODEL = {.name = "tarantool"};
+#include "gateway/base/clock.h"
+#include "protocols/tarantool/connection.h"
+
+typedef struct {
+    kvg_tnt_box box;
+    kvg_tnt_lua *lua;
+} tarantool_service;
 
 static bool configure(const kvg_setting *section, kvg_arena *arena, const void **settings,
                       kvg_error *err)
 {
-    static const char *const KEYS[] = {"init", NULL};
-    *settings = NULL;
-    return kvg_setting_check_map(section, KEYS, err);
+    static const char *const KEYS[] = {"init", "eval_timeout", "eval_memory", NULL};
+    kvg_tnt_lua_settings *lua = KVG_NEW(arena, kvg_tnt_lua_settings, 1, err);
+    if (lua == NULL)
+        return false;
+    lua->eval_timeout_us = 10 * KVG_SECOND_US;
+    lua->eval_memory_bytes = 256 * 1024 * 1024;
+    *settings = lua;
+    if (!kvg_setting_check_map(section, KEYS, err))
+        return false;
+
+    const kvg_setting *init = kvg_setting_find(section, "init");
+    const kvg_setting *timeout = kvg_setting_find(section, "eval_timeout");
+    const kvg_setting *memory = kvg_setting_find(section, "eval_memory");
+    if (!kvg_setting_path(init, &lua->init, err) ||
+        !kvg_setting_duration(timeout, &lua->eval_timeout_us, err) ||
+        !kvg_setting_size(memory, &lua->eval_memory_bytes, err))
+        return false;
+    if (lua->eval_timeout_us == 0)
+        return kvg_setting_fail(timeout, err, "eval_timeout must be more than 0");
+    if (lua->eval_memory_bytes < 1000 * 1000)
+        return kvg_setting_fail(memory, err, "eval_memory must be at least 1MB");
+    if (init != NULL && access(lua->init.text, R_OK) != 0)
+        return kvg_setting_fail(init, err, "cannot read %s: %s", lua->init.text, strerror(errno));
+    return init == NULL || kvg_tnt_lua_check_syntax(lua->init.text, err) ||
+           kvg_setting_fail(init, err, "%s", kvg_arena_printf(arena, NULL, "%s", err->message));
 }
 
-static bool start(const kvg_service_env *env, const void *settings, void **service, kvg_error *err)
+static void stop(void *opened)
 {
-    *service = NULL;
+    tarantool_service *service = opened;
+    kvg_tnt_lua_close(service->lua);
+    kvg_tnt_box_close(&service->box);
+    free(service);
+}
+
+static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
+{
+    tarantool_service *service = calloc(1, sizeof *service);
+    if (service == NULL)
+        return kvg_fail_memory(err);
+    service->box.engine = env->engine;
+    if (!kvg_tnt_lua_open(&service->box, env->gate, settings, env->endpoints[0].address.text,
+                          &service->lua, err)) {
+        stop(service);
+        return false;
+    }
+    *out = service;
     return true;
 }
 
-static void stop(void *service)
+static void interrupt(void *opened)
 {
+    const tarantool_service *service = opened;
+    kvg_tnt_lua_interrupt(service->lua);
 }
 
 static void accept_client(void *context, int fd)
 {
-    close(fd);
+    const kvg_endpoint *endpoint = context;
+    tarantool_service *service = endpoint->service;
+    kvg_tnt_connection_open(fd, endpoint->origin, &service->box, service->lua);
 }
 
 static void suggest(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out)
 {
-    kvg_buffer_printf(out, "# the Tarantool protocol is not implemented yet");
+    /* The address's text is HOST:PORT or [HOST]:PORT. */
+    const char *text = endpoint->address.text;
+    const int bracketed = text[0] == '[';
+    const int host_size = (int)(strrchr(text, ':') - text) - 2 * bracketed;
+    kvg_buffer_printf(out,
+                      "%s -c \"import tarantool; c = tarantool.connect('%.*s', %u); "
+                      "c.eval('box.schema.space.create(...):create_index(...)', 'hello', "
+                      "{'if_not_exists': True}); print(c.replace('hello', [1, 'world']))\"",
+                      python, host_size, text + bracketed, kvg_address_port(&endpoint->address));
 }
 
 static const kvg_endpoint_type ENDPOINT = {"tarantool", 3301, accept_client, suggest};
 
 const kvg_protocol kvg_tarantool_protocol = {
-    .model = &MODEL,
+    .model = &kvg_tnt_model,
     .endpoint_types = &ENDPOINT,
     .endpoint_type_count = 1,
     .configure = configure,
     .start = start,
     .stop = stop,
+    .interrupt = interrupt,
 };

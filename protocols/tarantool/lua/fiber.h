@@ -1,0 +1,137 @@
+/* fiber.h: who runs Lua, and for how long. Everything here is on Lua's loop.
+ *
+ * Each request and each Lua fiber is a kvg_fiber with a coroutine of its own. One at a time has the
+ * turn, and keeps it while the engine parks it, since a read is never a yield.
+ *
+ *   begin -> ready -> has the turn -> end
+ *              ^           |
+ *              +- waiting -+   giving up the turn also gives up the locks of the spaces it touched
+ */
+#pragma once
+
+#include <luajit-2.1/lauxlib.h>
+#include <luajit-2.1/lua.h>
+
+#include "gateway/net/fiber.h"
+#include "protocols/tarantool/lua/lua.h"
+
+enum { KVG_TNT_MAX_FIBERS = 16000 };
+/* Past this size of the whole heap, a client's code can allocate nothing. */
+#define KVG_TNT_MAX_HEAP_BYTES (UINT64_C(2) << 30)
+
+typedef struct kvg_tnt_fiber kvg_tnt_fiber;
+struct kvg_tnt_fiber {
+    kvg_tnt_lua *lua;
+    kvg_tnt_context context;
+    lua_State *L;
+    /* For a request. */
+    uint64_t session_id;
+    kvg_bytes login;
+    void (*first_yield)(kvg_tnt_fiber *fiber);
+
+    const char *killed; /* Why it must end, which it cannot catch. */
+    bool sandboxed;
+    unsigned callback_depth; /* Of Lua that C has called while it uses the arena. */
+
+    /* The rest is fiber.c's. */
+    kvg_fiber *self;
+    int thread_ref, handle_ref;
+    bool waiting, woken, cancelled;
+    kvg_timer timer;
+    uint64_t turn_start_us, spent_us;
+    size_t grown_bytes, collected_at_bytes;
+    const char *stack_start;
+    TAILQ_ENTRY(kvg_tnt_fiber) ready_link;
+    LIST_ENTRY(kvg_tnt_fiber) link;
+};
+
+/* What the scripts hand to C, by these names in lower case, for kvg_tnt_push_export. */
+typedef enum {
+    KVG_TNT_EXPORT_NULL,
+    KVG_TNT_EXPORT_NEW_INTEGER,
+    KVG_TNT_EXPORT_SERIALIZE,
+    KVG_TNT_EXPORT_NEW_ERROR,
+    KVG_TNT_EXPORT_DESCRIBE_ERROR,
+    KVG_TNT_EXPORT_FIND_PROCEDURE,
+    KVG_TNT_EXPORT_COMPILE,
+    KVG_TNT_EXPORT_RUN_INIT,
+    KVG_TNT_EXPORT_SESSIONS,
+    KVG_TNT_EXPORT_STRING_METHODS,
+    KVG_TNT_EXPORT_BOUNDED_STRING_METHODS,
+    KVG_TNT_EXPORT_RAISED, /* A slot in which C passes itself an error. */
+    KVG_TNT_EXPORTS
+} kvg_tnt_export;
+
+struct kvg_tnt_lua {
+    kvg_tnt_box *box;
+    const kvg_tnt_lua_settings *settings;
+    const char *address;
+    kvg_loop *loop;
+    /* One for all fibers, since they can show each other what they have read. */
+    kvg_hold hold;
+    _Atomic uint64_t last_session_id;
+    _Atomic uint64_t deadline_us; /* When every fiber must end; 0 until the gateway stops. */
+    kvg_task interruption;
+    kvg_timer deadline;
+
+    lua_State *L;
+    int exports[KVG_TNT_EXPORTS];
+    int tuple_metatable, extension_metatable;
+    lua_Alloc allocate;
+    void *allocator;
+    size_t heap_bytes;
+    bool capped; /* The state is set up for a sandboxed fiber. */
+
+    kvg_tnt_fiber *running;
+    TAILQ_HEAD(, kvg_tnt_fiber) ready;
+    LIST_HEAD(, kvg_tnt_fiber) fibers;
+    size_t fiber_count;
+    uint64_t last_fiber_id;
+    uint32_t epoch;    /* Moves whenever what Lua has read may have changed. */
+    kvg_fiber *closer; /* Waits for the last fiber to end. */
+};
+
+static inline kvg_tnt_lua *kvg_tnt_lua_of(lua_State *L)
+{
+    void *lua;
+    lua_getallocf(L, &lua);
+    return lua;
+}
+
+static inline void kvg_tnt_push_export(lua_State *L, kvg_tnt_export export)
+{
+    lua_rawgeti(L, LUA_REGISTRYINDEX, kvg_tnt_lua_of(L)->exports[export]);
+}
+
+/* Puts lua->L's memory under the caps, or takes it out again before the state is closed. */
+void kvg_tnt_meter_heap(kvg_tnt_lua *lua);
+void kvg_tnt_unmeter_heap(kvg_tnt_lua *lua);
+
+/* Makes the calling kvg_fiber a Lua fiber, and parks until it has the turn. `fiber` is zeroed but
+ * for the members that a request has. It takes `session`, which uses lua->hold, also on failure. */
+bool kvg_tnt_fiber_begin(kvg_tnt_fiber *fiber, kvg_tnt_lua *lua, kvg_session *session,
+                         kvg_error *err);
+void kvg_tnt_fiber_end(kvg_tnt_fiber *fiber);
+
+/* The running fiber, for a C function that Lua has called. Empties its arena, unless a caller
+ * further up is using it. Raises an error if it has been killed. */
+kvg_tnt_fiber *kvg_tnt_fiber_enter(lua_State *L);
+
+/* For C that works long on a fiber's behalf: raises an error once its time is up. */
+void kvg_tnt_fiber_check_time(lua_State *L);
+
+/* Puts the running fiber under the caps for the rest of its life, or ends them once its client's
+ * code has returned. */
+void kvg_tnt_fiber_sandbox(kvg_tnt_fiber *fiber, bool sandboxed);
+
+/* Give up the turn, and wait for it again. No Lua may be touched in between, and what the session
+ * was lent is gone. The time between them is not charged. */
+void kvg_tnt_fiber_suspend(kvg_tnt_fiber *fiber);
+void kvg_tnt_fiber_resume(kvg_tnt_fiber *fiber);
+/* The yield that follows a commit. It costs nothing unless others have something to do. */
+void kvg_tnt_fiber_committed(kvg_tnt_fiber *fiber);
+
+/* Kills every fiber, and those to come. */
+void kvg_tnt_kill_fibers(kvg_tnt_lua *lua);
+
+extern const luaL_Reg kvg_tnt_fiber_functions[];

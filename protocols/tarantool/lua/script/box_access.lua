@@ -1,0 +1,373 @@
+-- Users, roles, functions and grants, on the engine's one table of users.
+--
+-- A user's notes keep what Tarantool would: {privileges = {{type, object, bits}}, roles = {name}}.
+-- Each save derives the engine's grants from them. `object` is '' for all of a type, and for a
+-- space its collection's id, so that a grant follows a rename and not a reused name.
+local core, kernel, realm = ...
+local box, fail, refuse = realm.box, kernel.fail, kernel.refuse
+
+local BITS = {
+    read = 1, write = 2, execute = 4, session = 8, usage = 16, create = 32, drop = 64, alter = 128,
+    reference = 256, trigger = 512, insert = 1024, update = 2048, delete = 4096,
+}
+local DEFINES = BITS.create + BITS.drop + BITS.alter
+local BUILT_IN_ROLES = kernel.set_of('public replication super')
+local BUILT_IN_USERS = {guest = {}, admin = {'super'}}
+local EVERYTHING = core.prefix .. '*'
+
+local function has(bits, wanted)
+    return bit.band(bits, wanted) ~= 0
+end
+
+local function stored_name(name)
+    return name == 'guest' and 'anonymous' or name
+end
+
+local function find(name)
+    local user = type(name) == 'string' and name ~= 'anonymous' and core.find_user(stored_name(name))
+    if not user and (BUILT_IN_USERS[name] or BUILT_IN_ROLES[name]) then
+        user = {
+            is_role = BUILT_IN_ROLES[name] or false, disabled = false, verifier = '',
+            notes = {privileges = {}, roles = kernel.copy(BUILT_IN_USERS[name] or {})},
+        }
+    end
+    if user then
+        user.name = name
+    end
+    return user or nil
+end
+
+local function find_kind(name, is_role)
+    local user = find(name)
+    return user and user.is_role == is_role and user
+        or fail(is_role and 'NO_SUCH_ROLE' or 'NO_SUCH_USER', name)
+end
+
+local function require_admin(access, object_type, name)
+    kernel.require_right(core.ADMIN, nil, access, object_type, name)
+end
+
+local function edit(name, is_role)
+    require_admin('Alter', is_role and 'role' or 'user', name)
+    local user = find_kind(name, is_role)
+    if BUILT_IN_ROLES[name] then
+        refuse(("changing the role '%s'"):format(name))
+    elseif not user.notes then
+        fail('ILLEGAL_PARAMS', ("user '%s' is set in the configuration file, and changes only there"):format(name))
+    end
+    return user
+end
+
+-- Defining things is the engine's ADMIN, which also manages users. Tarantool's write and execute on
+-- the universe already allow as much, so only a user who has those can be given it.
+local function add_grants(grants, object_type, object, bits)
+    local data = (has(bits, BITS.read) and core.READ or 0) + (has(bits, BITS.write) and core.WRITE or 0)
+    local execute = has(bits, BITS.execute) and core.EXECUTE or 0
+    local admin = has(bits, DEFINES) and core.ADMIN or 0
+    local target, rights
+    if object_type == 'universe' then
+        if admin ~= 0 and not (has(bits, BITS.write) and execute ~= 0) then
+            refuse('create, drop or alter on the universe without write and execute')
+        elseif execute ~= 0 then
+            table.insert(grants, {core.code_name, core.ADMIN})
+        end
+        target, rights = EVERYTHING, data + execute + admin
+    elseif object_type == 'space' and object ~= '' then
+        target, rights = object, data + admin
+    elseif admin ~= 0 then
+        refuse(('create, drop or alter on a %s by itself'):format(object_type))
+    elseif object_type == 'space' then
+        target, rights = EVERYTHING, data
+    elseif object_type == 'sequence' then
+        target, rights = core.code_name .. (object == '' and '*' or object), data
+    else
+        target, rights = object == '' and EVERYTHING or core.prefix .. object, execute
+    end
+    if rights ~= 0 then
+        table.insert(grants, {target, rights})
+    end
+end
+
+local function save(user)
+    local grants, roles = {}, {}
+    for _, privilege in ipairs(user.notes.privileges) do
+        add_grants(grants, unpack(privilege))
+    end
+    for _, role in ipairs(user.notes.roles) do
+        if role == 'super' then
+            add_grants(grants, 'universe', '', 0xffff)
+        elseif not BUILT_IN_ROLES[role] then
+            table.insert(roles, role)
+        end
+    end
+    core.save_user(stored_name(user.name), user.is_role, user.disabled, user.verifier, grants, roles,
+        user.notes)
+end
+
+local function position_in(list, test)
+    for at, item in ipairs(list) do
+        if test(item) then
+            return at
+        end
+    end
+end
+
+local function privilege_at(user, object_type, object)
+    return position_in(user.notes.privileges, function(privilege)
+        return privilege[1] == object_type and privilege[2] == object
+    end)
+end
+
+local function role_at(user, role)
+    return position_in(user.notes.roles, function(name) return name == role end)
+end
+
+-- So that whatever next takes the name does not inherit its grants.
+function kernel.revoke_from_all(object_type, object)
+    for _, name in ipairs(core.user_names()) do
+        local user = find(name == 'anonymous' and 'guest' or name)
+        local is_role = object_type == 'role'
+        local at = user and user.notes and
+            (is_role and role_at(user, object) or privilege_at(user, object_type, object))
+        if at then
+            table.remove(is_role and user.notes.roles or user.notes.privileges, at)
+            save(user)
+        end
+    end
+end
+
+local function includes_role(name, role)
+    local notes = (find(name) or {}).notes
+    return name == role or (notes and position_in(notes.roles, function(inner)
+        return includes_role(inner, role)
+    end))
+end
+
+local function change_role(user, role, giving, lenient)
+    find_kind(role, true)
+    local at = role_at(user, role) or (role == 'public' and 0)
+    if giving and at or not giving and not at then
+        return lenient or fail(giving and 'ROLE_GRANTED' or 'ROLE_NOT_GRANTED', user.name, role)
+    elseif not giving then
+        table.remove(user.notes.roles, at)
+    elseif includes_role(role, user.name) then
+        fail('ROLE_LOOP', role, user.name)
+    else
+        table.insert(user.notes.roles, role)
+    end
+    save(user)
+end
+
+local function read_bits(privileges)
+    if type(privileges) == 'number' then
+        return privileges
+    end
+    local bits = 0
+    for word in privileges:lower():gmatch('%a+') do
+        bits = bit.bor(bits, BITS[word] or fail('ILLEGAL_PARAMS', ("unknown privilege '%s'"):format(word)))
+    end
+    return bits
+end
+
+local function resolve_object(object_type, name)
+    if not kernel.set_of('universe space function sequence lua_call')[object_type] then
+        fail('UNKNOWN_SCHEMA_OBJECT', object_type)
+    elseif object_type == 'universe' or name == nil or name == '' then
+        return ''
+    elseif object_type == 'space' then
+        local definition = kernel.definitions[name] or fail('NO_SUCH_SPACE', name)
+        if definition.id < core.FIRST_USER_SPACE then
+            refuse('grants on a system space')
+        end
+        return (select(2, core.definition(definition.id)))
+    elseif object_type == 'function' and not kernel.functions[name] then
+        fail('NO_SUCH_FUNCTION', name)
+    elseif object_type == 'sequence' and not kernel.sequences[name] then
+        fail('NO_SUCH_SEQUENCE', name)
+    end
+    kernel.check_identifier(name)
+    if name:find('*', 1, true) then
+        refuse("grants on a name that has a '*' in it")
+    end
+    return name
+end
+
+-- (role), or (privileges, object type, object name), and then the options.
+local function change(user, giving, privileges, object_type, name, options)
+    if type(object_type) == 'table' or type(name) == 'table' then
+        options = type(name) == 'table' and name or object_type
+        object_type, name = type(object_type) == 'string' and object_type or nil, nil
+    end
+    options = kernel.check_options(options,
+        {if_not_exists = 'boolean', if_exists = 'boolean', grantor = 'string, number'})
+    local lenient = options[giving and 'if_not_exists' or 'if_exists']
+    if object_type == nil or object_type == 'role' then
+        change_role(user, object_type and name or privileges, giving, lenient)
+        return
+    end
+
+    local object, bits = resolve_object(object_type, name), read_bits(privileges)
+    if has(bits, BITS.session + BITS.usage) and object_type == 'universe' and not user.is_role then
+        user.disabled = not giving
+    end
+    local list = user.notes.privileges
+    local at = privilege_at(user, object_type, object) or #list + 1
+    local before = list[at] and list[at][3] or 0
+    local after = giving and bit.bor(before, bits) or bit.band(before, bit.bnot(bits))
+    if after == before and not lenient and not has(bits, BITS.session + BITS.usage) then
+        local shown = object == '' and '' or (" '%s'"):format(name)
+        fail(giving and 'PRIV_GRANTED' or 'PRIV_NOT_GRANTED', user.name, privileges, object_type,
+            giving and shown or name or '')
+    end
+    list[at] = {object_type, object, after}
+    if after == 0 then
+        table.remove(list, at)
+    end
+    save(user)
+end
+
+local function verifier_of(password)
+    return core.hash('sha1', core.hash('sha1', password))
+end
+
+local function accounts(is_role)
+    local object_type = is_role and 'role' or 'user'
+    local api = {}
+
+    function api.exists(name)
+        local user = find(name)
+        return user ~= nil and user.is_role == is_role
+    end
+
+    function api.create(name, options)
+        options = kernel.check_options(options,
+            {if_not_exists = 'boolean', password = not is_role and 'string' or nil})
+        kernel.check_identifier(name)
+        require_admin('Create', object_type, name)
+        if find(name) or name == 'anonymous' then
+            if not options.if_not_exists then
+                fail(is_role and 'ROLE_EXISTS' or 'USER_EXISTS', name)
+            end
+            return
+        end
+        save{
+            name = name, is_role = is_role, disabled = false,
+            verifier = options.password and verifier_of(options.password) or '',
+            notes = {privileges = {}, roles = {}},
+        }
+    end
+
+    function api.drop(name, options)
+        options = kernel.check_options(options, {if_exists = 'boolean'})
+        if BUILT_IN_USERS[name] or BUILT_IN_ROLES[name] then
+            fail('DROP_USER', name, 'the user or the role is a system')
+        elseif find(name) or not options.if_exists then
+            edit(name, is_role)
+            for function_name, declared in pairs(kernel.functions) do
+                if declared.owner == name then
+                    realm.drop_function(function_name)
+                end
+            end
+            kernel.revoke_from_all('role', name)
+            core.remove_user(name)
+        end
+    end
+
+    function api.grant(name, ...) change(edit(name, is_role), true, ...) end
+    function api.revoke(name, ...) change(edit(name, is_role), false, ...) end
+
+    return kernel.lacking(api, ('box.schema.%s.'):format(object_type), 'info')
+end
+
+local users = accounts(false)
+box.schema.user, box.schema.role = users, accounts(true)
+
+function users.password(password)
+    return core.to_base64(verifier_of(password))
+end
+
+-- passwd([name,] password)
+function users.passwd(name, password)
+    if password == nil then
+        name, password = core.identity(), name
+    end
+    if name == 'guest' then
+        fail('GUEST_USER_PASSWORD')
+    end
+    local user = edit(name, false)
+    user.verifier = verifier_of(password)
+    save(user)
+end
+
+for name, disabled in pairs{enable = false, disable = true} do
+    users[name] = function(user_name)
+        local user = edit(user_name, false)
+        user.disabled = disabled
+        save(user)
+    end
+end
+
+---- Functions. By name, as {id, owner, setuid, body}. ----
+
+kernel.functions = kernel.functions or core.list_records('function')
+local functions = kernel.functions
+
+local FUNCTION_OPTIONS = {
+    if_not_exists = 'boolean', setuid = 'boolean', language = 'string', body = 'string',
+    is_deterministic = 'boolean', is_sandboxed = 'boolean', comment = 'string',
+    exports = 'table', param_list = 'table', returns = 'string', takes_raw_args = 'boolean',
+}
+
+function realm.drop_function(name, options)
+    options = kernel.check_options(options, {if_exists = 'boolean'})
+    require_admin('Drop', 'function', name)
+    if functions[name] then
+        kernel.revoke_from_all('function', name)
+        core.put_record('function', name, nil)
+        functions[name] = nil
+    elseif not options.if_exists then
+        fail('NO_SUCH_FUNCTION', name)
+    end
+end
+
+local function create_function(name, options)
+    options = kernel.check_options(options, FUNCTION_OPTIONS)
+    kernel.check_identifier(name)
+    require_admin('Create', 'function', name)
+    if (options.language or 'lua'):lower() ~= 'lua' then
+        refuse(('functions in %s'):format(options.language))
+    elseif options.takes_raw_args then
+        refuse("a function's option takes_raw_args")
+    elseif core.in_transaction() then
+        refuse('changing the schema in a transaction')
+    elseif functions[name] and options.if_not_exists then
+        return
+    elseif functions[name] then
+        fail('FUNCTION_EXISTS', name)
+    end
+    if options.body then
+        assert(loadstring('return ' .. options.body, '=' .. name, 't'))
+    end
+    local declared = {
+        id = kernel.next_id('function', 1), owner = core.identity(), setuid = options.setuid or false,
+        body = options.body,
+    }
+    core.put_record('function', name, declared)
+    functions[name] = declared
+end
+
+box.schema.func = kernel.lacking({
+    create = create_function,
+    drop = realm.drop_function,
+    exists = function(name) return functions[name] ~= nil end,
+}, 'box.schema.func.', 'reload')
+
+box.func = setmetatable({}, {
+    __index = function(_, name)
+        local declared = functions[name]
+        return declared and kernel.lacking({
+            id = declared.id, name = name, language = 'LUA', setuid = declared.setuid,
+            body = declared.body, drop = function(_, options) realm.drop_function(name, options) end,
+        }, 'func:', 'call')
+    end,
+})

@@ -1,0 +1,62 @@
+-- The modules msgpack, clock and log.
+local core, kernel, realm = ...
+local modules = realm.modules
+
+modules.msgpack = kernel.lacking({
+    NULL = kernel.NULL,
+    encode = function(value) return core.encode(value) end,
+    decode = function(bytes, position) return core.decode(bytes, position) end,
+    decode_unchecked = function(bytes, position) return core.decode(bytes, position) end,
+    array_mt = {__serialize = 'seq'},
+    map_mt = {__serialize = 'map'},
+}, 'msgpack.', 'cfg new object object_from_raw is_object decode_array_header decode_map_header')
+
+local clock = {}
+for name, source in pairs{
+    time = 'realtime', realtime = 'realtime', monotonic = 'monotonic', proc = 'proc', thread = 'thread',
+} do
+    clock[name] = function()
+        local seconds, nanoseconds = core.clock(source)
+        return seconds + nanoseconds / 1e9
+    end
+    clock[name .. '64'] = function()
+        local seconds, nanoseconds = core.clock(source)
+        return 1000000000LL * seconds + nanoseconds
+    end
+end
+local processor_time = clock.proc
+
+function clock.bench(func, ...)
+    local start = processor_time()
+    local results = {0, func(...)}
+    results[1] = processor_time() - start
+    return results
+end
+modules.clock = clock
+
+local log = {}
+for name, level in pairs{error = 'error', warn = 'warn', info = 'info', verbose = 'debug', debug = 'debug'} do
+    log[name] = function(message, ...)
+        if type(message) == 'table' then
+            message = realm.encode_json(message)
+        elseif select('#', ...) > 0 then
+            local values = {...}
+            for i = 1, select('#', ...) do
+                if type(values[i]) == 'table' then
+                    values[i] = realm.encode_json(values[i])
+                end
+            end
+            message = string.format(message, unpack(values, 1, select('#', ...)))
+        end
+        core.log(level, tostring(message))
+    end
+end
+
+-- The gateway has one log, and these only tune Tarantool's own.
+function log.cfg() end
+log.level, log.log_format, log.rotate = log.cfg, log.cfg, log.cfg
+
+function log.new()
+    return log
+end
+modules.log = log

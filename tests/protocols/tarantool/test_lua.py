@@ -1,0 +1,272 @@
+"""The init script, stored procedures, fibers and transactions."""
+
+import threading
+import time
+
+import pytest
+from tarantool import DatabaseError
+
+from tests.protocols.tarantool.support import connect
+
+BANK = """
+local fiber = require('fiber')
+box.cfg{memtx_memory = 2^28}
+
+local accounts = box.schema.space.create('accounts', {
+    if_not_exists = true,
+    format = {{name = 'id', type = 'unsigned'}, {name = 'balance', type = 'integer'}},
+})
+accounts:create_index('primary', {parts = {'id'}, if_not_exists = true})
+local moves = box.schema.space.create('moves', {if_not_exists = true})
+moves:create_index('primary', {sequence = true, if_not_exists = true})
+
+function add_one(id)
+    local before = accounts:get(id)
+    return accounts:replace{id, before.balance + 1}
+end
+
+function transfer(from, to)
+    box.atomic(function()
+        accounts:replace{from, accounts:get(from).balance - 1}
+        accounts:replace{to, accounts:get(to).balance + 1}
+        moves:insert{box.NULL, from, to}
+    end)
+end
+
+function total()
+    return accounts:pairs():map(function(account) return account.balance end):sum()
+end
+
+fiber.create(function()
+    while true do
+        pcall(fiber.sleep, 3600)
+    end
+end)
+"""
+
+
+def side_by_side(gateway, *jobs):
+    failures = []
+
+    def run(job):
+        try:
+            job(connect(gateway))
+        except Exception as failure:
+            failures.append(failure)
+
+    threads = [threading.Thread(target=run, args=(job,)) for job in jobs]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert failures == []
+
+
+def times(count, request):
+    return lambda client: [request(client) for _ in range(count)]
+
+
+def test_get_then_replace_is_atomic_against_calls_and_plain_updates(serve, store):
+    gateway = serve(BANK, store=store)
+    connect(gateway).insert("accounts", [1, 0])
+    by_call = times(200, lambda client: client.call("add_one", 1))
+    by_update = times(200, lambda client: client.update("accounts", 1, [("+", 1, 1)]))
+    side_by_side(gateway, by_call, by_update, by_call, by_update)
+    assert connect(gateway).select("accounts", 1).data == [[1, 800]]
+
+
+def test_transactions_never_conflict_and_survive_a_crash_whole(serve, store):
+    gateway = serve(BANK, store=store)
+    for account in (1, 2, 3):
+        connect(gateway).insert("accounts", [account, 0])
+
+    def audit(client):
+        assert client.call("total").data == [0]
+
+    side_by_side(
+        gateway,
+        times(100, lambda client: client.call("transfer", 1, 2)),
+        times(100, lambda client: client.call("transfer", 2, 3)),
+        times(100, lambda client: client.update("accounts", 2, [("+", 1, 0)])),
+        times(100, lambda client: client.insert("moves", [None])),
+        times(100, audit),
+    )
+    client = connect(gateway.crash_and_restart())
+    assert client.select("accounts").data == [[1, -100], [2, 0], [3, 100]]
+    assert client.insert("moves", [None]).data == [[301]]
+
+
+def test_a_transaction_that_yields_loses_to_a_write_in_between(serve):
+    client = connect(serve(BANK))
+    client.insert("accounts", [1, 0])
+    with pytest.raises(DatabaseError, match="aborted by conflict"):
+        client.eval(
+            "box.begin() add_one(1) require('fiber').create(add_one, 1) box.commit()",
+        )
+    with pytest.raises(DatabaseError, match="Transaction is active at return"):
+        client.eval("box.begin() add_one(1)")
+    assert client.select("accounts").data == [[1, 1]]
+
+
+def test_the_schema_users_and_functions_outlive_a_crash(serve, store):
+    gateway = serve(store=store)
+    connect(gateway).eval("""
+        local s = box.schema.space.create('old')
+        s:create_index('pk', {parts = {{1, 'unsigned', sort_order = 'desc'}}})
+        for i = 1, 3 do s:insert{i, 'name' .. i % 2} end
+        s:create_index('name', {parts = {2, 'string'}, unique = false})
+        box.schema.user.create('ann', {password = 'pw'})
+        box.schema.user.grant('ann', 'read', 'space', 'old')
+        s:rename('new')
+        box.schema.space.create('old'):create_index('pk')
+        box.schema.space.create('scratch', {temporary = true}):create_index('pk')
+        box.space.scratch:insert{1}
+        box.schema.func.create('scraps', {
+            setuid = true, body = 'function() return box.space.scratch:len() end'})
+        box.schema.user.grant('ann', 'execute', 'function', 'scraps')
+    """)
+    uuid = connect(gateway).eval("return box.info.uuid").data
+    ann = connect(gateway.crash_and_restart(), "ann", "pw")
+    assert ann.select("new", "name1", index="name").data == [[3, "name1"], [1, "name1"]]
+    assert ann.call("scraps").data == [0]
+    with pytest.raises(DatabaseError, match="Read access to space 'old' is denied"):
+        ann.select(513)
+    assert connect(gateway).eval("return box.info.uuid").data == uuid
+
+
+def test_a_dropped_name_passes_on_no_grants(serve):
+    gateway = serve("function hello() return 1 end")
+    connect(gateway).eval("""
+        local schema = box.schema
+        schema.user.create('ann', {password = 'pw'})
+        schema.func.create('hello')
+        schema.user.grant('ann', 'execute', 'function', 'hello')
+        schema.role.create('staff')
+        schema.user.grant('ann', 'staff')
+        schema.func.drop('hello') schema.func.create('hello')
+        schema.role.drop('staff') schema.role.create('staff')
+        schema.role.grant('staff', 'execute', 'universe')
+    """)
+    with pytest.raises(DatabaseError, match="Execute access to function 'hello' is denied"):
+        connect(gateway, "ann", "pw").call("hello")
+
+
+def test_the_first_account_closes_an_open_listener_after_its_request(serve):
+    gateway = serve(users={})
+    guest = connect(gateway, None, None)
+    guest.eval(
+        "box.schema.user.create('ann', {password = 'pw'}) box.schema.user.grant('ann', 'super')"
+    )
+    with pytest.raises(DatabaseError, match="denied for user 'guest'"):
+        guest.eval("return 1")
+    connect(gateway, "ann", "pw").eval("box.schema.user.grant('guest', 'execute', 'universe')")
+    assert guest.eval("return box.session.user()").data == ["guest"]
+
+
+def test_an_index_is_built_while_writes_go_on(serve, store):
+    gateway = serve(store=store)
+    client = connect(gateway)
+    client.eval("""
+        local s = box.schema.space.create('s')
+        s:create_index('pk')
+        box.atomic(function() for i = 1, 20000 do s:insert{i, i} end end)
+    """)
+    side_by_side(
+        gateway,
+        lambda client: [client.replace("s", [i, i + 100000]) for i in range(1, 20000, 50)],
+        lambda client: client.eval("box.space.s:create_index('by', {parts = {2, 'unsigned'}})"),
+    )
+    by_value = sorted(client.select("s").data, key=lambda row: row[1])
+    assert client.select("s", [], index="by").data == by_value
+
+
+def test_a_primary_key_changes_only_where_its_bytes_would_not(serve):
+    client = connect(serve())
+    client.eval("box.schema.space.create('s'):create_index('pk') box.space.s:insert{1, 'a'}")
+    client.eval("box.space.s.index.pk:alter{parts = {1, 'integer'}} box.space.s:insert{-1, 'b'}")
+    for parts in ("{2, 'string'}", "{1, 'number'}"):
+        with pytest.raises(DatabaseError, match="changing the primary key of a space that has"):
+            client.eval(f"box.space.s.index.pk:alter{{parts = {parts}}}")
+    assert client.select("s").data == [[-1, "b"], [1, "a"]]
+
+
+def test_the_init_script_requires_modules_beside_it(serve):
+    gateway = serve("greeter = require('greeter')", start=False)
+    (gateway.folder / "greeter.lua").write_bytes(
+        b"\xef\xbb\xbfreturn {\r\n hello = function(name) return 'hi ' .. name end }\r\n"
+    )
+    assert connect(gateway.start()).call("greeter.hello", "ann").data == ["hi ann"]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("\nbox.cfg{", "init.lua:2: unexpected symbol"),
+        ("\nrequire('http.server')", "init.lua:2: module 'http.server' not found"),
+        ("\nbox.cfg{replication = {'a:1'}}", "init.lua:2: kvgate does not support box.cfg's opt"),
+        ("box.cfg{memtx_memroy = 1}", "option 'memtx_memroy': unexpected option"),
+        ("box.begin()", "ends inside a transaction"),
+    ],
+)
+def test_a_faulty_init_script_stops_the_start(serve, script, message):
+    assert message in serve(script, start=False).start_refused()
+
+
+def test_what_is_missing_is_refused_by_name(serve):
+    client = connect(serve(BANK))
+    for code, feature in {
+        "box.execute('select 1')": "box.execute",
+        "box.watch('k', print)": "box.watch",
+        "box.space.moves:on_replace(print)": "space:on_replace",
+        "box.session.on_connect(print)": "box.session.on_connect",
+        "box.space._user:select()": "box.space._user",
+        "box.space.moves:create_index('r', {type = 'rtree'})": "RTREE",
+        "box.space.moves:create_index('c', {parts = {{2, 'str', collation = 'unicode'}}})": "coll",
+        "box.space.moves:create_index('p', {parts = {{2, 'str', path = 'a'}}})": "JSON paths",
+        "box.tuple.new{{}}:upsert{{'=', '[1].a', 1}}": "JSON paths",
+        "box.atomic(box.schema.space.create, 'x')": "changing the schema in a transaction",
+        "box.schema.user.grant('guest', 'create', 'universe')": "create, drop or alter",
+    }.items():
+        with pytest.raises(DatabaseError, match=f"kvgate does not support {feature}"):
+            client.eval(code)
+
+
+def test_conditions_wake_their_waiters_in_order(serve):
+    code = """
+        local fiber, woken = require('fiber'), {}
+        local cond = fiber.cond()
+        for i = 1, 3 do fiber.create(function() cond:wait() table.insert(woken, i) end) end
+        cond:signal()
+        fiber.yield()
+        local first = #woken
+        cond:broadcast()
+        return first, cond:wait(0.01), woken
+    """
+    assert connect(serve()).eval(code).data == [1, False, [1, 2, 3]]
+
+
+def test_fibers_have_a_limit(serve):
+    code = """
+        local fiber, made = require('fiber'), {}
+        local _, refusal = pcall(function()
+            while true do table.insert(made, fiber.create(fiber.sleep, 100)) end
+        end)
+        for _, f in ipairs(made) do f:cancel() end
+        return #made, refusal.message
+    """
+    client = connect(serve(eval_timeout="1m"))
+    assert client.eval(code).data == [
+        15999,
+        "at most 16000 Lua requests and fibers may run at once",
+    ]
+
+
+def test_stopping_does_not_wait_for_a_sleeping_call(serve):
+    gateway = serve()
+    client = connect(gateway)
+    threading.Timer(0.2, gateway.process.terminate).start()
+    start = time.monotonic()
+    with pytest.raises(DatabaseError, match="the server is stopping"):
+        client.eval("require('fiber').sleep(1000)")
+    assert time.monotonic() - start < 60
+    assert gateway.process.wait(30) == 0
