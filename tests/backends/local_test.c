@@ -1,0 +1,456 @@
+/* What the local stores do about power loss, damage, a full disk, their memory limit and garbage.
+ */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "backends/local/local.h"
+#include "backends/log/log.h"
+#include "backends/memory/memory.h"
+#include "gateway/base/log.h"
+#include "gateway/journal/frame.h"
+#include "tests/support/fake_fs.h"
+#include "tests/support/on_fiber.h"
+
+enum { MEMORY, LOG, STORES, SEGMENT_BYTES = 16 * 1024, KEYS = 40 };
+
+typedef struct {
+    fake_fs *fs;
+    kvg_gate gate;
+    kvg_local *local;
+    kvg_table *tables[STORES];
+    uint64_t version;
+    kvg_arena arena;
+} rig;
+
+static atomic_bool fatal_reported;
+
+static void note_fatal(const kvg_error *err)
+{
+    fatal_reported = true;
+}
+
+static bool try_open(rig *self, fake_fs *fs, uint64_t segment_bytes, const kvg_setting *section,
+                     kvg_error *err)
+{
+    static const kvg_store_type *const TYPES[] = {&kvg_memory_store_type, &kvg_log_store_type};
+    *self = (rig){.fs = fs, .gate = KVG_GATE_INITIALIZER};
+    const kvg_local_options options = {"d",   &fs->base,     &self->gate,
+                                       false, segment_bytes, note_fatal};
+    if (!kvg_local_open(&options, &self->local, err))
+        return false;
+    for (uint32_t i = 0; i < STORES; i++) {
+        const void *settings;
+        kvg_store *store;
+        require(TYPES[i]->configure(section, &self->arena, &settings, err) &&
+                TYPES[i]->open(kvg_local_home(self->local), &(kvg_store_identity){.number = i + 1},
+                               settings, &store, err) &&
+                store->calls->open_table(store, i + 1, &self->tables[i], err));
+    }
+    self->version = kvg_local_last_version(self->local);
+    return true;
+}
+
+static void open_rig(rig *self, fake_fs *fs, uint64_t segment_bytes)
+{
+    assert_ok(try_open(self, fs, segment_bytes, NULL, &err));
+}
+
+static void close_rig(rig *self)
+{
+    assert_ok(kvg_local_close(self->local, &err));
+    kvg_arena_free(&self->arena);
+}
+
+static void await_sync(rig *self)
+{
+    const kvg_hold hold = {.synced = self->version};
+    for (self->gate.request(&self->gate, hold); !kvg_gate_passed(&self->gate, hold);)
+        usleep(50);
+}
+
+/* Commit `version` writes or deletes the same key in both stores, as a function of the version. */
+static uint8_t key_at(uint64_t version)
+{
+    return (uint8_t)test_random_below(&(test_random){version}, KEYS);
+}
+
+static bool deletes_at(uint64_t version)
+{
+    return version % 5 == 0;
+}
+
+static kvg_bytes value_at(uint64_t version, kvg_arena *arena)
+{
+    const size_t size = 1 + version * 37 % 700;
+    uint8_t *bytes = kvg_arena_alloc(arena, size, NULL);
+    test_random_fill(&(test_random){version}, bytes, size);
+    return kvg_bytes_of(bytes, size);
+}
+
+static bool commit_to(rig *self, size_t first, size_t count, kvg_bytes key, const kvg_bytes *value,
+                      kvg_error *err)
+{
+    const uint64_t version = self->version + 1;
+    const uint8_t parity = version % 2;
+    const kvg_term term = {KVG_FIRST_INDEX, false, kvg_bytes_of(&parity, 1)};
+    kvg_write writes[STORES];
+    for (size_t i = 0; i < count; i++)
+        writes[i] = (kvg_write){value == NULL ? KVG_WRITE_DELETE : KVG_WRITE_PUT,
+                                self->tables[first + i],
+                                key,
+                                KVG_ANY_VERSION,
+                                {version, 0, 1, value == NULL ? (kvg_bytes){0} : *value},
+                                &term,
+                                1};
+    kvg_commit commit = {.version = version, .writes = writes, .write_count = count};
+    kvg_store *store = self->tables[first]->store;
+    const bool ok = store->calls->commit(store, &commit, &self->arena, err);
+    self->version += ok;
+    return ok;
+}
+
+static bool try_step(rig *self, kvg_error *err)
+{
+    kvg_arena_reset(&self->arena);
+    const uint64_t version = self->version + 1;
+    const uint8_t key = key_at(version);
+    const kvg_bytes value = value_at(version, &self->arena);
+    return commit_to(self, MEMORY, STORES, kvg_bytes_of(&key, 1),
+                     deletes_at(version) ? NULL : &value, err);
+}
+
+static void steps(rig *self, size_t count)
+{
+    while (count-- > 0)
+        assert_ok(try_step(self, &err));
+}
+
+/* Both stores must be exactly as the commits up to the last recovered one left them. */
+static void check_prefix(rig *self)
+{
+    uint64_t expected[KEYS] = {0};
+    for (uint64_t version = 1; version <= self->version; version++)
+        expected[key_at(version)] = deletes_at(version) ? 0 : version;
+    for (size_t i = 0; i < STORES; i++) {
+        kvg_table *table = self->tables[i];
+        const kvg_page_request all = {KVG_FIRST_INDEX, KVG_WHOLE_RANGE, false, true, 256, SIZE_MAX};
+        kvg_page page;
+        assert_ok(table->store->calls->scan(table, &all, &self->arena, &page, &err));
+        size_t present = 0;
+        for (size_t key = 0; key < KEYS; key++)
+            present += expected[key] != 0;
+        assert_int_equal(page.count, present);
+        for (const kvg_row *row = page.rows; row < page.rows + page.count; row++) {
+            assert_int_equal(row->record.version, expected[row->key.data[0]]);
+            assert_int_equal(row->position.data[0], row->record.version % 2);
+            assert_bytes_equal(row->record.value, value_at(row->record.version, &self->arena));
+        }
+    }
+}
+
+/* ---- Power loss ---- */
+
+typedef struct {
+    rig *victim;
+    test_random random;
+    uint64_t changes_left;
+    bool keeps_power;
+    fake_fs *_Atomic image;
+    uint64_t promised;
+} crash;
+
+static void crash_when_due(void *context)
+{
+    crash *self = context;
+    if (self->changes_left-- != 0)
+        return;
+    self->promised = self->keeps_power ? self->victim->gate.written : self->victim->gate.synced;
+    self->image = fake_fs_crash_image(self->victim->fs, self->keeps_power ? NULL : &self->random);
+}
+
+static void a_crash_at_any_moment_keeps_a_prefix_with_all_that_was_acknowledged(void **state)
+{
+    enum { ROUNDS = 300 };
+    test_random random = test_random_seeded(21);
+    fake_fs *fs = fake_fs_new();
+    uint64_t promised = 0, synced = 0;
+    for (size_t round = 0; round < ROUNDS; round++) {
+        rig victim;
+        crash plan = {&victim,
+                      {test_random_next(&random)},
+                      test_random_below(&random, 60),
+                      .keeps_power = test_random_below(&random, 4) == 0};
+        fs->before_change = crash_when_due;
+        fs->context = &plan;
+        open_rig(&victim, fs, SEGMENT_BYTES);
+        require(victim.version >= promised && victim.version >= synced);
+        check_prefix(&victim);
+        while (plan.image == NULL) {
+            steps(&victim, 1 + test_random_below(&random, 12));
+            const uint64_t choice = test_random_below(&random, 16);
+            if (choice == 0)
+                assert_ok(kvg_local_maintain(victim.local, &err));
+            else if (choice < 4)
+                await_sync(&victim);
+            else
+                victim.gate.request(&victim.gate, (kvg_hold){.written = victim.version});
+        }
+        close_rig(&victim);
+        fake_fs_free(fs);
+        fs = plan.image;
+        promised = plan.promised;
+        if (!plan.keeps_power)
+            synced = KVG_MAX(synced, promised);
+    }
+    require(synced > ROUNDS);
+    fake_fs_free(fs);
+}
+
+/* ---- Damage ---- */
+
+/* A closed folder with a snapshot, segments before it that hold values, and several after it. */
+static fake_fs *make_folder(uint64_t *last_version)
+{
+    rig self;
+    open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
+    steps(&self, KEYS);
+    assert_ok(kvg_local_maintain(self.local, &err));
+    for (int i = 0; i < 10; i++) {
+        steps(&self, 3);
+        await_sync(&self);
+    }
+    *last_version = self.version;
+    close_rig(&self);
+    return self.fs;
+}
+
+static void a_flipped_bit_anywhere_is_refused_or_harmless(void **state)
+{
+    uint64_t last_version;
+    fake_fs *intact = make_folder(&last_version);
+    size_t refusals = 0, trials = 0;
+    for (int file = 0; file < 2; file++) {
+        const char *suffix = file == 0 ? ".snapshot" : ".journal";
+        const size_t size = fake_fs_find(intact, suffix, -1)->bytes.size;
+        for (size_t at = 0; at < size; at += at < 80 || at + 80 > size ? 1 : 97, trials++) {
+            fake_fs *fs = fake_fs_crash_image(intact, NULL);
+            fake_inode *inode = fake_fs_find(fs, suffix, -1);
+            inode->bytes.data[at] ^= 0x10;
+            rig self;
+            kvg_error failure;
+            if (try_open(&self, fs, UINT32_MAX / 4, NULL, &failure)) {
+                /* Only the empty frame that vouches for the others can go unmourned. */
+                require(at >= size - KVG_FRAME_HEAD_BYTES && self.version == last_version);
+                check_prefix(&self);
+                close_rig(&self);
+            } else {
+                assert_int_equal(failure.code, KVG_CORRUPT);
+                require(strstr(failure.message, inode->path) && strstr(failure.message, "offset "));
+                assert_int_equal(fake_fs_bytes(fs), fake_fs_bytes(intact));
+                refusals++;
+            }
+            fake_fs_free(fs);
+        }
+    }
+    assert_int_equal(refusals, trials - KVG_FRAME_HEAD_BYTES);
+    fake_fs_free(intact);
+}
+
+static void a_torn_tail_is_dropped_and_writing_goes_on(void **state)
+{
+    uint64_t last_version;
+    fake_fs *fs = make_folder(&last_version);
+    fake_fs_find(fs, ".journal", -1)->bytes.size -= KVG_FRAME_HEAD_BYTES + 5;
+    kvg_buffer_put(&fake_fs_find(fs, ".journal", -1)->bytes, KVG_LITERAL("half of something else"));
+    rig self;
+    open_rig(&self, fs, UINT32_MAX / 4);
+    assert_in_range(self.version, last_version - 3, last_version - 1);
+    steps(&self, 10);
+    const uint64_t reached = self.version;
+    close_rig(&self);
+    open_rig(&self, fs, UINT32_MAX / 4);
+    assert_int_equal(self.version, reached);
+    check_prefix(&self);
+    close_rig(&self);
+    fake_fs_free(fs);
+}
+
+static void a_missing_file_is_named(void **state)
+{
+    rig self;
+    open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
+    const kvg_bytes value =
+        KVG_LITERAL("a value that makes its segment worth keeping as it is ....");
+    for (uint8_t key = 0; key < KEYS; key++)
+        assert_ok(commit_to(&self, LOG, 1, kvg_bytes_of(&key, 1), &value, &err));
+    assert_ok(kvg_local_maintain(self.local, &err));
+    close_rig(&self);
+    fake_fs *intact = self.fs;
+    for (int nth = 0; nth < 2; nth++) {
+        fake_fs *fs = fake_fs_crash_image(intact, NULL);
+        const fake_inode lost = *fake_fs_find(fs, ".journal", nth);
+        fake_fs_find(fs, ".journal", nth)->path[0] = 0;
+        assert_fails(try_open(&self, fs, 0, NULL, &err), KVG_CORRUPT, lost.path);
+        fake_fs_free(fs);
+    }
+    fake_fs_free(intact);
+}
+
+/* ---- The log store's files ---- */
+
+static kvg_bytes large_value(rig *self, uint64_t seed)
+{
+    enum { SIZE = 4000 };
+    kvg_arena_reset(&self->arena);
+    uint8_t *bytes = kvg_arena_alloc(&self->arena, SIZE, NULL);
+    test_random_fill(&(test_random){seed}, bytes, SIZE);
+    return kvg_bytes_of(bytes, SIZE);
+}
+
+static void read_damaged_value(void *argument)
+{
+    rig *self = argument;
+    kvg_table *table = self->tables[LOG];
+    size_t refusals = 0;
+    for (uint16_t key = 0; key < 200; key++) {
+        kvg_record record;
+        kvg_error err;
+        if (table->store->calls->get(table, kvg_bytes_of(&key, 2), true, kvg_fiber_arena(), &record,
+                                     &err))
+            continue;
+        require(err.code == KVG_CORRUPT &&
+                strstr(err.message, ".journal: bad checksum in the value at offset"));
+        refusals++;
+    }
+    assert_int_equal(refusals, 1);
+}
+
+static void garbage_is_bounded_and_a_start_reads_no_values(void **state)
+{
+    enum { RECORDS = 200, LIVE_BYTES = RECORDS * 4000, LOG_SEGMENT_BYTES = 64 * 1024 };
+    test_random random = test_random_seeded(22);
+    rig self;
+    open_rig(&self, fake_fs_new(), LOG_SEGMENT_BYTES);
+    for (uint16_t step = 0; step < 20 * RECORDS; step++) {
+        const uint16_t key = step < RECORDS ? step : test_random_below(&random, RECORDS);
+        const kvg_bytes value = large_value(&self, step);
+        assert_ok(commit_to(&self, LOG, 1, kvg_bytes_of(&key, 2), &value, &err));
+    }
+    /* The background thread gets there by itself. */
+    await_sync(&self);
+    for (int waited_ms = 0; fake_fs_bytes(self.fs) > 2 * LIVE_BYTES + 3 * LOG_SEGMENT_BYTES;
+         waited_ms++) {
+        require(waited_ms < 60000);
+        usleep(1000);
+    }
+    assert_ok(kvg_local_maintain(self.local, &err));
+    assert_ok(kvg_local_maintain(self.local, &err));
+    close_rig(&self);
+
+    fake_fs *fs = self.fs;
+    fs->bytes_read = 0;
+    open_rig(&self, fs, LOG_SEGMENT_BYTES);
+    require(fs->bytes_read < LIVE_BYTES / 4);
+
+    /* So damage there is found by the read that meets it. */
+    const kvg_bytes last = large_value(&self, 20 * RECORDS - 1);
+    pthread_mutex_lock(&fs->lock);
+    for (size_t i = 0; i < fs->inode_count; i++) {
+        const kvg_buffer *bytes = &fs->inodes[i]->bytes;
+        uint8_t *place =
+            bytes->size ? memmem(bytes->data, bytes->size, last.data, last.size) : NULL;
+        if (place != NULL)
+            place[7] ^= 1;
+    }
+    pthread_mutex_unlock(&fs->lock);
+    kvg_loop *loop;
+    assert_ok(kvg_loop_open("test", &self.gate, &loop, &err));
+    on_fiber(loop, read_damaged_value, &self);
+    kvg_loop_close(loop);
+    close_rig(&self);
+    fake_fs_free(fs);
+}
+
+/* ---- A disk that refuses ---- */
+
+static void a_full_disk_refuses_writes_until_it_has_room(void **state)
+{
+    rig self;
+    open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
+    steps(&self, 5);
+    await_sync(&self);
+    self.fs->full = true;
+    kvg_error refusal;
+    while (try_step(&self, &refusal))
+        self.gate.request(&self.gate, (kvg_hold){.written = self.version});
+    require(refusal.code == KVG_UNAVAILABLE && strstr(refusal.message, "No space left"));
+    assert_int_equal(self.gate.written, 5);
+
+    self.fs->full = false;
+    await_sync(&self);
+    steps(&self, 5);
+    const uint64_t reached = self.version;
+    close_rig(&self);
+    open_rig(&self, self.fs, UINT32_MAX / 4);
+    assert_int_equal(self.version, reached);
+    check_prefix(&self);
+    close_rig(&self);
+    fake_fs_free(self.fs);
+}
+
+static void a_failed_sync_is_never_taken_back(void **state)
+{
+    rig self;
+    open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
+    self.fs->syncs_fail = true;
+    steps(&self, 1);
+    for (self.gate.request(&self.gate, (kvg_hold){.synced = 1}); !fatal_reported;)
+        usleep(100);
+    self.fs->syncs_fail = false;
+    assert_fails(try_step(&self, &err), KVG_UNAVAILABLE, "cannot sync");
+    assert_fails(kvg_local_close(self.local, &err), KVG_UNAVAILABLE, "cannot sync");
+    assert_int_equal(self.gate.synced, 0);
+    kvg_arena_free(&self.arena);
+    fake_fs_free(self.fs);
+}
+
+static void a_store_at_its_limit_refuses_only_growth(void **state)
+{
+    const kvg_setting key = {KVG_SETTING_SCALAR, .text = "max_memory"};
+    const kvg_setting limit = {KVG_SETTING_SCALAR, .key = &key, .text = "100 KiB"};
+    rig self;
+    assert_ok(try_open(&self, fake_fs_new(), 0,
+                       &(kvg_setting){KVG_SETTING_MAP, .items = &limit, .count = 1}, &err));
+    const kvg_bytes value = large_value(&self, 1);
+    uint16_t count = 0;
+    kvg_error refusal;
+    while (commit_to(&self, MEMORY, 1, kvg_bytes_of(&count, 2), &value, &refusal))
+        count++;
+    assert_int_equal(refusal.code, KVG_FULL);
+    assert_in_range(count, 20, 25);
+    const uint16_t first = 0;
+    assert_ok(commit_to(&self, MEMORY, 1, kvg_bytes_of(&first, 2), &value, &err));
+    assert_ok(commit_to(&self, MEMORY, 1, kvg_bytes_of(&first, 2), NULL, &err));
+    assert_ok(commit_to(&self, MEMORY, 1, kvg_bytes_of(&count, 2), &value, &err));
+    /* The same limit holds many times that much in a log store. */
+    for (uint16_t i = 0; i < 10 * count; i++)
+        assert_ok(commit_to(&self, LOG, 1, kvg_bytes_of(&i, 2), &value, &err));
+    close_rig(&self);
+    fake_fs_free(self.fs);
+}
+
+int main(void)
+{
+    kvg_log_set_level(KVG_LOG_ERROR);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_crash_at_any_moment_keeps_a_prefix_with_all_that_was_acknowledged),
+        cmocka_unit_test(a_flipped_bit_anywhere_is_refused_or_harmless),
+        cmocka_unit_test(a_torn_tail_is_dropped_and_writing_goes_on),
+        cmocka_unit_test(a_missing_file_is_named),
+        cmocka_unit_test(garbage_is_bounded_and_a_start_reads_no_values),
+        cmocka_unit_test(a_full_disk_refuses_writes_until_it_has_room),
+        cmocka_unit_test(a_failed_sync_is_never_taken_back),
+        cmocka_unit_test(a_store_at_its_limit_refuses_only_growth),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
