@@ -1,0 +1,36 @@
+#include "gateway/routing/pattern.h"
+
+#include <fnmatch.h>
+
+#include "tests/support/check.h"
+#include "tests/support/random.h"
+
+static void random_text(test_random *random, const char *alphabet, char *out)
+{
+    for (uint64_t left = test_random_below(random, 7); left > 0; left--)
+        *out++ = alphabet[test_random_below(random, strlen(alphabet))];
+    *out = 0;
+}
+
+static void patterns_match_as_the_shell_does(void **state)
+{
+    test_random random = test_random_seeded(5);
+    for (int round = 0; round < 100000; round++) {
+        char pattern[8], name[8];
+        random_text(&random, "ab/*", pattern);
+        random_text(&random, "ab/", name);
+        const bool matches = fnmatch(pattern, name, 0) == 0;
+        assert_int_equal(kvg_pattern_matches(kvg_text(pattern), kvg_text(name)), matches);
+        if (matches)
+            assert_true(
+                kvg_pattern_reaches(kvg_text(pattern), kvg_bytes_of(name, strlen(name) / 2)));
+    }
+    assert_false(kvg_pattern_reaches(KVG_LITERAL("riak/*"), KVG_LITERAL("fdb/")));
+    assert_false(kvg_pattern_reaches(KVG_LITERAL("fdb"), KVG_LITERAL("fdb/")));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(patterns_match_as_the_shell_does)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
