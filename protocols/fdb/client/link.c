@@ -323,8 +323,9 @@ void kvg_fdb_call_prepare(kvg_fdb_call *call, const kvg_fdb_request *request)
 
 fdb_error_t kvg_fdb_call_start(kvg_fdb_call *call, kvg_fdb_link *link)
 {
-    if (call->body.failed)
-        return KVG_FDB_NO_MEMORY;
+    const fdb_error_t error = call->body.failed ? KVG_FDB_NO_MEMORY : kvg_fdb_fork_check();
+    if (error != 0)
+        return error;
     call->link = link;
     if (link->state == UP)
         return transmit(link, call);

@@ -39,7 +39,7 @@ struct kvg_fdb_call {
 
 /* Sets the kind and the body. */
 void kvg_fdb_call_prepare(kvg_fdb_call *call, const kvg_fdb_request *request);
-/* Fails only for want of memory. */
+/* Fails only for want of memory, or in a forked child. */
 fdb_error_t kvg_fdb_call_start(kvg_fdb_call *call, kvg_fdb_link *link);
 /* Makes a call that has been answered again, in a second. */
 void kvg_fdb_call_repeat_later(kvg_fdb_call *call);

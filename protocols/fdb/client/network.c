@@ -23,7 +23,7 @@ typedef struct {
 static struct {
     pthread_mutex_t lock;
     int api_version;
-    bool set_up, started, stopping;
+    bool set_up, started, stopping, forked;
     int poller, doorbell;
     bool sleeping;     /* And nobody has rung yet. */
     uint64_t alarm_us; /* When it will next wake by itself. */
@@ -58,6 +58,14 @@ fdb_error_t kvg_fdb_network_check(void)
     if (network.api_version == 0)
         return KVG_FDB_API_VERSION_UNSET;
     return network.set_up ? 0 : KVG_FDB_NETWORK_NOT_SET_UP;
+}
+
+fdb_error_t kvg_fdb_fork_check(void)
+{
+    return network.forked ? kvg_fdb_explain(KVG_FDB_INVALID_OPERATION,
+                                            "the process has forked since it set up the network; "
+                                            "fork first, and open the database in each child")
+                          : 0;
 }
 
 bool kvg_fdb_on_network_thread(void)
@@ -221,6 +229,16 @@ const char *fdb_get_client_version(void)
     return "8.0.0,kvgate,0";
 }
 
+/* The poller and the sockets are shared with the parent, whose requests a child would disturb. */
+static void enter_child(void)
+{
+    network.forked = true;
+    close(network.poller);
+    close(network.doorbell);
+    network.poller = network.doorbell = -1;
+    kvg_fdb_unlock();
+}
+
 /* A dialling thread may outlive the application's use of the library, so it is never unloaded. */
 static void pin_library(void)
 {
@@ -239,7 +257,8 @@ fdb_error_t fdb_setup_network(void)
     network.poller = epoll_create1(EPOLL_CLOEXEC);
     network.doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     /* Each ring is an edge, so the doorbell is never read. */
-    network.set_up = watch(EPOLL_CTL_ADD, network.doorbell, EPOLLIN | EPOLLET);
+    network.set_up = watch(EPOLL_CTL_ADD, network.doorbell, EPOLLIN | EPOLLET) &&
+                     pthread_atfork(kvg_fdb_lock, kvg_fdb_unlock, enter_child) == 0;
     if (!network.set_up) {
         close(network.poller);
         close(network.doorbell);
@@ -261,6 +280,7 @@ fdb_error_t fdb_run_network(void)
         fire_timers();
         run_jobs(&network.jobs);
     } while (!network.stopping);
+    run_jobs(&network.jobs); /* Those that came while the last ones ran. */
     run_jobs(&network.hooks);
     on_network_thread = false;
     return kvg_fdb_unlock_with(0);

@@ -28,6 +28,8 @@ static inline fdb_error_t kvg_fdb_unlock_with(fdb_error_t error)
 int kvg_fdb_api_version(void);
 /* 0, or the error for a call that has come before fdb_setup_network. */
 fdb_error_t kvg_fdb_network_check(void);
+/* 0, or the error for a process that has inherited the network, but not its thread. */
+fdb_error_t kvg_fdb_fork_check(void);
 /* Needs no lock. */
 bool kvg_fdb_on_network_thread(void);
 

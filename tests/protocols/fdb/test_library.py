@@ -8,7 +8,7 @@ import pytest
 
 from tests.protocols.fdb import launch
 from tests.protocols.fdb.clients import c_api, layers, model, outages, transactions, watches
-from tests.support.gateway import BUILD, Gateway, free_port
+from tests.support.gateway import BUILD, ROOT, Gateway, free_port
 
 CHECKS = [check for module in (transactions, watches, c_api) for check in launch.checks_in(module)]
 
@@ -39,6 +39,14 @@ def test_the_oldest_api_keeps_its_ways(shared_gateway, own_database):
 
 def test_a_database_is_empty_until_written(shared_gateway, own_database):
     launch.run(shared_gateway, outages.begin_on_an_unwritten_database, **own_database)
+
+
+def test_a_careless_c_program_finds_no_fault(shared_gateway, own_database, tmp_path):
+    program, folder = tmp_path / "careless", BUILD / "lib"
+    source = ROOT / "tests/protocols/fdb/clients/careless.c"
+    link = [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lfdb_c", "-fsanitize=address"]
+    subprocess.run(["gcc", f"-I{ROOT}", source, "-o", program, *link], check=True)
+    subprocess.run([program], env={**os.environ, **own_database}, check=True)
 
 
 def test_random_transactions_agree_with_the_model(make_gateway, store):

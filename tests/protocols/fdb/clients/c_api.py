@@ -1,6 +1,7 @@
 """The parts of the C contract that the Python binding hides, through ctypes."""
 
 import ctypes
+import os
 import queue
 import threading
 
@@ -95,6 +96,19 @@ def check_a_database_opens_through_a_cluster(db):
     c.fdb_cluster_destroy(cluster)
     fdb.impl.Database(database.value)[b"k"] = b"v"
     assert db[b"k"] == b"v"
+
+
+def check_a_forked_child_does_not_disturb_its_parent(db):
+    other = fdb.impl.create_database(None)
+    other[b"k"] = b"v"
+    child = os.fork()
+    if child == 0:
+        with fails(2000):
+            other[b"k"] = b"the child's"
+        library().fdb_database_destroy(Pointer(other.dpointer))
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert other[b"k"] == b"v"
 
 
 def check_a_bad_cluster_file_is_an_error(db):

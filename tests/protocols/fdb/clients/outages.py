@@ -16,7 +16,8 @@ def wait_out_a_restart(db):
     db[b"k"] = b"before"
     _, watch = db.get_and_watch(b"k")
     old = db.create_transaction()
-    assert old[b"k"] == b"before"
+    assert not old[b"rival"].present()
+    db[b"rival"] = b"wrote"
     ask_for("kill")
 
     hasty, patient = db.create_transaction(), db.create_transaction()
@@ -32,10 +33,8 @@ def wait_out_a_restart(db):
     db[b"k"] = b"after"
     watch.wait()
     old[b"k"] = b"stale"
-    try:
+    with fails(1007):  # The gateway no longer knows of the conflict, so it must refuse.
         old.commit().wait()
-    except fdb.FDBError as error:
-        assert error.code in (1007, 1020)
     assert db[b"k"] == b"after"
 
 
