@@ -8,16 +8,9 @@ import pytest
 
 from tests.protocols.fdb import launch
 from tests.protocols.fdb.clients import c_api, layers, model, outages, transactions, watches
-from tests.support.gateway import BUILD, ROOT, Gateway, free_port
+from tests.support.gateway import BUILD, ROOT, free_port
 
 CHECKS = [check for module in (transactions, watches, c_api) for check in launch.checks_in(module)]
-
-
-@pytest.fixture(scope="module")
-def shared_gateway(tmp_path_factory):
-    gateway = Gateway(tmp_path_factory.mktemp("fdb"), "fdb").start()
-    yield gateway
-    gateway.stop()
 
 
 @pytest.fixture

@@ -6,21 +6,14 @@ import pytest
 
 from tests.protocols.fdb import launch
 from tests.protocols.fdb import wire_client as wire
-from tests.support.gateway import Gateway, free_port
+from tests.support.gateway import free_port
 
 SET, CLEAR_RANGE, ADD, STAMPED_KEY = 0, 1, 2, 14
 
 
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    gateway = Gateway(tmp_path_factory.mktemp("fdb"), "fdb").start()
-    yield gateway
-    gateway.stop()
-
-
 @pytest.fixture
-def ungreeted(gateway):
-    connection = wire.Connection.to(gateway.ports["fdb"])
+def ungreeted(shared_gateway):
+    connection = wire.Connection.to(shared_gateway.ports["fdb"])
     yield connection
     connection.close()
 
@@ -48,10 +41,10 @@ def test_a_bad_hello_is_refused(ungreeted, body, code):
     assert ungreeted.receive() is None
 
 
-def test_another_library_is_pointed_out_in_the_log(gateway, ungreeted):
+def test_another_library_is_pointed_out_in_the_log(shared_gateway, ungreeted):
     ungreeted.socket.sendall(struct.pack("<IQ", 40, 0x0FDB00B073000000) + bytes(40))
     assert ungreeted.receive() is None
-    assert "kvgate's libfdb_c.so" in gateway.log()
+    assert "kvgate's libfdb_c.so" in shared_gateway.log()
 
 
 @pytest.mark.parametrize(

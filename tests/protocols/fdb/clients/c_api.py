@@ -105,7 +105,7 @@ def check_a_forked_child_does_not_disturb_its_parent(db):
     if child == 0:
         with fails(2000):
             other[b"k"] = b"the child's"
-        library().fdb_database_destroy(Pointer(other.dpointer))
+        library().fdb_database_destroy(other.dpointer)
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
     assert other[b"k"] == b"v"
