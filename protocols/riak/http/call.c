@@ -76,7 +76,7 @@ bool kvg_riak_check_tuning(kvg_riak_call *call)
         if (!check_quorum(call, quorums[i]))
             return false;
     const kvg_bytes timeout = kvg_http_query_value(call->request->query, "timeout");
-    if (timeout.data != NULL && !kvg_text_read_number(timeout, &(uint64_t){0}))
+    if (timeout.data != NULL && !kvg_text_read_number(timeout, &call->timeout_ms))
         return kvg_fail(call->err, KVG_INVALID, "Bad timeout value \"%.*s\"", KVG_PRINT(timeout));
     bool as_is = false;
     return kvg_riak_flag(call, "notfound_ok", &(bool){0}) &&

@@ -24,6 +24,7 @@ typedef struct {
     kvg_bytes key;         /* Empty if the URL names none. */
     const kvg_bytes *rest; /* The unescaped segments that are the resource's to read. */
     size_t rest_count;
+    uint64_t timeout_ms; /* 0 for none. Set by kvg_riak_check_tuning. */
     kvg_error *err;
     bool answered;
 } kvg_riak_call;

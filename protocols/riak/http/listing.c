@@ -57,6 +57,12 @@ static void put_hits(layout *form, const kvg_riak_hit *hits, size_t count, kvg_b
     }
 }
 
+static void end_parts(const layout *form, kvg_buffer *out)
+{
+    if (form->shape == DOCUMENT_PARTS)
+        kvg_buffer_printf(out, "\r\n--%.*s--\r\n", KVG_PRINT(form->boundary));
+}
+
 static void put_ending(const layout *form, const kvg_riak_query *query, kvg_buffer *out)
 {
     const bool one = form->shape == ONE_DOCUMENT;
@@ -73,8 +79,18 @@ static void put_ending(const layout *form, const kvg_riak_query *query, kvg_buff
     }
     if (one || query->wanted == 0)
         kvg_buffer_put_byte(out, '}');
-    if (form->shape == DOCUMENT_PARTS)
-        kvg_buffer_printf(out, "\r\n--%.*s--\r\n", KVG_PRINT(form->boundary));
+    end_parts(form, out);
+}
+
+/* A stream says so in its last document. One document cannot, so it fails. */
+static bool put_timeout(const layout *form, kvg_buffer *out, kvg_error *err)
+{
+    if (form->shape == ONE_DOCUMENT)
+        return kvg_fail(err, KVG_TIMEOUT, "request timed out");
+    begin_document(form, out);
+    kvg_buffer_put(out, KVG_LITERAL("\"error\":\"timeout\"}"));
+    end_parts(form, out);
+    return true;
 }
 
 static bool put_page(layout *form, kvg_riak_query *query, bool first, kvg_buffer *out,
@@ -98,15 +114,19 @@ static bool put_page(layout *form, kvg_riak_query *query, bool first, kvg_buffer
 
 static bool send_hits(kvg_riak_call *call, layout *form, kvg_riak_query *query)
 {
+    const uint64_t start_us = kvg_monotonic_us();
     kvg_riak_meter_record(call->client->meters,
                           call->rest_count > 0 ? KVG_RIAK_INDEX_QUERIES : KVG_RIAK_LISTINGS, 0,
-                          kvg_monotonic_us());
+                          start_us);
     const kvg_arena_mark mark = kvg_arena_save(call->arena);
     for (bool first = true;; first = false) {
         kvg_buffer page = kvg_buffer_in(call->arena);
-        if (!put_page(form, query, first, &page, call->err))
+        const bool late = !first && call->timeout_ms > 0 &&
+                          (kvg_monotonic_us() - start_us) / 1000 >= call->timeout_ms;
+        if (late ? !put_timeout(form, &page, call->err)
+                 : !put_page(form, query, first, &page, call->err))
             return false;
-        if (query->done) {
+        if (late || query->done) {
             kvg_http_reply_buffer(call->request, 200, form->type, &page);
             return true;
         }

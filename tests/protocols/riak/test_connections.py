@@ -3,6 +3,7 @@
 import http.client
 import socket
 import struct
+import time
 
 import pytest
 
@@ -62,6 +63,18 @@ def test_readers_that_stall_and_vanish_harm_nobody(gateway, riak, long_paths):
         reset(client)
     assert riak.get(long_paths[0]).body == LARGE
     assert len(riak.get(long_paths[1]).json()["keys"]) == 500
+
+
+def test_a_listing_past_its_timeout_never_looks_whole(riak, long_paths):
+    def read_slowly(query):
+        riak.connection.request("GET", f"{long_paths[1]}?timeout=10&{query}")
+        response = riak.connection.getresponse()
+        time.sleep(0.05)
+        return response.read()
+
+    assert b'{"error":"timeout"}' in read_slowly("stream=true")[-100:]
+    with pytest.raises(http.client.IncompleteRead):
+        read_slowly("stream=false")
 
 
 def test_writers_that_vanish_leave_whole_values_or_none(gateway, riak):
