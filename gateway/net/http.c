@@ -188,11 +188,31 @@ static void start_response(exchange *x, int status)
     h2o_start_response(x->req, &x->generator);
 }
 
+static void on_early_input(h2o_socket_t *socket, const char *error)
+{
+    h2o_socket_read_stop(socket);
+}
+
+static bool await_durable(exchange *x)
+{
+    if (kvg_gate_passed(kvg_loop_gate(kvg_loop_current()), *x->request.hold))
+        return true;
+    /* h2o has stopped reading, and would take the socket out of epoll for the wait, only to put it
+     * back. Watching it without reading saves every write those two system calls. */
+    h2o_socket_t *socket = x->req->conn->callbacks->get_socket(x->req->conn);
+    h2o_socket_dont_read(socket, true);
+    h2o_socket_read_start(socket, on_early_input);
+    kvg_error err;
+    const bool durable = kvg_fiber_await_durable(*x->request.hold, &err);
+    h2o_socket_read_stop(socket);
+    h2o_socket_dont_read(socket, false);
+    return durable;
+}
+
 /* Waits until the reply may be sent. If it may not, replaces it with one that reveals nothing. */
 static bool await_clearance(exchange *x)
 {
-    kvg_error err;
-    if (!x->out_of_memory && kvg_fiber_await_durable(*x->request.hold, &err))
+    if (!x->out_of_memory && await_durable(x))
         return true;
     drop_headers(x);
     kvg_http_reply(&x->request, 503, "text/plain",
