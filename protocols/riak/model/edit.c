@@ -25,10 +25,10 @@ static bool apply_put(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
         return false;
     if (put->policy == KVG_RIAK_KEEP_NONE)
         kvg_riak_object_pick_latest(&object);
-    if (put->condition != NULL && !put->condition->check(put->condition, &object, call->arena, err))
-        return false;
     if (put->content.deleted && !kvg_riak_object_is_live(&object))
         return kvg_fail(err, KVG_ABSENT, "not found");
+    if (put->condition != NULL && !put->condition->check(put->condition, &object, call->arena, err))
+        return false;
 
     /* A state that cannot be read would fail every later update of this key. */
     const kvg_riak_kind kind = kind_of(&put->content);

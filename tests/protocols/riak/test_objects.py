@@ -96,6 +96,13 @@ def test_if_match_loses_no_update(gateway, riak):
     assert riak.get(key).text == "80"
 
 
+def test_deleting_nothing_is_404_whatever_the_conditions(riak):
+    bucket = fresh_bucket()
+    for _ in ("before the bucket has keys", "after"):
+        assert riak.delete(f"{bucket}/keys/absent", {"If-Match": "*"}).status == 404
+        riak.put(f"{bucket}/keys/other")
+
+
 def test_the_clock_of_another_key_replaces_nothing(riak):
     bucket = fresh_bucket("siblings")
     riak.put(f"{bucket}/keys/mine", "first")
