@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "protocols/aerospike/client.h"
+#include "protocols/aerospike/sets.h"
 
 static const kvg_model model = {.name = "aerospike"};
 
@@ -69,6 +70,29 @@ static void stop(void *context)
     free(service);
 }
 
+typedef struct {
+    kvg_as_service *service;
+    kvg_error *err;
+    bool ok;
+} startup;
+
+static void read_stored_state(void *argument)
+{
+    startup *job = argument;
+    kvg_as_service *service = job->service;
+    kvg_hold hold = {0};
+    kvg_session *session;
+    if (!kvg_session_open(service->env.engine, &model, KVG_ORIGIN_TRUSTED, &hold, &session,
+                          job->err))
+        return;
+    kvg_session_enter(session);
+    job->ok =
+        kvg_as_sets_check_none_hidden(session, service->settings, kvg_fiber_arena(), job->err) &&
+        kvg_as_modules_open(&service->modules, service->env.engine, job->err);
+    kvg_session_leave(session);
+    kvg_session_close(session);
+}
+
 static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
 {
     kvg_as_service *service =
@@ -77,9 +101,12 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
         return kvg_fail_memory(err);
     service->env = *env;
     service->settings = settings;
-    if (!kvg_as_modules_open(&service->modules, env->engine, env->workers[0], err) ||
-        (getentropy(service->token_secret, sizeof service->token_secret) != 0 &&
-         !kvg_fail_system(err, errno, "cannot get random bytes"))) {
+    startup job = {service, err, false};
+    if (getentropy(service->token_secret, sizeof service->token_secret) != 0)
+        kvg_fail_system(err, errno, "cannot get random bytes");
+    else
+        kvg_fiber_call(env->workers[0], read_stored_state, &job, err);
+    if (!job.ok) {
         stop(service);
         return false;
     }

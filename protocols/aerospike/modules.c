@@ -108,26 +108,14 @@ bool kvg_as_modules_change(kvg_as_modules *modules, const kvg_as_module *module,
     return ok;
 }
 
-typedef struct {
-    kvg_as_modules *modules;
-    kvg_error *err;
-} first_load;
-
-static void load(void *argument)
-{
-    const first_load *job = argument;
-    refresh(job->modules, NULL, &(kvg_hold){0}, kvg_fiber_arena(), job->err);
-}
-
-bool kvg_as_modules_open(kvg_as_modules *modules, kvg_engine *engine, kvg_loop *loop,
-                         kvg_error *err)
+bool kvg_as_modules_open(kvg_as_modules *modules, kvg_engine *engine, kvg_error *err)
 {
     *modules = (kvg_as_modules){
         .engine = engine,
         .changing = KVG_FIBER_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    return kvg_fiber_call(loop, load, &(first_load){modules, err}, err) && modules->current != NULL;
+    return refresh(modules, NULL, &(kvg_hold){0}, NULL, err);
 }
 
 void kvg_as_modules_close(kvg_as_modules *modules)

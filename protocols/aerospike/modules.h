@@ -22,9 +22,8 @@ typedef struct {
     uint64_t last_serial;
 } kvg_as_modules;
 
-/* Loads them, on a fiber of `loop`, and blocks meanwhile. Close it even after a failure. */
-bool kvg_as_modules_open(kvg_as_modules *modules, kvg_engine *engine, kvg_loop *loop,
-                         kvg_error *err);
+/* Loads them. Parks. Closing accepts one that is zeroed or failed to open. */
+bool kvg_as_modules_open(kvg_as_modules *modules, kvg_engine *engine, kvg_error *err);
 void kvg_as_modules_close(kvg_as_modules *modules);
 
 /* The present library, for the caller to release. Raises *hold to cover it. Any thread. */

@@ -1,5 +1,6 @@
 #include "protocols/aerospike/sets.h"
 
+#include "gateway/base/text.h"
 #include "gateway/engine/access.h"
 #include "protocols/aerospike/model/key.h"
 
@@ -75,6 +76,40 @@ bool kvg_as_sets_claim(kvg_session *session, const kvg_as_set_name *name, uint32
         if (!kvg_session_require(session, out->items[i]->name, rights, err))
             return false;
     return true;
+}
+
+bool kvg_as_sets_check_none_hidden(kvg_session *session, const kvg_as_settings *settings,
+                                   kvg_arena *arena, kvg_error *err)
+{
+    enum { PREFIX_BYTES = sizeof KVG_AS_PREFIX - 1 };
+    const kvg_as_set_name everything = {PREFIX_BYTES, PREFIX_BYTES, KVG_AS_PREFIX};
+    kvg_as_sets sets;
+    if (!kvg_as_sets_find(session, &everything, arena, &sets, err))
+        return false;
+    kvg_buffer names = kvg_buffer_in(arena);
+    for (size_t i = 0; i < settings->namespace_count; i++)
+        kvg_buffer_printf(&names, "%s%.*s", i > 0 ? ", " : "", KVG_PRINT(settings->namespaces[i]));
+
+    kvg_bytes hidden = {0};
+    for (size_t i = 0; i < sets.count; i++) {
+        kvg_bytes rest = kvg_bytes_after(sets.items[i]->name, PREFIX_BYTES);
+        const kvg_bytes namespace = kvg_text_cut(&rest, '/');
+        if (kvg_as_has_namespace(settings, namespace) || kvg_bytes_equal(namespace, hidden))
+            continue;
+        kvg_table_size size;
+        if (!kvg_catalog_measure(session, sets.items[i]->collection, &size, err))
+            return false;
+        if (size.records > 0) {
+            hidden = namespace;
+            kvg_buffer_printf(&names, ", %.*s", KVG_PRINT(hidden));
+        }
+    }
+    return hidden.size == 0 ||
+           kvg_fail(
+               err, KVG_INVALID,
+               "the Aerospike namespace \"%.*s\" has records, but is not configured. Give it up "
+               "with `kvgate forget`, or write:\naerospike: { namespaces: [%.*s] }",
+               KVG_PRINT(hidden), KVG_PRINT(kvg_buffer_bytes(&names)));
 }
 
 /* A version is the time of its write, and guarding on it spares a record that is written anew. */

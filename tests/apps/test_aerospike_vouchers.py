@@ -13,7 +13,7 @@ import pytest
 from aerospike import exception as errors
 from aerospike_helpers.operations import map_operations
 
-from tests.protocols.aerospike.clients import connect, upload
+from tests.protocols.aerospike.clients import await_reconnection, connect, upload
 
 LINES = ["flights", "hotels", "trains"]
 MONTH_S = 30 * 24 * 3600
@@ -55,16 +55,6 @@ def spend(client, name, code):
 
 def wallet(client, name):
     return {line: set(vouchers) for line, vouchers in client.get(customer(name))[2].items()}
-
-
-def await_reconnection(client):
-    deadline = time.monotonic() + 30
-    while True:
-        try:
-            return client.exists(customer("anyone"))
-        except errors.AerospikeError:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
 
 
 def spend_until_refused(client, name, codes, interruption):
@@ -119,7 +109,7 @@ def test_vouchers(make_gateway, store, tmp_path):
         spent, failures = spend_until_refused(client, "ben", codes, gateway.kill)
         assert all(failures)
         gateway.start()
-        await_reconnection(client)
+        await_reconnection(client, customer("ben"))
 
         left = wallet(client, "ben")
         assert left["flights"] == left["hotels"] == left["trains"]
@@ -141,7 +131,7 @@ def test_vouchers(make_gateway, store, tmp_path):
         assert wallet(client, "ben") == {line: set(codes) - set(spent) for line in LINES}
 
         gateway.crash_and_restart()
-        await_reconnection(client)
+        await_reconnection(client, customer("ben"))
         assert client.udf_list() == []
         time.sleep(max(0, guest_gone_at - time.monotonic()))
         assert client.exists(customer("guest"))[1] is None

@@ -28,7 +28,7 @@ static const command COMMANDS[] = {
     {"partitions", .text = "4096"},
     {"replicas", .handler = kvg_as_info_replicas},
     {"cluster-name", .handler = kvg_as_info_cluster_name},
-    {"cluster-stable", .handler = kvg_as_info_node},
+
     {"peers-clear-std", .handler = kvg_as_info_peers},
     {"peers-clear-alt", .handler = kvg_as_info_peers},
     {"service", .handler = kvg_as_info_service},

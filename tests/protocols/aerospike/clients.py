@@ -3,6 +3,7 @@
 import base64
 import socket
 import struct
+import time
 from contextlib import closing
 
 import aerospike
@@ -30,10 +31,21 @@ def connect(gateway, **config):
                 "hosts": [address_of(gateway)],
                 "connect_timeout": 30000,
                 "policies": policies,
+                "lua": {"user_path": str(gateway.folder)},  # It keeps copies of its uploads there.
                 **config,
             }
         )
     )
+
+
+def await_reconnection(client, key):
+    deadline = time.monotonic() + 30
+    while True:
+        try:
+            return client.exists(key)
+        except aerospike.exception.AerospikeError:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
 
 
 def upload(client, folder, name, source):

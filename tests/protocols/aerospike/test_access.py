@@ -8,6 +8,7 @@ from tests.protocols.aerospike.clients import (
     ADMIN,
     MESSAGE,
     READ,
+    await_reconnection,
     connect,
     field,
     frame,
@@ -40,7 +41,7 @@ def guarded(tmp_path_factory):
     gateway = Gateway(folder, "aerospike", users=USERS).start()
     with log_in(gateway, "root") as root:
         root.put(PAYROLL, {"pay": 1})
-        upload(root, folder, "m", "function f(r) return 1 end")
+        upload(root, tmp_path_factory.mktemp("source"), "m", "function f(r) return 1 end")
     yield gateway
     gateway.stop()
 
@@ -104,6 +105,15 @@ def test_a_reader_changes_nothing(guarded):
             with pytest.raises(errors.RoleViolation):
                 forbidden()
         assert viewer.get(PAYROLL)[2] == {"pay": 1}
+
+
+def test_a_client_logs_in_again_after_a_restart(make_gateway):
+    gateway = make_gateway("aerospike", users=USERS).start()
+    with connect(gateway, user="shop", password="shop secret", tend_interval=250) as shop:
+        shop.put(CART, {"a": 1})
+        gateway.crash_and_restart()
+        await_reconnection(shop, CART)
+        assert shop.get(CART)[2] == {"a": 1}
 
 
 def test_a_token_ends_with_its_password(make_gateway):

@@ -149,7 +149,17 @@ def test_a_large_leaderboard(client, key):
     scores = {n: n * 7919 % 100_003 for n in range(100_000)}
     client.put(key, {"m": scores})
     top = maps.map_get_by_rank_range("m", -3, 3, aerospike.MAP_RETURN_KEY)
-    assert client.operate(key, [top])[2]["m"] == sorted(scores, key=scores.get)[-3:]
+    by_score = sorted(scores, key=scores.get)
+    assert client.operate(key, [top])[2]["m"] == by_score[-3:]
+    place = maps.map_get_by_key("m", 500, aerospike.MAP_RETURN_RANK)
+    assert client.operate(key, [place])[2]["m"] == by_score.index(500)
+
+
+def test_repeats_in_a_list_of_values_cannot_blow_up_the_reply(client, key):
+    client.operate(key, [lists.list_append_items("l", [0] * 100_000, {"list_order": 1})])
+    repeated = lists.list_get_by_value_list("l", [0] * 100_000, aerospike.LIST_RETURN_VALUE)
+    with pytest.raises(errors.RecordTooBig, match="match more than"):
+        client.operate(key, [repeated], policy=EXPLAINED)
 
 
 def test_nesting_is_limited_however_it_is_built(client, key):

@@ -8,10 +8,12 @@ import pytest
 from aerospike import exception as errors
 
 from tests.protocols.aerospike.clients import (
+    INFO,
     PATIENT,
     WRITE,
     connect,
     field,
+    frame,
     info,
     key_fields,
     message,
@@ -116,6 +118,7 @@ function describe(r)
               os.time() - 1262304000 - record.last_update_time(r) // 1000}
 end
 function copy(r) r.to = r.from aerospike:update(r) end
+function chatter(r) for i = 1, 500 do info('line %d\\nof a UDF', i) end end
 function spin(r) while true do end end
 """
 
@@ -205,6 +208,12 @@ def test_a_batch_calls_it_on_each_record(client, run, set_name):
     assert [row.record[2]["SUCCESS"] for row in rows] == [1] * 100 + [2] * 100
 
 
+def test_a_call_logs_up_to_100_lines(gateway, client, run, key):
+    client.apply(key, "named", "chatter", [])
+    assert gateway.log().count("UDF: line ") == 100
+    assert "\nof a UDF" not in gateway.log()
+
+
 def test_it_sees_the_records_identity(client, run, key):
     client.put(key, {"a": 1, "b": 2}, policy={"key": aerospike.POLICY_KEY_SEND})
     *identity, age_s = client.apply(key, "named", "describe", [])
@@ -241,6 +250,11 @@ def test_a_module_holds_up_to_1_mib(gateway):
     register(gateway, "large", " " * (1 << 20))
     refusal = offer(gateway, "large", " " * ((1 << 20) + 1))
     assert refusal == "ERROR:13:a module may hold at most 1048576 bytes"
+    with raw(gateway) as connection:
+        fetches = frame(INFO, b"udf-get:filename=large.lua\n" * 100)
+        *fetched, last = connection.exchange(fetches, None)
+    assert len(fetched) == 12
+    assert "be answered in 16777216 bytes" in last
 
 
 def test_modules_hold_up_to_64_mib_in_all(make_gateway):

@@ -36,12 +36,37 @@ static bool arrange_listed(kvg_as_selection *selection, kvg_error *err)
            arrange(selection, NULL, err);
 }
 
+/* Picked by index from an unordered list, equal values share the lowest of their ranks. */
+static bool ties_share_rank(const kvg_as_selection *selection)
+{
+    const kvg_as_item *head = &selection->members->head;
+    return head->type == KVG_AS_LIST && head->order == KVG_AS_UNORDERED &&
+           (is_index_run(selection) || selection->selector == KVG_AS_AT_INDEX);
+}
+
+/* Needs no sort. */
+static uint32_t rank_of_only_member(const kvg_as_selection *selection)
+{
+    const uint32_t index = selection->indexes[0];
+    const uint32_t ties_end = ties_share_rank(selection) ? 0 : index;
+    const kvg_bytes value = kvg_as_member_value(selection->members, index);
+    uint32_t rank = 0;
+    for (uint32_t i = 0; i < selection->members->head.count; i++)
+        rank += kvg_as_compare(kvg_as_member_value(selection->members, i), value) < (i < ties_end);
+    return rank;
+}
+
 /* Overwrites the selection's indexes with their ranks. */
 static bool turn_into_ranks(kvg_as_selection *selection, kvg_error *err)
 {
     const kvg_as_members *members = selection->members;
     if (selection->selector == KVG_AS_KEY_LIST)
         return kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE, "a list of keys returns no ranks");
+    if (selection->count == 1)
+        selection->indexes[0] = rank_of_only_member(selection);
+    if (selection->count <= 1)
+        return true;
+
     uint32_t *ranks = KVG_NEW(selection->arena, uint32_t, members->head.count, err);
     if (ranks == NULL || !kvg_as_selection_rank(selection, err))
         return false;
@@ -50,10 +75,7 @@ static bool turn_into_ranks(kvg_as_selection *selection, kvg_error *err)
         !arrange(selection, by_rank, err))
         return false;
 
-    /* Picked by index from an unordered list, equal values share the lowest of their ranks. */
-    const bool ties_share = members->head.type == KVG_AS_LIST &&
-                            !kvg_as_is_ordered_list(selection->members) &&
-                            (is_index_run(selection) || selection->selector == KVG_AS_AT_INDEX);
+    const bool ties_share = ties_share_rank(selection);
     for (uint32_t rank = 0; rank < members->head.count; rank++) {
         const bool tied = ties_share && rank > 0 &&
                           kvg_as_compare(kvg_as_member(members, by_rank[rank - 1]),
