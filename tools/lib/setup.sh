@@ -41,7 +41,7 @@ need_packages() {
     say "installing $*"
     as_root apt-get update -qq >&2
     as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq -o DPkg::Lock::Timeout=120 --no-install-recommends "$@" >&2
+        apt-get install -qq -o DPkg::Lock::Timeout=120 --no-install-recommends "$@" >/dev/null
 }
 
 # Usage: need_python NAME...   Installs tools/lib/requirements-NAME.txt into .venv.
