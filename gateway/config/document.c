@@ -127,9 +127,11 @@ static bool read_scalar(reader *r, size_t depth, kvg_setting *out)
         out->kind = KVG_SETTING_EMPTY;
         return charge(r, out, (bulk){.values = 1}, depth);
     }
-    return kvg_environment_expand(out, written, KVG_DOCUMENT_MAX_TEXT_BYTES, r->arena, &out->text,
-                                  r->err) &&
-           charge(r, out, (bulk){1, strlen(out->text)}, depth);
+    const char *text;
+    if (!kvg_environment_expand(out, written, KVG_DOCUMENT_MAX_TEXT_BYTES, r->arena, &text, r->err))
+        return false;
+    out->text = text;
+    return charge(r, out, (bulk){1, strlen(text)}, depth);
 }
 
 static bool read_alias(reader *r, size_t depth, kvg_setting *out)
