@@ -33,7 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
         add(f"--{name}", nargs="+", choices=choices, default=choices, help="default: all")
     add("--server", nargs="+", choices=SERVERS, default=SERVERS, help="default: all")
     add("--records", type=at_least(10, int), default=1_000_000, help="default: one million")
-    add("--seconds", type=at_least(0.001, float), default=1, help="of each run; default: 1")
+    add("--seconds", type=at_least(0.001, float), default=0.8, help="of each run; default: 0.8")
     add("--runs", type=at_least(1, int), default=3, help="to take the median of; default: 3")
     add("--kvgate", type=Path, default=BUILD / "bin/kvgate", help="another build to measure")
     add("--folder", type=Path, default=BUILD / "bench", help="for data; default: zig-out/bench")

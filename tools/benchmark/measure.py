@@ -72,7 +72,10 @@ def launch(setup: Setup, name: str, case: Case, folder: Path) -> AbstractContext
 def fill(setup: Setup, server: Server, protocol: str) -> float:
     """Stores every record, and returns the RAM that each took."""
     before = server.resident_bytes()
-    drive(setup, server, f"{protocol}-put", PIPELINED, 0, 0)
+    # HTTP serves a connection's requests one by one, so only many connections can share a sync.
+    drive(
+        setup, server, f"{protocol}-put", Shape(256, 1) if protocol == "riak" else PIPELINED, 0, 0
+    )
     return (server.resident_bytes() - before) / setup.records
 
 

@@ -41,7 +41,12 @@ class Session:
         assert list(self.lines) == LISTENERS
         for name, line in self.lines.items():
             done = subprocess.run(
-                line, shell=True, cwd=self.folder, capture_output=True, text=True, timeout=60,
+                line,
+                shell=True,
+                cwd=self.folder,
+                capture_output=True,
+                text=True,
+                timeout=60,
                 env={**os.environ, **(sanitizer_environment() if name == "fdb" else {})},
             )
             assert done.returncode == 0 and done.stdout.strip(), (line, done.stderr)

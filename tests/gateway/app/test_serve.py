@@ -9,9 +9,11 @@ import signal
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import tarantool
 
 from tests.gateway.app.commands import get, put, request
 from tests.support.gateway import KVGATE, free_port
@@ -46,6 +48,31 @@ def test_idle_clients_do_not_hold_up_a_stop(make_gateway):
     assert not any(map(accepts, gateway.ports.values()))
     for client in clients:
         client.close()
+
+
+def test_a_stop_answers_the_requests_in_flight_on_every_worker(make_gateway):
+    gateway = make_gateway("tarantool", tarantool={"init": "init.lua"})
+    (gateway.folder / "init.lua").write_text(
+        """
+        local calls = 0
+        function calls_begun() return calls end
+        function slow()
+            calls = calls + 1
+            while not io.open('go') do require('fiber').sleep(0.01) end
+            return 'done'
+        end
+        """
+    )
+    port = gateway.start().ports["tarantool"]
+    watcher, *callers = [tarantool.Connection("127.0.0.1", port) for _ in range(3)]
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(caller.call, "slow") for caller in callers]
+        wait_for(lambda: watcher.call("calls_begun")[0] == 2)
+        gateway.process.terminate()
+        wait_for(lambda: not accepts(port))
+        (gateway.folder / "go").touch()
+        assert [call.result()[0] for call in calls] == ["done", "done"]
+    assert gateway.process.wait(30) == 0, gateway.log()
 
 
 def test_a_port_in_use_is_named_before_any_data_is_made(make_gateway):
