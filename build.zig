@@ -41,12 +41,11 @@ const Variant = struct {
             .pic = true,
             .strip = false,
             .sanitize_c = if (v.sanitizer == .address) .full else .off,
-            .sanitize_thread = v.sanitizer == .thread,
         });
         const extra: []const []const u8 = switch (v.sanitizer) {
             .none => &.{},
             .address => &.{ "-O1", "-fsanitize=address", "-fno-sanitize-recover=all", "-DKVG_SANITIZE_ADDRESS" },
-            .thread => &.{ "-O1", "-DKVG_SANITIZE_THREAD" },
+            .thread => &.{ "-O1", "-fsanitize=thread", "-DKVG_SANITIZE_THREAD" },
         };
         const flags = std.mem.concat(b.allocator, []const u8, &.{ &common_flags, extra }) catch @panic("OOM");
         m.addCSourceFiles(.{ .files = files, .flags = flags });
@@ -65,8 +64,8 @@ const Variant = struct {
         // Whichever of these comes first in the link is the program's malloc.
         switch (v.sanitizer) {
             .none => m.linkSystemLibrary("mimalloc", .{ .needed = true, .use_pkg_config = .no }),
-            .address => m.addObjectFile(.{ .cwd_relative = std.mem.trim(u8, b.run(&.{ "gcc", "-print-file-name=libasan.so" }), "\n") }),
-            .thread => {},
+            .address => m.addObjectFile(gccLibrary(b, "libasan.so")),
+            .thread => m.addObjectFile(gccLibrary(b, "libtsan.so")),
         }
         m.linkLibrary(core);
         m.addObjectFile(v.lua54_archive);
@@ -90,6 +89,7 @@ const Variant = struct {
         const main = "gateway/app/main.c";
         const client_folder = "protocols/fdb/client";
         const core = v.archive("kvgate", sources(b, &.{ "gateway", "protocols", "backends" }, ".c", &.{ main, client_folder }));
+        if (v.sanitizer == .thread) core.root_module.addCSourceFile(.{ .file = b.path("tools/lib/tsan_bridge.c"), .flags = &common_flags });
         v.install(products, v.program("kvgate", &.{main}, core), "bin");
 
         // The library takes from the archive only what it calls, and links to nothing but libc.
@@ -102,7 +102,8 @@ const Variant = struct {
             products.dependOn(&b.addInstallFile(from, b.pathJoin(&.{ v.folder, "include/foundationdb", header })).step);
         }
 
-        const support = v.archive("support", sources(b, &.{"tests"}, ".c", &.{"_test.c"}));
+        // Programs under a clients/ folder are compiled by the tests that run them.
+        const support = v.archive("support", sources(b, &.{"tests"}, ".c", &.{ "_test.c", "/clients/" }));
         for (sources(b, &.{"tests"}, "_test.c", &.{})) |file| {
             if (std.mem.indexOf(u8, file, only) == null) continue;
             const name = b.dupe(file["tests/".len .. file.len - ".c".len]);
@@ -160,6 +161,11 @@ pub fn build(b: *std.Build) void {
     const listing = b.addWriteFiles().add("compile_commands.json", compileCommands(b));
     commands.dependOn(&b.addInstallFile(listing, "compile_commands.json").step);
     commands.dependOn(&b.addInstallDirectory(.{ .source_dir = plain.generated, .install_dir = .prefix, .install_subdir = "generated" }).step);
+}
+
+/// Zig has no runtime for ASan, and its own for TSan crashes beside a shared libstdc++.
+fn gccLibrary(b: *std.Build, comptime name: []const u8) std.Build.LazyPath {
+    return .{ .cwd_relative = std.mem.trim(u8, b.run(&.{ "gcc", "-print-file-name=" ++ name }), "\n") };
 }
 
 /// The file's bytes as the inside of a C array's initializer.

@@ -236,10 +236,12 @@ static void gate_moved(kvg_gate_observer *observer)
         eventfd_write(loop->doorbell.fd, 1);
 }
 
-static void settle_waits(kvg_loop *loop)
+/* Returns whether any wait ended. */
+static bool settle_waits(kvg_loop *loop)
 {
+    bool ended = false;
     if (!loop->waits_need_look)
-        return;
+        return false;
     if (!kvg_gate_passed(loop->gate, loop->wanted))
         loop->gate->request(loop->gate, loop->wanted);
     loop->wanted = (kvg_hold){0};
@@ -251,10 +253,12 @@ static void settle_waits(kvg_loop *loop)
         if (kvg_gate_passed(loop->gate, wait->hold)) {
             kvg_durable_wait_cancel(wait);
             wait->done(wait, true);
+            ended = true;
         }
     }
     if (TAILQ_EMPTY(&loop->waits))
         loop->awaiting_gate = false;
+    return ended;
 }
 
 /* ---- The thread ---- */
@@ -267,7 +271,9 @@ static void *run_loop(void *argument)
         poll_sockets(loop);
         fire_timers(loop);
         run_tasks(loop);
-        settle_waits(loop);
+        /* The fibers that the gate releases reply in this turn, which saves them a poll. */
+        if (settle_waits(loop))
+            run_tasks(loop);
     }
     kvg_fiber_free_pool();
     return NULL;
