@@ -206,8 +206,10 @@ const kvg_tnt_space *kvg_tnt_find_system_space(const kvg_tnt_box *box, uint32_t 
     return place < KVG_TNT_SYSTEM_SPACES ? kvg_tnt_space_of(box->system_spaces[place]) : NULL;
 }
 
-static bool gather(listing *list, describer *describe, kvg_error *err)
+static bool gather(listing *list, size_t place, kvg_error *err)
 {
+    describer *describe = SYSTEM_SPACES[place].describe;
+    const bool filtered = SYSTEM_SPACES[place].filtered;
     const kvg_tnt_context *context = list->context;
     for (size_t i = 0; i < KVG_TNT_SYSTEM_SPACES; i++)
         if (!describe(list, kvg_tnt_space_of(context->box->system_spaces[i]), err))
@@ -218,7 +220,7 @@ static bool gather(listing *list, describer *describe, kvg_error *err)
         return false;
     for (size_t i = 0; i < count; i++) {
         const uint32_t rights = kvg_session_rights(context->session, spaces[i]->name);
-        if (spaces[i]->schema != NULL && (rights & ~KVG_RIGHT_EXECUTE) != 0 &&
+        if (spaces[i]->schema != NULL && (!filtered || (rights & ~KVG_RIGHT_EXECUTE) != 0) &&
             !describe(list, kvg_tnt_space_of(spaces[i]->schema), err))
             return false;
     }
@@ -235,10 +237,10 @@ static int descending(const void *a, const void *b)
     return ascending(b, a);
 }
 
-static bool read_view(listing *list, describer *describe, kvg_op *op, kvg_error *err)
+static bool read_view(listing *list, size_t place, kvg_op *op, kvg_error *err)
 {
     const kvg_scan *scan = &op->scan;
-    if (!gather(list, describe, err))
+    if (!gather(list, place, err))
         return false;
     if (list->count <= scan->offset)
         return true;
@@ -254,14 +256,16 @@ bool kvg_tnt_run_on_system_space(const kvg_tnt_context *context, const kvg_tnt_s
     const size_t place = place_of(space->id, (kvg_bytes){0});
     const bool reads = op->kind == KVG_OP_SCAN;
     const uint32_t needed = reads ? KVG_RIGHT_READ : KVG_RIGHT_WRITE;
+    kvg_bytes name;
+    if (!kvg_tnt_full_name(kvg_text(space->name), context->arena, &name, err))
+        return false;
     if (!SYSTEM_SPACES[place].filtered &&
-        (kvg_session_rights_everywhere(context->session) & needed) == 0)
+        (kvg_session_rights(context->session, name) & needed) == 0)
         return kvg_tnt_deny(context->session, reads ? "Read" : "Write", "space", space->name, err);
 
-    describer *describe = SYSTEM_SPACES[place].describe;
-    if (describe != NULL) {
+    if (SYSTEM_SPACES[place].describe != NULL) {
         listing list = {context, space, index, op->scan.range, NULL, 0};
-        return reads ? read_view(&list, describe, op, err)
+        return reads ? read_view(&list, place, op, err)
                      : kvg_tnt_fail(err, VIEW_IS_RO, space->name);
     }
     if (!reads && kvg_txn_is_open(context->session))

@@ -33,13 +33,13 @@ struct kvg_tnt_fiber {
     bool sandboxed;
     unsigned callback_depth; /* Of Lua that C has called while it uses the arena. */
 
-    /* The rest is fiber.c's. */
+    /* The rest is for fiber.c and caps.c. */
     kvg_fiber *self;
     int thread_ref, handle_ref;
     bool waiting, woken, cancelled;
     kvg_timer timer;
     uint64_t turn_start_us, spent_us;
-    size_t grown_bytes, collected_at_bytes;
+    size_t grown_bytes, collected_at_bytes, least_heap_bytes;
     const char *stack_start;
     TAILQ_ENTRY(kvg_tnt_fiber) ready_link;
     LIST_ENTRY(kvg_tnt_fiber) link;
@@ -106,6 +106,9 @@ static inline void kvg_tnt_push_export(lua_State *L, kvg_tnt_export export)
 /* Puts lua->L's memory under the caps, or takes it out again before the state is closed. */
 void kvg_tnt_meter_heap(kvg_tnt_lua *lua);
 void kvg_tnt_unmeter_heap(kvg_tnt_lua *lua);
+/* Sets the state up for the fiber that has just been given the turn. */
+void kvg_tnt_caps_begin_turn(kvg_tnt_fiber *fiber);
+extern const char kvg_tnt_stopping[]; /* The one reason to kill that is no fault of the fiber's. */
 
 /* Makes the calling kvg_fiber a Lua fiber, and parks until it has the turn. `fiber` is zeroed but
  * for the members that a request has. It takes `session`, which uses lua->hold, also on failure. */

@@ -15,6 +15,12 @@ static const uint8_t BOX_KERNEL[] = {
 static const uint8_t BOX_TUPLE[] = {
 #include <embedded/box_tuple.lua.h>
 };
+static const uint8_t BOX_VIEW[] = {
+#include <embedded/box_view.lua.h>
+};
+static const uint8_t BOX_SANDBOX[] = {
+#include <embedded/box_sandbox.lua.h>
+};
 static const uint8_t BOX_MAIN[] = {
 #include <embedded/box_main.lua.h>
 };
@@ -65,6 +71,8 @@ static const struct {
 } SCRIPTS[] = {
     {"box_kernel", BOX_KERNEL, sizeof BOX_KERNEL},
     {"box_tuple", BOX_TUPLE, sizeof BOX_TUPLE},
+    {"box_view", BOX_VIEW, sizeof BOX_VIEW},
+    {"box_sandbox", BOX_SANDBOX, sizeof BOX_SANDBOX},
     {"box_main", BOX_MAIN, sizeof BOX_MAIN},
     {"box_config", BOX_CONFIG, sizeof BOX_CONFIG},
     {"box_space", BOX_SPACE, sizeof BOX_SPACE},

@@ -121,6 +121,7 @@ def test_the_schema_users_and_functions_outlive_a_crash(serve, store):
         box.schema.space.create('old'):create_index('pk')
         box.schema.space.create('scratch', {temporary = true}):create_index('pk')
         box.space.scratch:insert{1}
+        box.schema.sequence.create('tickets', {start = 7}):next()
         box.schema.func.create('scraps', {
             setuid = true, body = 'function() return box.space.scratch:len() end'})
         box.schema.user.grant('ann', 'execute', 'function', 'scraps')
@@ -132,6 +133,7 @@ def test_the_schema_users_and_functions_outlive_a_crash(serve, store):
     with pytest.raises(DatabaseError, match="Read access to space 'old' is denied"):
         ann.select(513)
     assert connect(gateway).eval("return box.info.uuid").data == uuid
+    assert connect(gateway).call("box.sequence.tickets:next").data == [8]
 
 
 def test_a_dropped_name_passes_on_no_grants(serve):
@@ -190,6 +192,44 @@ def test_a_primary_key_changes_only_where_its_bytes_would_not(serve):
     assert client.select("s").data == [[-1, "b"], [1, "a"]]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "s.index.pk:alter{parts = {2, 'string'}}",
+        "s:create_index('by', {parts = {2, 'unsigned'}})",
+        "s:format{{'id', 'unsigned'}, {'n', 'unsigned'}}",
+    ],
+)
+def test_a_transaction_cannot_commit_what_a_newer_schema_forbids(serve, change):
+    client = connect(serve())
+    code = f"""
+        local s = box.schema.space.create('s')
+        s:create_index('pk')
+        box.begin()
+        s:replace{{1, 'text'}}
+        local other = require('fiber').new(function() {change} end)
+        other:set_joinable(true)
+        return other:join(), (pcall(box.commit)), s:select()
+    """
+    assert client.eval(code).data == [True, False, []]
+
+
+def test_definitions_have_limits(serve):
+    client = connect(serve())
+    client.eval(
+        "s = box.schema.space.create('s') function range(n) return "
+        "require('fun').range(n):totable() end"
+    )
+    for code, message in {
+        "s:create_index('wide', {parts = range(256)})": "too many key parts",
+        "s:create_index('far', {parts = {65536, 'unsigned'}})": "field number is too big",
+        "s:format(require('fun').iter(range(65536)):map(tostring):totable())": "at most 65535",
+        "for i = 1, 129 do s:create_index('i' .. i) end": "'i129' .* index id is too big",
+    }.items():
+        with pytest.raises(DatabaseError, match=message):
+            client.eval(code)
+
+
 def test_the_init_script_requires_modules_beside_it(serve):
     gateway = serve("greeter = require('greeter')", start=False)
     (gateway.folder / "greeter.lua").write_bytes(
@@ -229,6 +269,44 @@ def test_what_is_missing_is_refused_by_name(serve):
     }.items():
         with pytest.raises(DatabaseError, match=f"kvgate does not support {feature}"):
             client.eval(code)
+
+
+def test_common_idioms(serve):
+    gateway = serve(
+        BANK
+        + """
+        require('strict').on()
+        function misspelt() return acounts end
+        box.schema.user.create('ann', {password = 'pw'})
+        box.schema.user.grant('ann', 'read', 'space', '_space')
+        box.snapshot()
+        """
+    )
+    client = connect(gateway)
+    client.insert("accounts", [1, 5])
+    for code, expected in {
+        "s:get(1) == s:get(1), s:get(1):tomap{names_only = true}": [True, {"id": 1, "balance": 5}],
+        "s:frommap{balance = 2, id = 3}:update{{'+', 'balance', 1}}": [[3, 3]],
+        "s:pairs():enumerate():tomap(), s:pairs():drop(1):length()": [[[1, 5]], 0],
+        "s:pairs():filter(function(t) return t.id > 0 end):take(1):totable()": [[[1, 5]]],
+        "require('fiber').self().id() == require('fiber').id()": [True],
+        "require('digest').md5_hex('a'):sub(1, 6), (' a  b '):split()": ["0cc175", ["a", "b"]],
+    }.items():
+        assert client.eval("local s = box.space.accounts return " + code).data == expected
+    with pytest.raises(DatabaseError, match="variable 'acounts' is not declared"):
+        client.call("misspelt")
+    assert connect(gateway, "ann", "pw").select(280, 512)[0][2] == "accounts"
+
+
+def test_a_sum_is_a_float_only_where_that_is_exact_and_allowed(serve):
+    client = connect(serve())
+    sizes = client.eval("""
+        local s = box.schema.space.create('s', {format = {'id', 'exact', 'long', {'d', 'double'}}})
+        s:create_index('pk')
+        s:insert{1, 1, 1, 1}
+        return s:update(1, {{'+', 2, 0.5}, {'+', 3, 0.1}, {'+', 4, 0.5}}):bsize(), s:get(1)
+    """)
+    assert sizes.data == [1 + 1 + 5 + 9 + 9, [1, 1.5, 1.1, 1.5]]
 
 
 def test_conditions_wake_their_waiters_in_order(serve):

@@ -25,6 +25,7 @@ function native(name, ...)
     for a, b in string.gmatch(...) do all[#all + 1] = {a, b} end
     return all
 end
+function sweep() require('fiber').create(collectgarbage) end
 kept = box.schema.space.create('kept')
 kept:create_index('pk')
 kept:insert{1}
@@ -216,6 +217,11 @@ def test_a_clients_function_and_fiber_are_capped_too(gateway, client):
 
 def test_garbage_and_sleep_are_not_charged(client):
     code = "for i = 1, 400 do s = ('x'):rep(1e5) .. i end require('fiber').sleep(0.5) return 1"
+    assert client.eval(code).data == [1]
+
+
+def test_garbage_that_another_fiber_collects_is_not_charged(client):
+    code = "for i = 1, 30 do local n = #(('x'):rep(1e6) .. i) sweep() end return 1"
     assert client.eval(code).data == [1]
 
 

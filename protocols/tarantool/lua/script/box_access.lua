@@ -2,7 +2,7 @@
 --
 -- A user's notes keep what Tarantool would: {privileges = {{type, object, bits}}, roles = {name}}.
 -- Each save derives the engine's grants from them. `object` is '' for all of a type, and for a
--- space its collection's id, so that a grant follows a rename and not a reused name.
+-- user's space its collection's id, so that a grant follows a rename and not a reused name.
 local core, kernel, realm = ...
 local box, fail, refuse = realm.box, kernel.fail, kernel.refuse
 
@@ -24,7 +24,8 @@ local function stored_name(name)
 end
 
 local function find(name)
-    local user = type(name) == 'string' and name ~= 'anonymous' and core.find_user(stored_name(name))
+    local user = type(name) == 'string' and name ~= 'anonymous'
+        and core.find_user(stored_name(name))
     if not user and (BUILT_IN_USERS[name] or BUILT_IN_ROLES[name]) then
         user = {
             is_role = BUILT_IN_ROLES[name] or false, disabled = false, verifier = '',
@@ -53,7 +54,8 @@ local function edit(name, is_role)
     if BUILT_IN_ROLES[name] then
         refuse(("changing the role '%s'"):format(name))
     elseif not user.notes then
-        fail('ILLEGAL_PARAMS', ("user '%s' is set in the configuration file, and changes only there"):format(name))
+        fail('ILLEGAL_PARAMS',
+            ("user '%s' is set in the configuration file, and changes only there"):format(name))
     end
     return user
 end
@@ -61,7 +63,8 @@ end
 -- Defining things is the engine's ADMIN, which also manages users. Tarantool's write and execute on
 -- the universe already allow as much, so only a user who has those can be given it.
 local function add_grants(grants, object_type, object, bits)
-    local data = (has(bits, BITS.read) and core.READ or 0) + (has(bits, BITS.write) and core.WRITE or 0)
+    local data = (has(bits, BITS.read) and core.READ or 0)
+        + (has(bits, BITS.write) and core.WRITE or 0)
     local execute = has(bits, BITS.execute) and core.EXECUTE or 0
     local admin = has(bits, DEFINES) and core.ADMIN or 0
     local target, rights
@@ -100,8 +103,8 @@ local function save(user)
             table.insert(roles, role)
         end
     end
-    core.save_user(stored_name(user.name), user.is_role, user.disabled, user.verifier, grants, roles,
-        user.notes)
+    core.save_user(stored_name(user.name), user.is_role, user.disabled, user.verifier, grants,
+        roles, user.notes)
 end
 
 local function position_in(list, test)
@@ -145,9 +148,11 @@ end
 
 local function change_role(user, role, giving, lenient)
     find_kind(role, true)
-    local at = role_at(user, role) or (role == 'public' and 0)
+    local at = role_at(user, role) or role == 'public'
     if giving and at or not giving and not at then
         return lenient or fail(giving and 'ROLE_GRANTED' or 'ROLE_NOT_GRANTED', user.name, role)
+    elseif role == 'public' then
+        refuse("revoking the role 'public'")
     elseif not giving then
         table.remove(user.notes.roles, at)
     elseif includes_role(role, user.name) then
@@ -164,7 +169,8 @@ local function read_bits(privileges)
     end
     local bits = 0
     for word in privileges:lower():gmatch('%a+') do
-        bits = bit.bor(bits, BITS[word] or fail('ILLEGAL_PARAMS', ("unknown privilege '%s'"):format(word)))
+        bits = bit.bor(bits,
+            BITS[word] or fail('ILLEGAL_PARAMS', ("unknown privilege '%s'"):format(word)))
     end
     return bits
 end
@@ -177,7 +183,7 @@ local function resolve_object(object_type, name)
     elseif object_type == 'space' then
         local definition = kernel.definitions[name] or fail('NO_SUCH_SPACE', name)
         if definition.id < core.FIRST_USER_SPACE then
-            refuse('grants on a system space')
+            return core.prefix .. definition.name
         end
         return (select(2, core.definition(definition.id)))
     elseif object_type == 'function' and not kernel.functions[name] then
@@ -349,7 +355,8 @@ local function create_function(name, options)
         assert(loadstring('return ' .. options.body, '=' .. name, 't'))
     end
     local declared = {
-        id = kernel.next_id('function', 1), owner = core.identity(), setuid = options.setuid or false,
+        id = kernel.next_id('function', 1), owner = core.identity(),
+        setuid = options.setuid or false,
         body = options.body,
     }
     core.put_record('function', name, declared)
@@ -367,7 +374,8 @@ box.func = setmetatable({}, {
         local declared = functions[name]
         return declared and kernel.lacking({
             id = declared.id, name = name, language = 'LUA', setuid = declared.setuid,
-            body = declared.body, drop = function(_, options) realm.drop_function(name, options) end,
+            body = declared.body,
+            drop = function(_, options) realm.drop_function(name, options) end,
         }, 'func:', 'call')
     end,
 })

@@ -59,8 +59,8 @@ local function configure(_, options)
         if TUPLE_SIZE[name] then
             core.set_max_tuple_size(value)
         elseif name == 'listen' and tostring(value):match('%d+$') ~= core.address:match('%d+$') then
-            core.log('warn', ('box.cfg asks to listen on %s, but the configuration file decides: %s')
-                :format(core.show(value), core.address))
+            local warning = 'box.cfg asks to listen on %s, but the configuration file decides: %s'
+            core.log('warn', warning:format(core.show(value), core.address))
         end
         settings[name] = name == 'listen' and core.address or value
     end
@@ -105,6 +105,11 @@ box.info = setmetatable({}, {
         return value
     end,
 })
+
+-- Stores write their own checkpoints, and no reply leaves before its writes are durable.
+function box.snapshot()
+    return 'ok'
+end
 
 box.ctl = kernel.lacking({
     wait_rw = function() end,

@@ -138,10 +138,13 @@ end
 local function save(definition, index, wanted_sequence, effect)
     local before = {sequence = index.sequence}
     if wanted_sequence and index.id ~= 0 then
-        fail('MODIFY_INDEX', index.name, definition.name, 'sequence cannot be used with a secondary key')
+        fail('MODIFY_INDEX', index.name, definition.name,
+            'sequence cannot be used with a secondary key')
     end
-    if wanted_sequence ~= nil and not (wanted_sequence == true and (index.sequence or {}).generated) then
-        index.sequence = wanted_sequence and realm.attach_sequence(definition, index, wanted_sequence) or nil
+    if wanted_sequence ~= nil
+        and not (wanted_sequence == true and (index.sequence or {}).generated) then
+        index.sequence = wanted_sequence
+            and realm.attach_sequence(definition, index, wanted_sequence) or nil
     end
     local changed = index.sequence ~= before.sequence
     local saved, fault = pcall(realm.save_definition, definition, effect)
@@ -158,7 +161,8 @@ realm.define_space_method('create_index', function(state, name, options)
     kernel.check_identifier(name)
     local existing = place_of(state.definition, 'name', name)
     if existing and options.if_not_exists then
-        return realm.index_object(state.space_id, state.definition.indexes[existing].id), 'not created'
+        return realm.index_object(state.space_id, state.definition.indexes[existing].id),
+            'not created'
     elseif existing then
         fail('INDEX_EXISTS', name)
     end
@@ -193,7 +197,8 @@ end
 
 local function find(state, access)
     local definition = realm.edit_definition(state.space_id, access)
-    local at = place_of(definition, 'id', state.id) or fail('NO_SUCH_INDEX_ID', state.id, definition.name)
+    local at = place_of(definition, 'id', state.id)
+        or fail('NO_SUCH_INDEX_ID', state.id, definition.name)
     return definition, definition.indexes[at], at
 end
 
@@ -214,7 +219,8 @@ local function alter(state, options)
 
     local effect = 'none'
     if index.unique ~= before.unique or not realm.same(index.parts, before.parts) then
-        effect = index.id == 0 and not realm.same(layout(index), layout(before)) and 'keys' or 'terms'
+        effect = index.id == 0 and not realm.same(layout(index), layout(before)) and 'keys'
+            or 'terms'
         if index.id ~= 0 then
             renumber(definition, index)
         end

@@ -218,7 +218,9 @@ local function describe_error(value, most)
     end
     while value ~= nil and #frames < 4 * most do
         local fields = errors[value]
-        for _, part in ipairs{fields.code, fields.base_type, fields.custom_type or '', fields.message} do
+        for _, part in ipairs{
+            fields.code, fields.base_type, fields.custom_type or '', fields.message,
+        } do
             table.insert(frames, part)
         end
         value = fields.prev

@@ -4,7 +4,7 @@ local fail = kernel.fail
 
 local box = kernel.lacking({NULL = kernel.NULL}, 'box.', [[
     backup broadcast execute iproto malloc on_commit on_rollback prepare read_view runtime slab
-    snapshot stat txn_id unprepare watch watch_once
+    stat txn_id unprepare watch watch_once
 ]])
 realm.box, realm.globals.box = box, box
 
@@ -48,7 +48,8 @@ function box_error.last() return core.self().last_error end
 function box_error.clear() core.self().last_error = nil end
 
 function box_error.set(object)
-    core.self().last_error = kernel.errors[object] and object or error('Usage: box.error.set(error)', 2)
+    core.self().last_error = kernel.errors[object] and object
+        or error('Usage: box.error.set(error)', 2)
 end
 
 function box_error.raise(...)

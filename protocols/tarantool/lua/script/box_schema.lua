@@ -6,7 +6,9 @@ local schema = kernel.lacking({SYSTEM_ID_MIN = 256, SYSTEM_ID_MAX = core.FIRST_U
     'box.schema.', 'downgrade upgrade space_mt index_mt')
 realm.box.schema = schema
 
-local OLD_TYPE_NAMES = {num = 'unsigned', uint = 'unsigned', int = 'integer', str = 'string', ['*'] = 'any'}
+local OLD_TYPE_NAMES = {
+    num = 'unsigned', uint = 'unsigned', int = 'integer', str = 'string', ['*'] = 'any',
+}
 
 function realm.type_named(name)
     name = tostring(name):lower()

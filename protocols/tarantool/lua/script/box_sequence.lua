@@ -44,8 +44,10 @@ local function announce(name, record)
     end
 end
 
-for name, record in pairs(core.list_records('sequence')) do
-    announce(name, record)
+function kernel.load_sequences()
+    for name, record in pairs(core.list_records('sequence')) do
+        announce(name, record)
+    end
 end
 
 local function signed(value)
@@ -85,7 +87,8 @@ local function create(name, options)
         fail('SEQUENCE_EXISTS', name)
     end
     local step = options.step or 1
-    local min, max = options.min or (step > 0 and 1 or LEAST), options.max or (step > 0 and MOST or -1)
+    local min = options.min or (step > 0 and 1 or LEAST)
+    local max = options.max or (step > 0 and MOST or -1)
     core.put_record('value', name, nil)
     store(name, {
         id = kernel.next_id('sequence', 1), start = options.start or (step > 0 and min or max),
@@ -218,7 +221,8 @@ function realm.attach_sequence(definition, index, wanted)
 end
 
 function realm.release_sequence(index)
-    if index and index.sequence and index.sequence.generated and not is_in_use(index.sequence.name) then
+    if index and index.sequence and index.sequence.generated
+        and not is_in_use(index.sequence.name) then
         remove(index.sequence.name)
     end
 end

@@ -21,7 +21,8 @@ local function new_kind(name, missing)
     function kind.define(method_name, body)
         kind.methods[method_name] = function(self, ...)
             local state = kind.states[self] or fail('ILLEGAL_PARAMS',
-                ('Use %s:%s(...) instead of %s.%s(...)'):format(name, method_name, name, method_name))
+                ('Use %s:%s(...) instead of %s.%s(...)'):format(name, method_name, name,
+                    method_name))
             return body(state, ...)
         end
     end
@@ -59,7 +60,8 @@ local function iterator_for(key, iterator)
 end
 
 local function bound(value, default)
-    return value ~= nil and (tonumber(value) or fail('ILLEGAL_PARAMS', 'limit and offset are numbers'))
+    return value ~= nil
+        and (tonumber(value) or fail('ILLEGAL_PARAMS', 'limit and offset are numbers'))
         or default
 end
 
@@ -91,7 +93,8 @@ end
 define_both('len', length)
 
 define_both('count', function(state, key, options)
-    return key == nil and options == nil and state.index and length(state) or count(state, key, options)
+    return key == nil and options == nil and state.index and length(state)
+        or count(state, key, options)
 end)
 
 -- It reads ahead, but only trusts that while nothing has been written and nobody else has run.
@@ -100,7 +103,8 @@ local function iterate(state, key, options)
     iterator = iterator_for(key, iterator)
     key = kernel.normalize(key)
     local function read(offset, limit, after)
-        return (core.walk(state.space_id, state.id, state.names, key, iterator, offset, limit, after))
+        return (core.walk(state.space_id, state.id, state.names, key, iterator, offset, limit,
+            after))
     end
     local offset, last, limit = bound(settings.offset, 0), after_of(settings), 1
     local page, taken, epoch = read(offset, limit, last), 0, core.epoch()
@@ -135,8 +139,12 @@ local function first_tuple(state, name, key, iterator)
     return unpack((core.select(state.space_id, state.id, state.names, key, iterator, 0, 1)))
 end
 
-indexes.define('min', function(state, key) return first_tuple(state, 'min()', key, ITERATORS.EQ) end)
-indexes.define('max', function(state, key) return first_tuple(state, 'max()', key, ITERATORS.REQ) end)
+indexes.define('min', function(state, key)
+    return first_tuple(state, 'min()', key, ITERATORS.EQ)
+end)
+indexes.define('max', function(state, key)
+    return first_tuple(state, 'max()', key, ITERATORS.REQ)
+end)
 
 indexes.define('random', function(state, seed)
     local size = length(state)
@@ -148,7 +156,9 @@ end)
 
 ---- Writing ----
 
-for name, write in pairs{insert = core.insert, replace = core.replace, put = core.replace, upsert = core.upsert} do
+for name, write in pairs{
+    insert = core.insert, replace = core.replace, put = core.replace, upsert = core.upsert,
+} do
     spaces.define(name, function(state, tuple, operations)
         return write(state.space_id, 0, state.names, tuple, operations)
     end)
@@ -213,7 +223,8 @@ local function list_indexes(definition, names)
     for _, index in ipairs(definition.indexes) do
         local object = before[index.id] or setmetatable({}, indexes.metatable)
         indexes.states[object] = {
-            space_id = definition.id, id = index.id, names = names, definition = definition, index = index,
+            space_id = definition.id, id = index.id, names = names, definition = definition,
+            index = index,
         }
         by_id[index.id], listing[index.id], listing[index.name] = object, object, object
         assign(object, {
@@ -242,7 +253,8 @@ local function refresh(id, definition)
     end
     object = object or setmetatable({}, spaces.metatable)
     spaces.states[object] = {
-        space_id = id, id = 0, names = names, definition = definition, index = definition.indexes[1],
+        space_id = id, id = 0, names = names, definition = definition,
+        index = definition.indexes[1],
     }
     objects[id] = assign(object, {
         id = id, name = definition.name, engine = definition.engine,

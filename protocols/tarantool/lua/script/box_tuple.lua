@@ -96,6 +96,10 @@ metatable.__metatable = false
 metatable.__type = 'cdata'
 metatable.__pairs, metatable.__ipairs = methods.pairs, methods.pairs
 metatable.__tostring = core.show
+-- Tarantool's are equal if they are the same stored tuple, which copies can only tell by its bytes.
+metatable.__eq = function(left, right)
+    return core.encode(left) == core.encode(right)
+end
 metatable.__newindex = function()
     error('Tuple is read-only', 2)
 end

@@ -1,4 +1,4 @@
--- The modules msgpack, clock and log.
+-- The modules msgpack, clock, log and strict.
 local core, kernel, realm = ...
 local modules = realm.modules
 
@@ -13,7 +13,8 @@ modules.msgpack = kernel.lacking({
 
 local clock = {}
 for name, source in pairs{
-    time = 'realtime', realtime = 'realtime', monotonic = 'monotonic', proc = 'proc', thread = 'thread',
+    time = 'realtime', realtime = 'realtime', monotonic = 'monotonic', proc = 'proc',
+    thread = 'thread',
 } do
     clock[name] = function()
         local seconds, nanoseconds = core.clock(source)
@@ -35,7 +36,9 @@ end
 modules.clock = clock
 
 local log = {}
-for name, level in pairs{error = 'error', warn = 'warn', info = 'info', verbose = 'debug', debug = 'debug'} do
+for name, level in pairs{
+    error = 'error', warn = 'warn', info = 'info', verbose = 'debug', debug = 'debug',
+} do
     log[name] = function(message, ...)
         if type(message) == 'table' then
             message = realm.encode_json(message)
@@ -60,3 +63,26 @@ function log.new()
     return log
 end
 modules.log = log
+
+-- The clients' globals are shared, and already lead on to the operator's, so only it has this.
+if realm.trusted then
+    local declared = {}
+    local checked = {
+        __newindex = function(globals, name, value)
+            if not declared[name] and debug.getinfo(2, 'S').what == 'Lua' then
+                error(("assign to undeclared variable '%s'"):format(name), 2)
+            end
+            declared[name] = true
+            rawset(globals, name, value)
+        end,
+        __index = function(_, name)
+            if not declared[name] and debug.getinfo(2, 'S').what ~= 'C' then
+                error(("variable '%s' is not declared"):format(name), 2)
+            end
+        end,
+    }
+    modules.strict = {
+        on = function() setmetatable(realm.globals, checked) end,
+        off = function() setmetatable(realm.globals, nil) end,
+    }
+end

@@ -63,12 +63,13 @@ local function serve_all(line)
     end
 end
 
--- Returns a constructor, and the table from its objects to their states, which each method is given.
-local function class(name, methods)
+-- Returns a constructor, and the table from its objects to the states that methods are given.
+local function class(name, methods, default_state)
     local states, public = setmetatable({}, {__mode = 'kv'}), {}
     for method_name, method in pairs(methods) do
         public[method_name] = function(self, ...)
-            return method(states[self] or error(('Use %s:%s(...)'):format(name, method_name), 2), ...)
+            local state = states[self] or (self == nil and default_state and default_state())
+            return method(state or error(('Use %s:%s(...)'):format(name, method_name), 2), ...)
         end
     end
     return function(state)
@@ -177,7 +178,7 @@ function methods.join(handle, timeout)
     return unpack(handle.results, 1, handle.results.count)
 end
 
-local new_fiber, handles = class('fiber', methods)
+local new_fiber, handles = class('fiber', methods, core.self)
 local by_id = setmetatable({}, {__mode = 'v'})
 
 local function object_of(handle)
@@ -209,7 +210,8 @@ local function spawn(func, ...)
         end
         handle.results = results
         serve_all(handle.joiners)
-        if not results[1] and not handle.joinable and tostring(results[2]) ~= 'fiber is cancelled' then
+        if not results[1] and not handle.joinable
+            and tostring(results[2]) ~= 'fiber is cancelled' then
             core.log('error', ("fiber '%s': %s"):format(methods.name(handle), tostring(results[2])))
         end
     end, not realm.trusted)
@@ -239,7 +241,8 @@ end
 
 function fiber.channel(size)
     return new_channel{
-        size = size or 0, closed = false, buffer = new_line(), readers = new_line(), writers = new_line(),
+        size = size or 0, closed = false, buffer = new_line(), readers = new_line(),
+        writers = new_line(),
     }
 end
 

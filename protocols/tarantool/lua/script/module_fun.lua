@@ -5,8 +5,8 @@
 local core, kernel, realm = ...
 
 local MISSING = [[
-    chain cycle drop_while duplicate enumerate grep index indexes intersperse is_prefix_of max_by
-    min_by ones partition product rands remove_if span split_at tabulate zeros zip
+    chain cycle drop_while duplicate grep index indexes intersperse is_prefix_of max_by min_by ones
+    op operator partition product rands remove_if span split_at tabulate zeros zip
 ]]
 
 local methods = {}
@@ -127,6 +127,15 @@ define('take take_n take_while', 1, function(gen, param, state, bound)
             return pass(at[1], gen(param, at[2]))
         end
     end, param, {0, state})
+end)
+
+define('enumerate', 0, function(gen, param, state)
+    local function number(count, next_state, ...)
+        if next_state ~= nil then
+            return {count, next_state}, count, ...
+        end
+    end
+    return wrap(function(_, at) return number(at[1] + 1, gen(param, at[2])) end, param, {0, state})
 end)
 
 define('drop drop_n', 1, function(gen, param, state, count)

@@ -46,7 +46,8 @@ local function read_class(pattern, at)
         return {[byte(first)] = true}, at + 1
     end
     if last > #pattern then
-        error(first == '%' and "malformed pattern (ends with '%')" or "malformed pattern (missing ']')", 0)
+        error(first == '%' and "malformed pattern (ends with '%')"
+            or "malformed pattern (missing ']')", 0)
     end
     return members_of(sub(pattern, at, last)), last + 1
 end
@@ -79,7 +80,8 @@ local function compile(pattern, plain, unanchorable)
         else
             members, at = read_class(pattern, at)
             local repeats = native_find(sub(pattern, at, at), '[*+?-]')
-            step, at = {repeats and sub(pattern, at, at) or 'one', members}, at + (repeats and 1 or 0)
+            step, at = {repeats and sub(pattern, at, at) or 'one', members},
+                at + (repeats and 1 or 0)
         end
         steps[#steps + 1] = step
     end
@@ -118,9 +120,11 @@ local function match_from(steps, first, text, at, starts, ends)
         elseif kind == 'balanced' then
             at = skip_balanced(text, at, detail, steps[number][3])
         elseif kind == 'frontier' then
-            at = not detail[at > 1 and byte(text, at - 1) or 0] and detail[byte(text, at) or 0] and at
+            at = not detail[at > 1 and byte(text, at - 1) or 0] and detail[byte(text, at) or 0]
+                and at
         elseif kind == 'again' then
-            local earlier = sub(text, starts[detail], (ends[detail] or error('invalid capture index', 0)) - 1)
+            local earlier = sub(text, starts[detail],
+                (ends[detail] or error('invalid capture index', 0)) - 1)
             at = sub(text, at, at + #earlier - 1) == earlier and at + #earlier
         elseif kind == '-' then
             for stop = at, #text + 1 do
