@@ -11,6 +11,7 @@ ALLOWED = [
     ("protocols/riak/a.c", '"gateway/engine/a.h"'),
     ("protocols/riak/wire/a.c", '"protocols/riak/model/a.h"'),
     ("protocols/fdb/client/a.c", '"protocols/fdb/model/a.h"'),
+    ("protocols/fdb/client/a.h", '"b.h"'),
     ("backends/log/a.c", '"backends/local/a_internal.h"'),
     ("backends/riak/a.c", '"protocols/riak/wire/a.h"'),
 ]

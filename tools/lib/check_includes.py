@@ -49,6 +49,8 @@ def module_of(path: str) -> str:
 def objection(source: str, included: str) -> str | None:
     """Why `source` may not include `included`, or None if it may."""
     parts = included.split("/")
+    if len(parts) == 1 and fnmatchcase(source, "protocols/*/client/*.h"):
+        return None  # Installed headers find each other by their bare names.
     if parts[0] not in FOLDERS or ".." in parts:
         return f"name it from the root, under one of {', '.join(FOLDERS)}"
     allowed = next((names for layer, names in LAYERS if fnmatchcase(source, layer)), None)
