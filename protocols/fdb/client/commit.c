@@ -39,6 +39,8 @@ static void ended(FDBFuture *future)
 
 static fdb_error_t send_draft(commit *self, FDBTransaction *tr)
 {
+    if (tr->options.read_lock_aware && !tr->options.lock_aware)
+        return KVG_FDB_READ_ONLY;
     kvg_fdb_call_prepare(&self->call, &(kvg_fdb_request){.kind = KVG_FDB_COMMIT,
                                                          .version = tr->attempt.read_version});
     const fdb_error_t error = kvg_fdb_draft_encode(

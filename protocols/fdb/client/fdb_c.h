@@ -176,6 +176,36 @@ FDBFuture *fdb_transaction_get_approximate_size(FDBTransaction *tr); /* -> int64
 /* If `error` is worth a retry, waits a little and resets the transaction. Else fails with it. */
 FDBFuture *fdb_transaction_on_error(FDBTransaction *tr, fdb_error_t error);
 
+/* ---- Not supported. They always fail, and are here so that the Go binding compiles. ---- */
+
+#ifndef KVG_FDB_DEFINING_UNSUPPORTED
+typedef struct FDB_tenant FDBTenant;
+fdb_error_t fdb_database_open_tenant(FDBDatabase *database, const uint8_t *name, int name_length,
+                                     FDBTenant **out);
+fdb_error_t fdb_tenant_create_transaction(FDBTenant *tenant, FDBTransaction **out);
+void fdb_tenant_destroy(FDBTenant *tenant);
+FDBFuture *fdb_database_reboot_worker(FDBDatabase *database, const uint8_t *address,
+                                      int address_length, fdb_bool_t check, int duration);
+double fdb_database_get_main_thread_busyness(FDBDatabase *database); /* Always 0. */
+FDBFuture *fdb_transaction_get_addresses_for_key(FDBTransaction *tr, const uint8_t *key,
+                                                 int key_length);
+FDBFuture *fdb_transaction_get_estimated_range_size_bytes(FDBTransaction *tr,
+                                                          const uint8_t *begin_key,
+                                                          int begin_length, const uint8_t *end_key,
+                                                          int end_length);
+FDBFuture *fdb_transaction_get_range_split_points(FDBTransaction *tr, const uint8_t *begin_key,
+                                                  int begin_length, const uint8_t *end_key,
+                                                  int end_length, int64_t chunk_size);
+FDBFuture *fdb_transaction_get_range_split_points_with_limit(FDBTransaction *tr,
+                                                             const uint8_t *begin_key,
+                                                             int begin_length,
+                                                             const uint8_t *end_key, int end_length,
+                                                             int64_t chunk_size, int limit);
+fdb_error_t fdb_future_get_key_array(FDBFuture *future, const FDBKey **out_keys, int *out_count);
+fdb_error_t fdb_future_get_string_array(FDBFuture *future, const char ***out_strings,
+                                        int *out_count);
+#endif
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -17,8 +17,8 @@ static const run passed_network_options[] = {{10, 10}, {20, 20}, {30, 43}, {45, 
 static const run passed_database_options[] = {
     {10, 10}, {21, 22}, {405, 405}, {504, 505}, {900, 900}};
 static const run passed_transaction_options[] = {
-    {10, 10},   {20, 21},   {23, 23},   {52, 52},     {110, 110},   {120, 120},  {130, 130},
-    {200, 201}, {303, 304}, {400, 406}, {507, 511},   {700, 700},   {702, 702},  {710, 711},
+    {10, 10},   {20, 21},   {23, 23},   {52, 52},     {110, 110},   {120, 120},
+    {130, 130}, {200, 201}, {303, 304}, {400, 406},   {507, 511},   {710, 711},
     {713, 713}, {800, 801}, {900, 900}, {1000, 1000}, {1101, 1103}, {4000, 4001}};
 
 static fdb_error_t pass_over(int option, const run *runs, size_t count)
@@ -81,6 +81,12 @@ static fdb_error_t apply(kvg_fdb_options *options, int option, kvg_bytes value)
         return 0;
     case FDB_TR_OPTION_USED_DURING_COMMIT_PROTECTION_DISABLE:
         options->survive_use_during_commit = true;
+        return 0;
+    case FDB_TR_OPTION_LOCK_AWARE:
+        options->lock_aware = true;
+        return 0;
+    case FDB_TR_OPTION_READ_LOCK_AWARE:
+        options->read_lock_aware = true;
         return 0;
     case FDB_TR_OPTION_REPORT_CONFLICTING_KEYS:
         return kvg_fdb_unsupported("reporting conflicting keys");

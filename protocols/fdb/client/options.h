@@ -17,6 +17,7 @@ typedef struct {
     bool read_system_keys, write_system_keys;
     bool bypass_unreadable;
     bool survive_use_during_commit;
+    bool lock_aware, read_lock_aware; /* The second, without the first, forbids writes. */
 } kvg_fdb_options;
 
 kvg_fdb_options kvg_fdb_default_options(void);

@@ -1,5 +1,6 @@
 /* The rest of FoundationDB's exports. Bindings resolve them at load, so each exists, and refuses.
  * None reads its arguments, which the C calling convention lets one signature do for them all. */
+#define KVG_FDB_DEFINING_UNSUPPORTED
 #include "protocols/fdb/client/future.h"
 
 #define EXPORT(type, name, result)                                                                 \

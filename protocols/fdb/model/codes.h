@@ -38,6 +38,7 @@
     X(INVALID_MUTATION_TYPE, 2018, "There is no such atomic operation")                            \
     X(INVALID_COMMIT_VERSION, 2020, "The commit failed, so it has no version")                     \
     X(NO_COMMIT_VERSION, 2021, "The transaction wrote nothing, so it has no commit version")       \
+    X(READ_ONLY, 2023, "The transaction wrote, but its options make it read-only")                 \
     X(NETWORK_CANNOT_RESTART, 2025, "The network runs only once")                                  \
     X(BLOCKED_NETWORK_THREAD, 2026, "A callback tried to block the network thread")                \
     X(INCOMPATIBLE_PROTOCOL, 2100, "The library and the gateway share no protocol version")        \

@@ -45,6 +45,7 @@ def check_a_bad_write_fails_later_calls_and_writes_nothing(db):
     assert db[b"good"] is None
     commit_fails(db, 2018, ("_atomic_operation", 0, b"k", b"v"))
     commit_fails(db, 2000, ("set", b"k", b""), ("set_read_your_writes_disable",))
+    commit_fails(db, 2023, ("set_read_lock_aware",), ("set", b"k", b""))
 
 
 def check_system_keys(db):
