@@ -30,6 +30,12 @@ static bool assign(kvg_fdb_draft *draft, kvg_fdb_spans *spans, kvg_range range, 
     return kvg_fdb_spans_assign(spans, draft->arena, range, value);
 }
 
+static bool occupy(kvg_fdb_draft *draft, kvg_range range)
+{
+    return assign(draft, &draft->vacant[0], range, NULL) &&
+           assign(draft, &draft->vacant[1], range, NULL);
+}
+
 static kvg_range range_of(const kvg_fdb_span *span)
 {
     return (kvg_range){.begin = span->begin, .end = span->end};
@@ -108,9 +114,9 @@ static bool add_stamped_key(kvg_fdb_draft *draft, const kvg_fdb_mutation *mutati
         write->origin = previous->origin;
         previous->next = write;
     }
+    const kvg_range landing = {.begin = least.begin, .end = greatest.end};
     return assign(draft, &draft->stamped_keys, least, write) &&
-           assign(draft, &draft->unreadable, (kvg_range){.begin = least.begin, .end = greatest.end},
-                  &member);
+           assign(draft, &draft->unreadable, landing, &member) && occupy(draft, landing);
 }
 
 static fdb_error_t chain_atomic(kvg_fdb_draft *draft, kvg_fdb_write *write)
@@ -147,15 +153,17 @@ static fdb_error_t add_key(kvg_fdb_draft *draft, const kvg_fdb_mutation *mutatio
         write->has_value = true;
         write->value = (kvg_fdb_value){mutation->type != KVG_FDB_CLEAR, write->mutation.param};
     }
-    return memory_error(
-        assign(draft, &draft->writes, range, write) &&
-        (mutation->type != KVG_FDB_CLEAR || assign(draft, &draft->unreadable, range, NULL)));
+    return memory_error(assign(draft, &draft->writes, range, write) &&
+                        (mutation->type == KVG_FDB_CLEAR
+                             ? assign(draft, &draft->unreadable, range, NULL)
+                             : occupy(draft, range)));
 }
 
 fdb_error_t kvg_fdb_draft_add(kvg_fdb_draft *draft, const kvg_fdb_mutation *mutation,
                               uint64_t read_version)
 {
     draft->approximate_bytes += kvg_fdb_mutation_size(mutation);
+    draft->write_count++;
     switch (mutation->type) {
     case KVG_FDB_CLEAR_RANGE:
     case KVG_FDB_WRITE_CONFLICT:

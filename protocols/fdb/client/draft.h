@@ -22,6 +22,12 @@ typedef struct {
     kvg_fdb_spans read_conflicts;
     kvg_fdb_spans write_conflicts; /* Beyond those that the writes to single keys imply. */
     size_t approximate_bytes;
+    uint64_t write_count;
+    /* Ranges in which reads have found no key, and none has been written since. Later reads skip
+     * them, so that emptying a queue from its head does not pass over all that went before each
+     * time. [0] is for reads that add conflicts, which these ranges have; [1] for snapshot reads.
+     */
+    kvg_fdb_spans vacant[2];
 } kvg_fdb_draft;
 
 /* The draft as a read sees it. Zeroed hides every write. */

@@ -21,7 +21,9 @@ typedef struct {
     kvg_fdb_read read;
     bool snapshot, frozen;
     kvg_fdb_view view;
-    kvg_bytes last_edge; /* Of the keys that it may see. */
+    uint64_t write_count; /* Of the draft, when the view was taken. */
+    kvg_bytes start_edge; /* Of the last walk, before it skipped what is vacant. */
+    kvg_bytes last_edge;  /* Of the keys that it may see. */
     selector selectors[2];
     kvg_range counted[2]; /* What finding each bound passed over. */
     uint64_t max_rows, max_bytes;
@@ -46,7 +48,38 @@ static kvg_bytes bound(const range_read *self, stage which)
                                              : self->counted[which].begin;
 }
 
-static void begin_stage(range_read *self, stage next)
+/* NULL if they would be of no help, or describe other writes than this read sees. */
+static kvg_fdb_spans *vacant_ranges(const range_read *self)
+{
+    kvg_fdb_draft *draft = &self->read.operation.tr->attempt.draft;
+    return self->view.writes != NULL && self->write_count == draft->write_count
+               ? &draft->vacant[self->snapshot]
+               : NULL;
+}
+
+static void skip_vacant(range_read *self)
+{
+    kvg_range *range = &self->walk.range;
+    const bool reverse = self->walk.reverse;
+    self->start_edge = reverse ? range->end : range->begin;
+    const kvg_fdb_spans *vacant = vacant_ranges(self);
+    const kvg_fdb_span *span =
+        vacant == NULL ? NULL : kvg_fdb_spans_first(vacant->root, *range, reverse);
+    if (span != NULL && reverse && kvg_bytes_compare(span->end, range->end) >= 0)
+        range->end = higher(span->begin, range->begin);
+    else if (span != NULL && !reverse && kvg_bytes_compare(span->begin, range->begin) <= 0)
+        range->begin = lower(span->end, range->end);
+}
+
+static bool remember_vacant(range_read *self)
+{
+    kvg_fdb_spans *vacant = vacant_ranges(self);
+    kvg_range range = self->walk.vacant;
+    *(self->walk.reverse ? &range.end : &range.begin) = self->start_edge;
+    return vacant == NULL || kvg_fdb_spans_assign(vacant, self->walk.arena, range, vacant);
+}
+
+static void plan_walk(range_read *self, stage next)
 {
     kvg_fdb_walk *walk = &self->walk;
     self->stage = next;
@@ -68,6 +101,13 @@ static void begin_stage(range_read *self, stage next)
                       ? (kvg_range){.end = from.anchor}
                       : (kvg_range){.begin = from.anchor,
                                     .end = walk->rows_left > 0 ? self->last_edge : from.anchor};
+}
+
+static void begin_stage(range_read *self, stage next)
+{
+    plan_walk(self, next);
+    if (next >= ROWS)
+        skip_vacant(self);
 }
 
 static fdb_error_t add_conflicts(range_read *self)
@@ -105,6 +145,8 @@ static fdb_error_t conclude(range_read *self)
     const fdb_error_t error = self->snapshot ? 0 : add_conflicts(self);
     if (error != 0)
         return error;
+    if (!remember_vacant(self))
+        return KVG_FDB_NO_MEMORY;
     if (self->stage == ROWS) {
         future->flag = walk->full;
         return index_rows(future, self->max_rows - walk->rows_left);
@@ -145,6 +187,7 @@ static range_read *new_read(FDBTransaction *tr, bool snapshot)
     self->frozen = kvg_fdb_sees_own_writes(tr, snapshot);
     if (self->frozen)
         self->view = kvg_fdb_draft_freeze(&tr->attempt.draft);
+    self->write_count = tr->attempt.draft.write_count;
     tr->attempt.has_read = true;
     return self;
 }

@@ -75,13 +75,19 @@ static fdb_error_t take(kvg_fdb_walk *walk, kvg_fdb_row row)
         kvg_fdb_row_put(walk->rows, row);
     walk->rows_left--;
     walk->bytes_left -= KVG_MIN(walk->bytes_left, row.key.size + row.value.size);
-    if (walk->rows_left > 0 && walk->bytes_left > 0)
+    walk->full = walk->rows_left == 0 || walk->bytes_left == 0;
+    if (walk->has_rows && !walk->full)
         return 0;
 
     kvg_range around;
     if (!kvg_fdb_range_of_key(row.key, walk->arena, &around))
         return KVG_FDB_NO_MEMORY;
-    walk->full = true;
+    if (!walk->has_rows) {
+        walk->has_rows = true;
+        walk->vacant = walk->reverse
+                           ? (kvg_range){.begin = around.end, .end = walk->passed.end}
+                           : (kvg_range){.begin = walk->passed.begin, .end = around.begin};
+    }
     walk->last_key = around.begin;
     pass(walk, far_edge(walk, around));
     return 0;
@@ -137,6 +143,8 @@ fdb_error_t kvg_fdb_walk_step(kvg_fdb_walk *walk, const kvg_fdb_reply *page)
         error = open_page(walk, page, &rows);
     if (error == 0)
         error = merge(walk, &rows);
+    if (!walk->has_rows)
+        walk->vacant = walk->passed;
     walk->done = walk->full || kvg_range_is_empty(&walk->range);
     if (error == 0 && kvg_fdb_spans_first(walk->view.unreadable, walk->passed, false) != NULL)
         return KVG_FDB_UNREADABLE;

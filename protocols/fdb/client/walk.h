@@ -23,6 +23,8 @@ typedef struct {
     bool full;          /* A limit ended it, at `last_key`. */
     kvg_bytes last_key; /* In the arena. */
     kvg_range passed;   /* Once it is done, the part of the range that decided its rows. */
+    bool has_rows;
+    kvg_range vacant; /* Once it is done, what it passed before the first of them. */
     unsigned pages;
 } kvg_fdb_walk;
 

@@ -114,6 +114,7 @@ def select_range(data, begin, end, limit, max_bytes, reverse):
 class Transaction:
     def __init__(self, db, chance, data, history):
         self.chance, self.history, self.began = chance, history, len(history)
+        self.favourite = chance.randrange(len(KEYS))  # So that its own reads and writes meet.
         self.real = db.create_transaction()
         self.sees_own_writes = chance.random() < 0.9
         if not self.sees_own_writes:
@@ -124,7 +125,7 @@ class Transaction:
         self.reads, self.writes, self.overwritten = set(), set(), set()
 
     def some_range(self):
-        first = self.chance.randrange(len(KEYS))
+        first = self.chance.choice([self.favourite, self.chance.randrange(len(KEYS))])
         return KEYS[first], [*KEYS, *[END] * 6][first + self.chance.randrange(6)]
 
     def some_selector(self, key):
@@ -138,7 +139,10 @@ class Transaction:
         name = self.chance.choice(
             ["set"] * 12 + ["clear"] * 3 + ["clear_range", *["compare_and_clear"] * 3, *ATOMICS]
         )
-        key, parameter = self.chance.choice(KEYS), self.chance.choice(VALUES)
+        key, parameter = (
+            self.chance.choice([k for k in self.some_range() if k != END]),
+            self.chance.choice(VALUES),
+        )
         touched = {key}
         if name == "clear_range":
             key, parameter = self.some_range()
@@ -221,10 +225,10 @@ def compare(db, seed, count):
     del db[:]
     running = [Transaction(db, chance, data, history) for _ in range(3)]
     steps = [Transaction.write] * 8 + [Transaction.read] * 6
-    steps += [Transaction.settle, Transaction.declare_conflict]
+    steps += [Transaction.settle] * 4 + [Transaction.declare_conflict]
     while len(outcomes) < count:
         index = chance.randrange(len(running))
-        for _ in range(chance.choice([1, 2, 3, 12])):
+        for _ in range(chance.choice([1, 2, 3, 24])):
             chance.choice(steps)(running[index])
         if chance.random() < 0.6:
             outcomes.append(running[index].commit(data))

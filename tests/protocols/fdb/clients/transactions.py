@@ -268,6 +268,27 @@ def check_transactions_of_many_mutations(db):
     assert db.get_key(fdb.KeySelector.last_less_than(b"z") - (count // 2)) == b"x1"
 
 
+def check_emptying_a_queue_key_by_key(db):
+    """Were each read to pass all the keys cleared so far, the transaction would get too old."""
+    keys = [b"%04d" % number for number in range(6000)]
+    tr = db.create_transaction()
+    for key in keys:
+        tr[key] = b""
+    tr.commit().wait()
+
+    tr.reset()
+    for number in range(len(keys) // 2):
+        (first,) = tr.get_range(b"", b"z", limit=1)
+        last = tr.snapshot.get_key(fdb.KeySelector.last_less_than(b"z"))
+        assert (first.key, last) == (keys[number], keys[-1 - number])
+        del tr[first.key], tr[last.value]
+    tr[b"0007"] = b"again"
+    assert pairs(tr[b"":b"z"]) == [(b"0007", b"again")]
+    tr.set_versionstamped_key(stamped(b"1"), b"")
+    with fails(1036):
+        list(tr[b"0008":b"z"])
+
+
 def check_use_during_commit(db):
     tr = db.create_transaction()
     tr[b"k"] = b"v"
