@@ -6,7 +6,7 @@
 #pragma once
 
 #include "gateway/base/arena.h"
-#include "gateway/ir/record.h"
+#include "protocols/fdb/wire/wire.h"
 
 /* A state of the map is its root, and NULL is the empty one. */
 typedef struct kvg_fdb_span kvg_fdb_span;

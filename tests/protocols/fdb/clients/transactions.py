@@ -289,6 +289,15 @@ def check_emptying_a_queue_key_by_key(db):
         list(tr[b"0008":b"z"])
 
 
+def check_a_range_conflicts_though_a_snapshot_read_found_it_empty(db):
+    tr = db.create_transaction()
+    tr[b"own"] = b""
+    assert list(tr.snapshot[b"a":b"b"]) == list(tr[b"a":b"b"]) == []
+    db[b"a"] = b""
+    with fails(1020):
+        tr.commit().wait()
+
+
 def check_use_during_commit(db):
     tr = db.create_transaction()
     tr[b"k"] = b"v"
