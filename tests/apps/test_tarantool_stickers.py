@@ -1,5 +1,7 @@
 """A site where visitors vote on stickers, on Tarantool's official Python client."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import tarantool
 from tarantool.const import ITERATOR_LE
@@ -38,6 +40,7 @@ end
 """
 
 PACKS, STICKERS_IN_PACK = 400, 39  # 400 packs and 15,600 stickers: 16,000 rows.
+IMPORTERS = 20
 
 
 def log_in(gateway, password="secret"):
@@ -50,12 +53,21 @@ def sticker(pack, number):
     return [0, f"pack{pack}", f"{number}.png", f"/stickers/{pack}/{number}", 0, 0]
 
 
-def import_packs(client, packs):
-    for pack in packs:
-        client.upsert("packs", [f"pack{pack}", 0], [("=", 1, 0)])
-        for number in range(STICKERS_IN_PACK):
-            stored = client.call("box.space.stickers:auto_increment", [sticker(pack, number)])
-            assert stored.data == [[pack * STICKERS_IN_PACK + number + 1, *sticker(pack, number)]]
+def import_packs(gateway, packs):
+    """From several importers at once. Returns the ids that the stickers were given."""
+
+    def import_share(share):
+        client, ids = log_in(gateway), []
+        for pack in packs[share::IMPORTERS]:
+            client.upsert("packs", [f"pack{pack}", 0], [("=", 1, 0)])
+            for number in range(STICKERS_IN_PACK):
+                stored = client.call("box.space.stickers:auto_increment", [sticker(pack, number)])
+                assert stored[0][1:] == sticker(pack, number)
+                ids.append(stored[0][0])
+        return ids
+
+    with ThreadPoolExecutor(IMPORTERS) as pool:
+        return [each for ids in pool.map(import_share, range(IMPORTERS)) for each in ids]
 
 
 def vote(client, winner, loser):
@@ -82,24 +94,29 @@ def test_the_sticker_site(make_gateway, store):
         guest.call("box.space.stickers:len")
 
     client = log_in(gateway)
-    import_packs(client, range(PACKS // 2))
-    for winner, loser in [(70, 1), (70, 2), (70, 2), (5, 2), (5, 1), (4000, 3)]:
+    ids = import_packs(gateway, range(PACKS // 2))
+    first, second, third, worst, other = (
+        client.select("stickers", [f"pack{pack}", "30.png"], index="ternary")[0][0]
+        for pack in range(5)
+    )
+    for winner, loser in [(first, worst)] * 3 + [(second, other)] * 2 + [(third, worst)]:
         vote(client, winner, loser)
     for at, visitor in enumerate(["ann", "bob", "cyd"]):
         client.insert("sessions", [visitor, 1000 + at, 0, "127.0.0.1", "a browser"])
-    client.insert("secret", ["token", 1000, 70, "/stickers/1/30"])
+    client.insert("secret", ["token", 1000, first, "/stickers/0/30"])
 
     gateway.crash_and_restart()
     client = log_in(gateway)
-    import_packs(client, range(PACKS // 2, PACKS))
+    ids += import_packs(gateway, range(PACKS // 2, PACKS))
 
+    assert sorted(ids) == list(range(1, PACKS * STICKERS_IN_PACK + 1))
     assert client.call("box.space.stickers:len")[0] + client.call("box.space.packs:len")[0] == 16000
-    assert top(client, "stickers", 3) == [[70, 3], [5, 2], [4000, 1]]
-    assert top(client, "packs", 2) == [["pack1", 3], ["pack0", 2]]
-    assert client.select("stickers", [], index="secondary", limit=1)[0][:2] == [2, -3]
-    assert client.select("stickers", ["pack1", "30.png"], index="ternary")[0][0] == 70
+    assert top(client, "stickers", 3) == [[first, 3], [second, 2], [third, 1]]
+    assert top(client, "packs", 2) == [["pack0", 3], ["pack1", 2]]
+    assert client.select("stickers", [], index="secondary", limit=1)[0][:2] == [worst, -4]
+    assert client.select("stickers", ["pack1", "30.png"], index="ternary")[0][0] == second
     assert client.select("server").data == [[1, 0, 0, 6]]
-    assert client.delete("secret", "token")[0][2] == 70
+    assert client.delete("secret", "token")[0][2] == first
     with pytest.raises(tarantool.DatabaseError, match='unique index "ternary"'):
         client.call("box.space.stickers:auto_increment", [sticker(0, 0)])
 
