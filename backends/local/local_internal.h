@@ -149,7 +149,7 @@ void kvg_local_free_store(kvg_local_store *store);
 /* ---- read.c: the store's calls. ---- */
 
 void kvg_local_prefetch(kvg_store *store, const kvg_lookup *lookups, size_t count);
-bool kvg_local_get(kvg_table *table, kvg_bytes key, bool with_value, kvg_arena *arena,
+bool kvg_local_get(kvg_table *table, kvg_bytes key, kvg_get_request request, kvg_arena *arena,
                    kvg_record *out, kvg_error *err);
 bool kvg_local_scan(kvg_table *table, const kvg_page_request *request, kvg_arena *arena,
                     kvg_page *out, kvg_error *err);

@@ -6,7 +6,13 @@
 #include "backends/local/local_internal.h"
 #include "gateway/ir/key.h"
 
+enum {
+    ABILITIES =
+        KVG_CAN_SCAN | KVG_CAN_INDEX | KVG_CAN_UNIQUE | KVG_CAN_COMMIT_MANY | KVG_CAN_COMMIT_INLINE
+};
+
 typedef struct {
+    kvg_store_traits traits;
     kvg_durability durability;
     uint64_t max_memory_bytes; /* 0: only the limit that the local stores share. */
 } local_settings;
@@ -26,6 +32,7 @@ bool kvg_local_store_configure(const kvg_setting *section, kvg_arena *arena, con
         return kvg_setting_fail(max_memory, err,
                                 "a max_memory of 0 would refuse every write; leave it out to share "
                                 "this machine's memory with the other stores");
+    read->traits.abilities = ABILITIES;
     *settings = read;
     return true;
 }
@@ -173,8 +180,7 @@ kvg_local_store *kvg_local_ensure_store(kvg_local *local, uint32_t number)
     }
     store->base = (kvg_store){
         .calls = &CALLS,
-        .abilities = KVG_CAN_SCAN | KVG_CAN_INDEX | KVG_CAN_UNIQUE | KVG_CAN_COMMIT_MANY |
-                     KVG_CAN_COMMIT_INLINE,
+        .abilities = ABILITIES,
         .domain = local,
         .durability = local->options.data_dir == NULL ? KVG_DURABILITY_NONE : KVG_DURABILITY_FSYNC,
     };
@@ -183,15 +189,15 @@ kvg_local_store *kvg_local_ensure_store(kvg_local *local, uint32_t number)
     return *link = store;
 }
 
-bool kvg_local_store_open(kvg_store *home, uint32_t number, kvg_value_home values,
-                          const void *settings, kvg_store **out, kvg_error *err)
+bool kvg_local_store_open(const kvg_store_env *env, kvg_value_home values, const void *settings,
+                          kvg_store **out, kvg_error *err)
 {
-    kvg_local *local = ((kvg_local_store *)home)->local;
+    kvg_local *local = ((kvg_local_store *)env->home)->local;
     const bool values_on_disk = values == KVG_VALUES_ON_DISK;
     if (values_on_disk && local->journal == NULL)
         return kvg_fail(err, KVG_INVALID, "a log store needs a data_dir");
     pthread_rwlock_wrlock(&local->lock);
-    kvg_local_store *store = kvg_local_ensure_store(local, number);
+    kvg_local_store *store = kvg_local_ensure_store(local, env->number);
     if (store != NULL)
         store->values_on_disk = values_on_disk;
     pthread_rwlock_unlock(&local->lock);

@@ -11,5 +11,5 @@ const char *kvg_local_store_describe(const char *keeping, const void *settings, 
 typedef enum { KVG_VALUES_IN_MEMORY, KVG_VALUES_ON_DISK } kvg_value_home;
 
 /* Its `open`. */
-bool kvg_local_store_open(kvg_store *home, uint32_t number, kvg_value_home values,
-                          const void *settings, kvg_store **out, kvg_error *err);
+bool kvg_local_store_open(const kvg_store_env *env, kvg_value_home values, const void *settings,
+                          kvg_store **out, kvg_error *err);

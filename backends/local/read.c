@@ -89,7 +89,7 @@ static inline bool copy_record(const kvg_local_value *value, bool with_value, kv
     return true;
 }
 
-bool kvg_local_get(kvg_table *table, kvg_bytes key, bool with_value, kvg_arena *arena,
+bool kvg_local_get(kvg_table *table, kvg_bytes key, kvg_get_request request, kvg_arena *arena,
                    kvg_record *out, kvg_error *err)
 {
     kvg_local *local = kvg_local_store_of(table)->local;
@@ -107,7 +107,7 @@ bool kvg_local_get(kvg_table *table, kvg_bytes key, bool with_value, kvg_arena *
     if (value == NULL)
         *out = (kvg_record){0};
     else
-        ok = copy_record(value, with_value, arena, &cold, out) && finish_cold_reads(&cold);
+        ok = copy_record(value, request.with_value, arena, &cold, out) && finish_cold_reads(&cold);
     kvg_reclaimer_unpin(pin);
     return ok;
 }

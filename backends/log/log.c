@@ -7,10 +7,10 @@ static void describe(const void *settings, kvg_arena *arena, const char **out)
     *out = kvg_local_store_describe("keys in memory and values on disk", settings, arena);
 }
 
-static bool open_store(kvg_store *home, const kvg_store_identity *identity, const void *settings,
-                       kvg_store **out, kvg_error *err)
+static bool open_store(const kvg_store_env *env, const void *settings, kvg_store **out,
+                       kvg_error *err)
 {
-    return kvg_local_store_open(home, identity->number, KVG_VALUES_ON_DISK, settings, out, err);
+    return kvg_local_store_open(env, KVG_VALUES_ON_DISK, settings, out, err);
 }
 
 const kvg_store_type kvg_log_store_type = {"log", kvg_local_store_configure, describe, open_store};

@@ -17,6 +17,13 @@
 
 #define KVG_SYSTEM_PREFIX KVG_LITERAL("system/")
 
+/* Who a store is, whatever its settings become. */
+typedef struct {
+    uint32_t number;
+    uint8_t uuid[16];
+    const char *name;
+} kvg_store_identity;
+
 /* A store that the catalog knows. It stays until the engine closes. */
 typedef struct kvg_known_store {
     kvg_store_identity identity;

@@ -35,8 +35,8 @@ static bool sweep_page(kvg_session *session, kvg_collection *collection, kvg_are
 {
     const kvg_view view = {.session = session, .layout = collection->layout};
     const bool for_undo = kvg_layout_keeps_undo(view.layout);
-    const kvg_page_request soonest = {KVG_EXPIRY_INDEX, KVG_WHOLE_RANGE,  false,
-                                      for_undo,         RECORDS_A_COMMIT, PAGE_BYTES};
+    const kvg_page_request soonest = {KVG_EXPIRY_INDEX, KVG_WHOLE_RANGE, false, for_undo,
+                                      RECORDS_A_COMMIT, PAGE_BYTES,      0};
     kvg_stretch found;
     if (!kvg_view_page(&view, &soonest, arena, &found, err))
         return false;

@@ -167,8 +167,10 @@ static bool build_routing(kvg_engine *engine, const kvg_plan *plan, kvg_routing 
         kvg_known_store *known = routing->stores[i] = register_store(engine, planned, arena, err);
         if (known == NULL)
             return false;
-        if (known->store == NULL && !planned->type->open(engine->options.home, &known->identity,
-                                                         planned->settings, &known->store, err))
+        if (known->store == NULL &&
+            !planned->type->open(
+                &(kvg_store_env){planned->name, known->identity.number, engine->options.home, NULL},
+                planned->settings, &known->store, err))
             return kvg_fail(err, err->code, "cannot open the store '%s': %s", planned->name,
                             err->message);
     }

@@ -50,7 +50,7 @@ static bool reindex(kvg_session *session, kvg_collection *collection, kvg_arena 
                     kvg_result *refusal, kvg_error *err)
 {
     kvg_page_request request = {KVG_PRIMARY_INDEX, KVG_WHOLE_RANGE, false, true,
-                                PAGE_ROWS,         PAGE_BYTES};
+                                PAGE_ROWS,         PAGE_BYTES,      0};
     kvg_arena positions = {0};
     bool ok = true;
     for (bool more = true; ok && more;) {

@@ -140,7 +140,8 @@ void kvg_prefetch(const kvg_op *ops, size_t count)
             continue;
         kvg_table *table = i < count ? ops[i].collection->layout->table : NULL;
         if (gathered > 0 && (table == NULL || table->store != store || gathered == KVG_BATCH_OPS)) {
-            store->calls->prefetch(store, lookups, gathered);
+            if (store->calls->prefetch != NULL)
+                store->calls->prefetch(store, lookups, gathered);
             gathered = 0;
         }
         if (table != NULL) {

@@ -47,7 +47,8 @@ bool kvg_view_get(const kvg_view *view, kvg_bytes key, bool with_value, kvg_aren
             return copy_state(written->newest, with_value, arena, out, err);
     }
     const kvg_layout *layout = view->layout;
-    if (!kvg_layout_store(layout)->calls->get(layout->table, key, with_value, arena, out, err))
+    if (!kvg_layout_store(layout)->calls->get(
+            layout->table, key, (kvg_get_request){.with_value = with_value}, arena, out, err))
         return false;
     const uint64_t as_of = out->version != 0 ? out->version : kvg_layout_changed_at(layout);
     if (view->version != 0 && as_of > view->version &&

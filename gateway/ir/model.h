@@ -9,7 +9,8 @@
 
 /* The first member of a model's compiled schema, which never changes once it is made. */
 typedef struct {
-    kvg_bytes definition; /* Set by the engine, and as long-lived as the schema. */
+    kvg_bytes definition;  /* Set by the engine, and as long-lived as the schema. */
+    bool has_unique_terms; /* Set by `compile`, if `index` can give any. */
 } kvg_schema;
 
 typedef struct {

@@ -6,6 +6,16 @@
  * Every call may come from any worker's fiber, several at once. A call that has its answer returns
  * at once. One that has not parks the fiber (net/fiber.h), and never blocks the thread on a peer or
  * a cold read. All that a call returns lives in the arena that it was given.
+ * A store never rewinds that arena: other fibers may be using it too.
+ *
+ * A remote store is one without KVG_CAN_COMMIT_INLINE. It also has an epoch, a number on its server
+ * that only rises. Reads and commits name the epoch that the caller knows, and the server refuses
+ * them with KVG_FENCED, in the same atomic step, if its own is higher or it has none. Epoch 0 is
+ * not checked. On that, and on records in table 0, the engine builds leases and shared catalogs, so
+ * a store knows nothing of those. Table 0 has every ability, whatever the store declares. A remote
+ * store answers when a write is as durable as its settings ask. Each call has a deadline, and fails
+ * promptly with KVG_UNAVAILABLE while the server is known to be down. A commit is sent at most
+ * once: if its answer is lost it fails with KVG_OUTCOME_UNKNOWN.
  *
  * tests/backends/conformance.c is this contract as a test, and every store passes it. */
 #pragma once
@@ -31,15 +41,15 @@ enum {
     KVG_CAN_INDEX = 1 << 1,        /* Keeps terms, and scans by them. */
     KVG_CAN_UNIQUE = 1 << 2,       /* Enforces unique terms. */
     KVG_CAN_COMMIT_MANY = 1 << 3,  /* Commits several records atomically. */
-    KVG_CAN_COMMIT_INLINE = 1 << 4 /* `commit` and `open_table` never park. */
+    KVG_CAN_COMMIT_INLINE = 1 << 4 /* `commit` never parks, and shares the journal. */
 };
 
 /* One collection's records in one store. The first member of the store's own struct. */
 typedef struct {
     kvg_store *store;
-    uint64_t id; /* Unique among all stores, and never reused. */
-    /* The last commit that wrote to it since it was opened, or 0. The store raises it before that
-     * commit's writes can be seen. */
+    uint64_t id; /* Unique in the store's domain, and never reused. */
+    /* The last commit that wrote to it since it was opened, or 0. It is raised before that commit's
+     * writes can be seen: by a local store itself, and for a remote one by the engine. */
     _Atomic uint64_t changed_at;
 } kvg_table;
 
@@ -54,12 +64,19 @@ typedef struct {
 } kvg_lookup;
 
 typedef struct {
+    bool with_value;
+    bool may_be_stale; /* A replica may answer. */
+    uint64_t epoch;
+} kvg_get_request;
+
+typedef struct {
     uint32_t index;
     kvg_range range;
     bool reverse;
     bool with_values;
     size_t max_rows;  /* At least 1. */
     size_t max_bytes; /* The page ends once its positions and values come to this. */
+    uint64_t epoch;
 } kvg_page_request;
 
 typedef struct {
@@ -87,8 +104,10 @@ typedef struct {
 } kvg_write;
 
 typedef struct {
-    /* The commit's id. Each commit to a domain has a higher one than the last. */
+    /* The commit's id. Each commit to the local stores has a higher one than the last. Those to a
+     * remote store run side by side, and may arrive in any order. */
     uint64_t version;
+    uint64_t epoch;
     uint64_t now_us;         /* A record that has expired by now holds no unique term. */
     const kvg_write *writes; /* No two have the same table and key. */
     size_t write_count;
@@ -100,23 +119,24 @@ typedef struct {
 
 typedef struct {
     /* The handle for table `id`, which is empty if it was never written. The store owns the handle,
-     * and gives the same one each time, until `drop_table`. */
+     * and gives the same one each time, until `drop_table`. It never parks. */
     bool (*open_table)(kvg_store *store, uint64_t id, kvg_table **out, kvg_error *err);
-    /* Ends the handle, which no call may be using, and frees the records in the background. */
+    /* Ends the handle, which no call may be using, and frees the records in the background. It
+     * never parks, and any thread may call it. */
     void (*drop_table)(kvg_table *table);
     /* Opens every table of its domain, by which the engine finds those that no collection owns. */
     bool (*list_tables)(kvg_store *store, kvg_arena *arena, kvg_table ***out, size_t *count,
                         kvg_error *err);
     bool (*measure)(kvg_table *table, kvg_table_size *out, kvg_error *err);
 
-    /* A hint that these keys, all in this store, are about to be read or written. */
+    /* Optional. A hint that these keys, all in this store, are about to be read or written. */
     void (*prefetch)(kvg_store *store, const kvg_lookup *lookups, size_t count);
 
     /* out->version is 0 if there is no such record. Linearizable with commits. */
-    bool (*get)(kvg_table *table, kvg_bytes key, bool with_value, kvg_arena *arena, kvg_record *out,
-                kvg_error *err);
+    bool (*get)(kvg_table *table, kvg_bytes key, kvg_get_request request, kvg_arena *arena,
+                kvg_record *out, kvg_error *err);
 
-    /* The first rows of the range, as of one moment. */
+    /* The first rows of the range: as of one moment, if it has KVG_CAN_COMMIT_MANY. */
     bool (*scan)(kvg_table *table, const kvg_page_request *request, kvg_arena *arena, kvg_page *out,
                  kvg_error *err);
 
@@ -126,18 +146,28 @@ typedef struct {
      * with KVG_FULL, KVG_TOO_LARGE, KVG_NO_MEMORY, KVG_UNAVAILABLE or KVG_OUTCOME_UNKNOWN. */
     bool (*commit)(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err);
 
-    /* Takes the settings of a reload, which the type has checked. */
+    /* Remote stores only. Raises the epoch to at least this, on every part of the store. */
+    bool (*fence)(kvg_store *store, uint64_t epoch, kvg_error *err);
+    /* Remote stores only. Connects, and checks that the server is fit for the settings. Fails with
+     * KVG_UNAVAILABLE if it cannot tell, and with KVG_INVALID, naming what to change, if it is not
+     * or refuses the login. The engine calls it first, and again after any failure. */
+    bool (*probe)(kvg_store *store, kvg_error *err);
+
+    /* Takes the settings of a reload, which the type has checked and `accepts`. Does not park. */
     void (*reconfigure)(kvg_store *store, const void *settings);
-    /* Ends the use that `open` began. It erases nothing. */
+    /* Optional. Fails with KVG_INVALID, naming the key, if the settings would take a restart. */
+    bool (*accepts)(const kvg_store *store, const void *settings, kvg_error *err);
+    /* Ends the use that `open` began, on a fiber, when no call is running. It erases nothing. The
+     * loops that made calls are still running, and their connections are closed from here. */
     void (*close)(kvg_store *store);
 } kvg_store_calls;
 
 /* The first member of a store's own struct. */
 struct kvg_store {
     const kvg_store_calls *calls;
-    uint32_t abilities; /* KVG_CAN_* */
-    const void *domain; /* Stores that share one can be written by one commit. */
-    _Atomic kvg_durability durability;
+    uint32_t abilities;                /* KVG_CAN_* */
+    const void *domain;                /* Stores that share one can be written by one commit. */
+    _Atomic kvg_durability durability; /* What replies wait for; NONE for a remote store. */
 };
 
 /* What a reply that reveals `store`'s commit `version` must wait for. */
@@ -148,22 +178,41 @@ static inline kvg_hold kvg_store_hold(const kvg_store *store, uint64_t version)
                       .synced = durability == KVG_DURABILITY_FSYNC ? version : 0};
 }
 
-/* Who a store is, whatever its settings become. The catalog keeps it. */
+/* What a store will be, as its settings alone tell. */
 typedef struct {
-    uint32_t number; /* From 1; the catalog's own store is 0. */
-    uint8_t uuid[16];
+    /* Its KVG_CAN_* bits. One that is made of others has no ability that one of them lacks. */
+    uint32_t abilities;
+    bool shared;       /* Any number of gateways may use it at once. Otherwise one holds a lease. */
+    uint64_t lease_us; /* For a remote store that is not shared. */
+    /* The names of the remote stores that it is made of. They serve it alone: no route names them.
+     */
+    const char *const *members;
+    size_t member_count;
+} kvg_store_traits;
+
+enum { KVG_DEFAULT_LEASE_US = 5 * 1000 * 1000 };
+
+/* Reads the keys `sharing` (exclusive or shared) and `lease`, which a remote store's section may
+ * have. */
+bool kvg_sharing_configure(const kvg_setting *section, kvg_store_traits *traits, kvg_error *err);
+
+/* What a store is opened with. All but `name` and `members` are borrowed until it closes. */
+typedef struct {
     const char *name;
-} kvg_store_identity;
+    uint32_t number;           /* From 1; the catalog's own store is 0. It never changes. */
+    kvg_store *home;           /* The catalog's store, whose journal the local stores share. */
+    kvg_store *const *members; /* Open, in the order of the traits; they close after it. */
+} kvg_store_env;
 
 typedef struct {
     const char *name; /* The `type` in the configuration. */
-    /* Checks the store's section, `type` included, and puts its settings in `arena`. Touches no
-     * data. `section` is NULL for the defaults. */
+    /* Checks the store's section, `type` included, and puts its settings in `arena`. They start
+     * with a kvg_store_traits. Touches no data. `section` is NULL for the defaults. */
     bool (*configure)(const kvg_setting *section, kvg_arena *arena, const void **settings,
                       kvg_error *err);
-    /* For `kvgate check`: appends a phrase on how it keeps data, and what promise that weakens. */
+    /* For `kvgate check`: a phrase on how it keeps data, and what promise that weakens. */
     void (*describe)(const void *settings, kvg_arena *arena, const char **out);
-    /* `home` is the catalog's store, whose journal the local stores share. Borrows nothing else. */
-    bool (*open)(kvg_store *home, const kvg_store_identity *identity, const void *settings,
-                 kvg_store **out, kvg_error *err);
+    /* Called on a fiber. It copies what it needs of the settings, and does not reach for a server.
+     */
+    bool (*open)(const kvg_store_env *env, const void *settings, kvg_store **out, kvg_error *err);
 } kvg_store_type;

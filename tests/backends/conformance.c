@@ -8,13 +8,23 @@ enum { PLAIN_INDEX = KVG_FIRST_INDEX, UNIQUE_INDEX = 300, TABLES = 2 };
 
 static const conformance_subject *subject;
 static kvg_gate gate;
-static kvg_loop *loop;
+static kvg_loop *loop, *other_loop;
 static kvg_store *store;
 static kvg_table *tables[TABLES];
-static uint64_t version;
+static uint64_t version, epoch;
 
-static void open_tables(void *unused)
+static bool is_remote(void)
 {
+    return !(store->abilities & KVG_CAN_COMMIT_INLINE);
+}
+
+static void open_on_fiber(void *empty)
+{
+    store = subject->open(&gate, *(bool *)empty);
+    if (is_remote()) {
+        assert_ok(store->calls->probe(store, &err));
+        assert_ok(store->calls->fence(store, ++epoch, &err));
+    }
     /* Ids whose encodings differ in length. */
     for (size_t i = 0; i < TABLES; i++)
         assert_ok(store->calls->open_table(store, 223 + i, &tables[i], &err));
@@ -24,20 +34,27 @@ static void open_store(bool empty)
 {
     gate = (kvg_gate)KVG_GATE_INITIALIZER;
     assert_ok(kvg_loop_open("test", &gate, &loop, &err));
-    store = subject->open(&gate, empty);
-    on_fiber(loop, open_tables, NULL);
+    assert_ok(kvg_loop_open("other", &gate, &other_loop, &err));
+    on_fiber(loop, open_on_fiber, &empty);
 }
 
 static int set_up(void **state)
 {
+    epoch = 0;
     open_store(true);
     return 0;
 }
 
-static int tear_down(void **state)
+static void close_on_fiber(void *unused)
 {
     subject->close(store);
+}
+
+static int tear_down(void **state)
+{
+    on_fiber(loop, close_on_fiber, NULL);
     kvg_loop_close(loop);
+    kvg_loop_close(other_loop);
     return 0;
 }
 
@@ -57,15 +74,16 @@ static bool commit_writes(kvg_write *writes, size_t count, kvg_commit *commit, k
     version++;
     for (size_t i = 0; i < count; i++)
         writes[i].record.version = version;
-    *commit =
-        (kvg_commit){.version = version, .now_us = 1000, .writes = writes, .write_count = count};
+    *commit = (kvg_commit){
+        .version = version, .epoch = epoch, .now_us = 1000, .writes = writes, .write_count = count};
     return store->calls->commit(store, commit, kvg_fiber_arena(), err);
 }
 
 static kvg_record get(kvg_table *table, kvg_bytes key)
 {
     kvg_record record;
-    assert_ok(store->calls->get(table, key, true, kvg_fiber_arena(), &record, &err));
+    assert_ok(store->calls->get(table, key, (kvg_get_request){true, false, epoch},
+                                kvg_fiber_arena(), &record, &err));
     return record;
 }
 
@@ -118,7 +136,7 @@ static void read_sizes(void *unused)
     assert_int_equal(get(tables[0], noise(2)).version, 0);
     assert_int_equal(get(tables[0], noise(KVG_MAX_KEY_BYTES * 3)).version, 0);
     for (uint32_t index = 0; index <= PLAIN_INDEX * can(KVG_CAN_INDEX); index += PLAIN_INDEX) {
-        kvg_page_request request = {index, KVG_WHOLE_RANGE, false, false, 2, SIZE_MAX};
+        kvg_page_request request = {index, KVG_WHOLE_RANGE, false, false, 2, SIZE_MAX, epoch};
         kvg_bytes previous = {0};
         size_t count = 0;
         for (kvg_page page = {.more = true}; page.more;) {
@@ -252,7 +270,8 @@ static void random_commit(void)
     }
     if (expected == KVG_OK) {
         model = next;
-        require(writes[0].table->changed_at >= version || writes[0].kind != KVG_WRITE_PUT);
+        require(writes[0].table->changed_at >= version || writes[0].kind != KVG_WRITE_PUT ||
+                is_remote());
     }
 }
 
@@ -335,7 +354,8 @@ static void check_everything(void *unused)
         assert_ok(store->calls->measure(tables[table], &measured, &err));
         assert_memory_equal(&measured, &expected, sizeof expected);
         if (can(KVG_CAN_SCAN))
-            check_scan(table, (kvg_page_request){0, KVG_WHOLE_RANGE, false, true, 1000, SIZE_MAX});
+            check_scan(table,
+                       (kvg_page_request){0, KVG_WHOLE_RANGE, false, true, 1000, SIZE_MAX, epoch});
     }
 }
 
@@ -348,11 +368,13 @@ static void random_steps(void *unused)
         const kvg_lookup hint = {tables[table], key_of(number)};
         const bool with_value = below(2);
         kvg_record record;
-        store->calls->prefetch(store, &hint, 1);
+        if (store->calls->prefetch != NULL)
+            store->calls->prefetch(store, &hint, 1);
         if (below(2))
             random_commit();
-        assert_ok(
-            store->calls->get(hint.table, hint.key, with_value, kvg_fiber_arena(), &record, &err));
+        assert_ok(store->calls->get(hint.table, hint.key,
+                                    (kvg_get_request){with_value, false, epoch}, kvg_fiber_arena(),
+                                    &record, &err));
         check_record(&record, &model.records[table][number].record, with_value);
         if (step % 5 != 0 || !can(KVG_CAN_SCAN))
             continue;
@@ -363,7 +385,8 @@ static void random_steps(void *unused)
                                       below(2),
                                       below(2),
                                       1 + below(60),
-                                      below(2) ? SIZE_MAX : 1 + below(3000)});
+                                      below(2) ? SIZE_MAX : 1 + below(3000),
+                                      epoch});
     }
 }
 
@@ -481,7 +504,7 @@ static void read_groups(void *unused)
         require(last.version >= first.version);
         assert_bytes_equal(last.value, noise(last.version % MOST_VALUE_BYTES));
         kvg_page page;
-        const kvg_page_request all = {0, KVG_WHOLE_RANGE, false, true, GROUP, SIZE_MAX};
+        const kvg_page_request all = {0, KVG_WHOLE_RANGE, false, true, GROUP, SIZE_MAX, epoch};
         assert_ok(store->calls->scan(tables[0], &all, kvg_fiber_arena(), &page, &err));
         for (size_t i = 0; i < page.count; i++)
             assert_int_equal(page.rows[i].record.version, page.rows[0].record.version);
@@ -493,8 +516,114 @@ static void readers_never_see_part_of_a_commit(void **state)
     if (!can(KVG_CAN_COMMIT_MANY | KVG_CAN_SCAN))
         skip();
     writer_done = false;
-    on_loops(&gate, (kvg_fiber_body *[]){write_groups, read_groups, read_groups}, 3);
+    on_loops((kvg_loop *[]){loop, other_loop}, (kvg_fiber_body *[]){write_groups, read_groups}, 2);
     assert_true(writer_done);
+}
+
+/* ---- What only a remote store has ---- */
+
+static void outlive_an_epoch(void *unused)
+{
+    kvg_arena *arena = kvg_fiber_arena();
+    kvg_commit commit;
+    kvg_record record;
+    kvg_page page;
+    for (size_t i = 0; i < KEYS; i++) {
+        kvg_write write = put_of(key_of(i), noise(1));
+        assert_ok(commit_writes(&write, 1, &commit, &err));
+    }
+    assert_ok(store->calls->fence(store, epoch + 5, &err));
+    assert_ok(store->calls->fence(store, epoch, &err));
+    for (size_t i = 0; i < KEYS; i++) {
+        kvg_write write = put_of(key_of(i), noise(2));
+        assert_fails(commit_writes(&write, 1, &commit, &err), KVG_FENCED, "");
+        assert_fails(store->calls->get(tables[0], write.key, (kvg_get_request){.epoch = epoch},
+                                       arena, &record, &err),
+                     KVG_FENCED, "");
+    }
+    const kvg_page_request all = {0, KVG_WHOLE_RANGE, false, false, 1, SIZE_MAX, epoch};
+    assert_fails(store->calls->scan(tables[1], &all, arena, &page, &err), KVG_FENCED, "");
+    epoch = 0;
+    assert_int_equal(get(tables[0], key_of(3)).value.size, 1);
+}
+
+static void an_old_epoch_can_neither_read_nor_write(void **state)
+{
+    if (!is_remote())
+        skip();
+    on_fiber(loop, outlive_an_epoch, NULL);
+}
+
+static void use_table_zero(void *unused)
+{
+    assert_ok(store->calls->open_table(store, 0, &tables[0], &err));
+    const kvg_term term = {PLAIN_INDEX, false, KVG_LITERAL("t")};
+    kvg_write writes[GROUP];
+    for (size_t i = 0; i < GROUP; i++) {
+        writes[i] = put_of(key_of(i), noise(1));
+        writes[i].terms = &term;
+        writes[i].term_count = 1;
+    }
+    kvg_commit commit;
+    kvg_page page;
+    const kvg_page_request all = {PLAIN_INDEX, KVG_WHOLE_RANGE, false, true, GROUP, SIZE_MAX, 0};
+    writes[GROUP - 1].expected_version = 1;
+    assert_fails(commit_writes(writes, GROUP, &commit, &err), KVG_OTHER_VERSION, "");
+    assert_ok(store->calls->scan(tables[0], &all, kvg_fiber_arena(), &page, &err));
+    assert_int_equal(page.count, 0);
+    assert_ok(commit_writes(writes, GROUP - 1, &commit, &err));
+    assert_ok(store->calls->scan(tables[0], &all, kvg_fiber_arena(), &page, &err));
+    assert_int_equal(page.count, GROUP - 1);
+}
+
+static void table_zero_has_every_ability(void **state)
+{
+    if (!is_remote())
+        skip();
+    on_fiber(loop, use_table_zero, NULL);
+}
+
+enum { RACERS = 16, WINS = 20 };
+
+static _Atomic uint64_t race_version = UINT64_C(1) << 52;
+
+static void race(void *unused)
+{
+    for (int wins = 0; wins < WINS;) {
+        const kvg_record old = get(tables[0], key_of(wins % 3));
+        kvg_write write = put_of(key_of(wins % 3), noise(5));
+        write.expected_version = old.version;
+        write.record.generation = old.generation + 1;
+        write.record.version = ++race_version;
+        kvg_commit commit = {
+            .version = write.record.version, .epoch = epoch, .writes = &write, .write_count = 1};
+        kvg_error err;
+        const bool won = store->calls->commit(store, &commit, kvg_fiber_arena(), &err);
+        require(won || err.code == KVG_OTHER_VERSION);
+        wins += won;
+    }
+}
+
+static void count_wins(void *unused)
+{
+    uint32_t wins = 0;
+    for (size_t i = 0; i < 3; i++)
+        wins += get(tables[0], key_of(i)).generation;
+    assert_int_equal(wins, RACERS * WINS);
+}
+
+static void of_commits_side_by_side_one_wins(void **state)
+{
+    if (!is_remote())
+        skip();
+    kvg_loop *loops[RACERS];
+    kvg_fiber_body *bodies[RACERS];
+    for (size_t i = 0; i < RACERS; i++) {
+        loops[i] = i % 2 ? loop : other_loop;
+        bodies[i] = race;
+    }
+    on_loops(loops, bodies, RACERS);
+    on_fiber(loop, count_wins, NULL);
 }
 
 int conformance_run(const conformance_subject *tested)
@@ -508,6 +637,9 @@ int conformance_run(const conformance_subject *tested)
         cmocka_unit_test_setup_teardown(a_dropped_table_goes_and_its_neighbour_stays, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(readers_never_see_part_of_a_commit, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(an_old_epoch_can_neither_read_nor_write, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(table_zero_has_every_ability, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(of_commits_side_by_side_one_wins, set_up, tear_down),
     };
     return cmocka_run_group_tests_name(subject->name, tests, NULL, NULL);
 }

@@ -6,7 +6,8 @@
 
 typedef struct {
     const char *name;
-    /* Opens the store. With `empty` it has no data; otherwise all that it had when it was closed.
+    /* These two are called on a fiber. With `empty` it has no data; otherwise all that it had when
+     * it was closed.
      */
     kvg_store *(*open)(kvg_gate *gate, bool empty);
     void (*close)(kvg_store *store);

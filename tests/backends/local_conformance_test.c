@@ -29,8 +29,8 @@ static kvg_store *open_store(kvg_gate *gate, bool empty)
     kvg_store *store;
     assert_ok(kvg_local_open(&options, &local, &err));
     assert_ok(type->configure(NULL, &arena, &settings, &err));
-    assert_ok(type->open(kvg_local_home(local), &(kvg_store_identity){.number = 1}, settings,
-                         &store, &err));
+    assert_ok(type->open(&(kvg_store_env){"test", 1, kvg_local_home(local), NULL}, settings, &store,
+                         &err));
     kvg_arena_free(&arena);
     return store;
 }

@@ -42,7 +42,7 @@ static bool try_open(rig *self, fake_fs *fs, uint64_t segment_bytes, const kvg_s
         const void *settings;
         kvg_store *store;
         require(TYPES[i]->configure(section, &self->arena, &settings, err) &&
-                TYPES[i]->open(kvg_local_home(self->local), &(kvg_store_identity){.number = i + 1},
+                TYPES[i]->open(&(kvg_store_env){"test", i + 1, kvg_local_home(self->local), NULL},
                                settings, &store, err) &&
                 store->calls->open_table(store, i + 1, &self->tables[i], err));
     }
@@ -133,7 +133,8 @@ static void check_prefix(rig *self)
         expected[key_at(version)] = deletes_at(version) ? 0 : version;
     for (size_t i = 0; i < STORES; i++) {
         kvg_table *table = self->tables[i];
-        const kvg_page_request all = {KVG_FIRST_INDEX, KVG_WHOLE_RANGE, false, true, 256, SIZE_MAX};
+        const kvg_page_request all = {
+            KVG_FIRST_INDEX, KVG_WHOLE_RANGE, false, true, 256, SIZE_MAX, 0};
         kvg_page page;
         assert_ok(table->store->calls->scan(table, &all, &self->arena, &page, &err));
         size_t present = 0;
@@ -315,8 +316,9 @@ static void read_damaged_value(void *argument)
     for (uint16_t key = 0; key < 200; key++) {
         kvg_record record;
         kvg_error err;
-        if (table->store->calls->get(table, kvg_bytes_of(&key, 2), true, kvg_fiber_arena(), &record,
-                                     &err))
+        if (table->store->calls->get(table, kvg_bytes_of(&key, 2),
+                                     (kvg_get_request){.with_value = true}, kvg_fiber_arena(),
+                                     &record, &err))
             continue;
         require(err.code == KVG_CORRUPT &&
                 strstr(err.message, ".journal: bad checksum in the value at offset"));

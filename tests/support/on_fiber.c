@@ -14,28 +14,25 @@ void on_fiber(kvg_loop *loop, kvg_fiber_body *body, void *argument)
 
 typedef struct {
     size_t position;
-    kvg_gate *gate;
+    kvg_loop *loop;
     kvg_fiber_body *body;
     pthread_t thread;
 } runner;
 
-static void *run_on_new_loop(void *argument)
+static void *run_and_wait(void *argument)
 {
     runner *self = argument;
-    kvg_loop *loop;
-    assert_ok(kvg_loop_open("test", self->gate, &loop, &err));
-    on_fiber(loop, self->body, &self->position);
-    kvg_loop_close(loop);
+    on_fiber(self->loop, self->body, &self->position);
     return NULL;
 }
 
-void on_loops(kvg_gate *gate, kvg_fiber_body *const *bodies, size_t count)
+void on_loops(kvg_loop *const *loops, kvg_fiber_body *const *bodies, size_t count)
 {
     runner runners[MOST_LOOPS];
     require(count <= MOST_LOOPS);
     for (size_t i = 0; i < count; i++) {
-        runners[i] = (runner){.position = i, .gate = gate, .body = bodies[i]};
-        require(pthread_create(&runners[i].thread, NULL, run_on_new_loop, &runners[i]) == 0);
+        runners[i] = (runner){.position = i, .loop = loops[i], .body = bodies[i]};
+        require(pthread_create(&runners[i].thread, NULL, run_and_wait, &runners[i]) == 0);
     }
     for (size_t i = 0; i < count; i++)
         pthread_join(runners[i].thread, NULL);

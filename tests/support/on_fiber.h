@@ -7,6 +7,6 @@
 
 void on_fiber(kvg_loop *loop, kvg_fiber_body *body, void *argument);
 
-/* Runs each body on a new loop of its own, all at once, and waits for them. The argument of each is
- * a pointer to its position, a size_t. */
-void on_loops(kvg_gate *gate, kvg_fiber_body *const *bodies, size_t count);
+/* Runs each body on the loop in the same position, all at once, and waits for them. The argument of
+ * each is a pointer to its position, a size_t. */
+void on_loops(kvg_loop *const *loops, kvg_fiber_body *const *bodies, size_t count);

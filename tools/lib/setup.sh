@@ -65,7 +65,8 @@ need_python() {
 need_compiler() {
     need_packages gcc binutils pkg-config libc6-dev python3-venv libh2o-evloop-dev \
         libluajit-5.1-dev liblua5.4-dev libyaml-dev libjansson-dev libssl-dev libcrypt-dev \
-        zlib1g-dev libicu-dev libxxhash-dev libboost-context-dev libmimalloc-dev
+        zlib1g-dev libicu-dev libxxhash-dev libboost-context-dev libmimalloc-dev \
+        libhiredis-dev libpq-dev
     need_python build
 }
 

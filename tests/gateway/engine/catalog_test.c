@@ -62,7 +62,7 @@ static void check_indexes(kvg_session *session)
 static void an_index_built_under_writes_is_whole_and_lasts(void **state)
 {
     with_session(fill);
-    on_loops(&rig.gate, (kvg_fiber_body *[]){build_indexes, churn}, 2);
+    on_loops(rig.loops, (kvg_fiber_body *[]){build_indexes, churn}, 2);
     with_session(check_indexes);
     assert_ok(kvg_local_maintain(rig.local, &err));
     rig_lose_power(&(test_random){3});

@@ -9,7 +9,10 @@ engine_rig rig;
 
 static bool compile(kvg_bytes definition, kvg_schema **out, kvg_error *err)
 {
-    return (*out = malloc(sizeof **out)) != NULL;
+    *out = malloc(sizeof **out);
+    require(*out != NULL);
+    (*out)->has_unique_terms = memchr(definition.data, 'c', definition.size) != NULL;
+    return true;
 }
 
 static void release(kvg_schema *schema)
@@ -45,7 +48,8 @@ void rig_start(bool configure)
 {
     static const kvg_model *const MODELS[] = {&TEST_MODEL, &WINDOWED_MODEL};
     rig.gate = (kvg_gate)KVG_GATE_INITIALIZER;
-    assert_ok(kvg_loop_open("test", &rig.gate, &rig.loop, &err));
+    for (size_t i = 0; i < KVG_COUNT(rig.loops); i++)
+        assert_ok(kvg_loop_open("test", &rig.gate, &rig.loops[i], &err));
     const kvg_local_options local = {.data_dir = "d", .fs = &rig.fs->base, .gate = &rig.gate};
     assert_ok(kvg_local_open(&local, &rig.local, &err));
     const kvg_engine_options engine = {
@@ -60,7 +64,8 @@ void rig_stop(void)
 {
     kvg_engine_close(rig.engine);
     assert_ok(kvg_local_close(rig.local, &err));
-    kvg_loop_close(rig.loop);
+    for (size_t i = 0; i < KVG_COUNT(rig.loops); i++)
+        kvg_loop_close(rig.loops[i]);
 }
 
 void rig_lose_power(test_random *random)
@@ -124,7 +129,7 @@ static void run_with_session(void *argument)
 
 void with_session(void (*body)(kvg_session *session))
 {
-    on_fiber(rig.loop, run_with_session, &body);
+    on_fiber(rig.loops[0], run_with_session, &body);
 }
 
 kvg_collection *define(kvg_session *session, const char *name, const char *definition)

@@ -21,7 +21,7 @@ typedef struct {
     _Atomic int64_t clock_shift_us;
     kvg_local *local;
     kvg_engine *engine;
-    kvg_loop *loop;
+    kvg_loop *loops[4];
     kvg_plan plan; /* What the next start or reload takes on. */
     kvg_planned_store stores[2];
     kvg_route routes[3];

@@ -276,7 +276,7 @@ static void money_is_conserved_across_threads_stores_and_long_scans(void **state
 {
     with_session(open_accounts);
     movers_left = 3;
-    on_loops(&rig.gate, (kvg_fiber_body *[]){move_money, move_money, move_money, audit}, 4);
+    on_loops(rig.loops, (kvg_fiber_body *[]){move_money, move_money, move_money, audit}, 4);
     with_session(count_moves);
 }
 
@@ -304,7 +304,7 @@ static void race_on_one_key(void *position)
 static void a_slow_edit_is_not_starved_by_quick_ones(void **state)
 {
     with_session(open_accounts);
-    on_loops(&rig.gate, (kvg_fiber_body *[]){race_on_one_key, race_on_one_key}, 2);
+    on_loops(rig.loops, (kvg_fiber_body *[]){race_on_one_key, race_on_one_key}, 2);
 }
 
 /* ---- Named snapshots and gathered commits ---- */
