@@ -1,6 +1,7 @@
 /* Logins, and a session's rights. */
 #include <openssl/crypto.h>
 
+#include "gateway/engine/catalog_store.h"
 #include "gateway/engine/users_internal.h"
 #include "gateway/routing/pattern.h"
 
@@ -122,26 +123,21 @@ uint32_t kvg_session_rights(kvg_session *session, kvg_bytes name)
 {
     if (is_trusted(session))
         return KVG_LEVEL_ADMIN;
-    const kvg_collection_info *info = kvg_catalog_find(session, name);
-    return rights_on(session, name, info == NULL ? 0 : info->id);
+    const kvg_layout *layout = kvg_catalog_look_up(session->engine, name);
+    return rights_on(session, name, layout == NULL ? 0 : layout->info.id);
 }
 
 uint32_t kvg_session_rights_everywhere(kvg_session *session)
 {
     if (is_trusted(session) || is_unrestricted_anonymous(session))
         return KVG_LEVEL_ADMIN;
-    /* A pattern that matches the bare prefix and ends in a star matches whatever follows too. */
-    uint8_t spelled[KVG_MAX_MODEL_NAME_BYTES + 1];
-    uint8_t *slash = kvg_bytes_copy(spelled, kvg_text(session->model->model->name));
-    *slash = '/';
-    const kvg_bytes prefix = kvg_bytes_of(spelled, (size_t)(slash + 1 - spelled));
+    const kvg_bytes prefix = kvg_text(session->model->prefix);
     users_of(session);
     uint32_t rights = 0;
     for (size_t i = 0; session->account != NULL && i < session->account->grant_count; i++) {
         const kvg_held_grant *held = &session->account->grants[i];
-        const kvg_bytes pattern = held->grant.pattern;
         if (held->grant.collection_id == 0 && counts_for(held, prefix) &&
-            kvg_pattern_matches(pattern, prefix) && pattern.data[pattern.size - 1] == '*')
+            kvg_pattern_covers(held->grant.pattern, prefix))
             rights |= held->grant.rights;
     }
     return rights;
@@ -158,7 +154,8 @@ static bool deny(const kvg_session *session, kvg_bytes name, uint32_t lacking, k
 bool kvg_session_require(kvg_session *session, kvg_bytes name, uint32_t rights, kvg_error *err)
 {
     const uint32_t lacking = rights & ~kvg_session_rights(session, name);
-    return lacking == 0 || deny(session, name, lacking, err);
+    return lacking == 0 ? kvg_catalog_confirm(session->engine, name, err)
+                        : deny(session, name, lacking, err);
 }
 
 bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint32_t rights,

@@ -62,5 +62,7 @@ bool kvg_session_is_open_access(kvg_session *session);
 uint32_t kvg_session_rights(kvg_session *session, kvg_bytes name);
 /* The bits that it has on every collection of its protocol, present and future. */
 uint32_t kvg_session_rights_everywhere(kvg_session *session);
-/* Fails with KVG_DENIED, naming user, right and collection, unless it has all of `rights`. */
+/* Fails with KVG_DENIED, naming user, right and collection, unless it has all of `rights`. Fails
+ * with KVG_UNAVAILABLE if no such collection is known but its store cannot be asked, so call it
+ * before answering that something is not there. */
 bool kvg_session_require(kvg_session *session, kvg_bytes name, uint32_t rights, kvg_error *err);

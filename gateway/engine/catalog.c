@@ -1,159 +1,14 @@
-/* Collections in memory. A change first does all that can fail, such as listing an alias, which
- * leads nowhere until a layout names it. It then commits, and swaps the layout under the commit
- * lock, so that each write is committed wholly under the old one or the new. */
-#include <stdlib.h>
-
+/* Creating, truncating and dropping collections, and the frame that every catalog change runs in.
+ */
 #include "gateway/engine/catalog_store.h"
-#include "gateway/engine/history.h"
-
-/* ---- Aliases ---- */
-
-typedef struct {
-    uint8_t bytes[2 + sizeof(uint32_t)]; /* A zero, which starts no name; the model; the number. */
-} number_key;
-
-static number_key key_for_number(const kvg_engine *engine, const kvg_model_state *model,
-                                 uint32_t number)
-{
-    number_key key = {{0, (uint8_t)(model - engine->models)}};
-    kvg_store_be32(key.bytes + 2, number);
-    return key;
-}
-
-static uint64_t hash_of_alias(const void *alias)
-{
-    return kvg_hash(kvg_keyed_bytes(&((const kvg_alias *)alias)->key), 0);
-}
-
-static kvg_layout *layout_behind(const kvg_alias *alias)
-{
-    kvg_layout *layout = alias->collection->layout;
-    const bool by_number = kvg_keyed_bytes(&alias->key).data[0] == 0;
-    return layout != NULL && !alias->collection->dropped && (by_number || layout->name == alias)
-               ? layout
-               : NULL;
-}
-
-static kvg_layout *look_up(const kvg_engine *engine, kvg_bytes key)
-{
-    kvg_hash_probe probe = kvg_hash_probe_start(&engine->aliases_by_hash, kvg_hash(key, 0));
-    for (const kvg_alias *alias; (alias = kvg_hash_probe_next(&probe)) != NULL;) {
-        if (kvg_bytes_equal(kvg_keyed_bytes(&alias->key), key))
-            return layout_behind(alias);
-    }
-    return NULL;
-}
-
-/* These two retire through the reclaimer, so they are made under the commit lock. */
-static kvg_alias *add_alias(kvg_engine *engine, kvg_collection *collection, kvg_bytes key,
-                            kvg_error *err)
-{
-    kvg_alias *alias = malloc(KVG_KEYED_SIZE(kvg_alias, key, key.size));
-    if (alias == NULL) {
-        kvg_fail_memory(err);
-        return NULL;
-    }
-    alias->collection = collection;
-    kvg_keyed_set(&alias->key, key, (kvg_bytes){0});
-    pthread_mutex_lock(&engine->aliases_lock);
-    if (!kvg_tree_insert(&engine->aliases, &alias->key, err) ||
-        !kvg_hash_set_add(&engine->aliases_by_hash, hash_of_alias(alias), alias, err)) {
-        kvg_tree_remove(&engine->aliases, key);
-        free(alias);
-        alias = NULL;
-    }
-    pthread_mutex_unlock(&engine->aliases_lock);
-    return alias;
-}
-
-static void remove_alias(kvg_engine *engine, kvg_bytes key)
-{
-    pthread_mutex_lock(&engine->aliases_lock);
-    kvg_keyed *removed = kvg_tree_remove(&engine->aliases, key);
-    pthread_mutex_unlock(&engine->aliases_lock);
-    if (removed == NULL)
-        return;
-    kvg_alias *alias = KVG_CONTAINER(removed, kvg_alias, key);
-    kvg_hash_set_remove(&engine->aliases_by_hash, hash_of_alias(alias), alias);
-    kvg_reclaimer_retire(&engine->reclaimer, alias, free);
-}
-
-/* ---- Finding ---- */
-
-static const kvg_collection_info *lend(kvg_session *session, const kvg_layout *layout)
-{
-    if (layout != NULL)
-        kvg_session_saw(session, layout, layout->version);
-    else if (session->model != NULL)
-        kvg_session_saw_catalog(session, session->model->removed_at);
-    return layout == NULL ? NULL : &layout->info;
-}
-
-const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name)
-{
-    const bool is_name = name.size > 0 && name.data[0] != 0;
-    return lend(session, is_name ? look_up(session->engine, name) : NULL);
-}
-
-const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_t number)
-{
-    const number_key key = key_for_number(session->engine, session->model, number);
-    return lend(session, look_up(session->engine, kvg_bytes_of(&key, sizeof key)));
-}
-
-static kvg_layout *next_named(kvg_tree_cursor *cursor, kvg_bytes prefix)
-{
-    kvg_layout *layout = NULL;
-    for (const kvg_keyed *key; layout == NULL && (key = kvg_tree_next(cursor)) != NULL &&
-                               kvg_bytes_start_with(kvg_keyed_bytes(key), prefix);) {
-        if (kvg_keyed_bytes(key).data[0] != 0)
-            layout = layout_behind(KVG_CONTAINER(key, kvg_alias, key));
-    }
-    return layout;
-}
-
-kvg_layout *kvg_catalog_next(kvg_engine *engine, kvg_tree_cursor *cursor)
-{
-    if (cursor->leaf == NULL)
-        *cursor = kvg_tree_seek(&engine->aliases, (kvg_bytes){0});
-    return next_named(cursor, (kvg_bytes){0});
-}
-
-bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, size_t limit,
-                      kvg_arena *arena, const kvg_collection_info ***out, size_t *count,
-                      kvg_error *err)
-{
-    kvg_engine *engine = session->engine;
-    *out = NULL;
-    *count = 0;
-    bool ok = true;
-    pthread_mutex_lock(&engine->aliases_lock);
-    kvg_tree_cursor cursor =
-        kvg_tree_seek(&engine->aliases, kvg_bytes_compare(after, prefix) > 0 ? after : prefix);
-    for (const kvg_layout *layout;
-         ok && *count < limit && (layout = next_named(&cursor, prefix));) {
-        if (kvg_bytes_equal(layout->info.name, after))
-            continue;
-        *out = kvg_arena_extend(arena, *out, *count, sizeof **out, err);
-        ok = *out != NULL;
-        if (ok)
-            (*out)[(*count)++] = lend(session, layout);
-    }
-    pthread_mutex_unlock(&engine->aliases_lock);
-    lend(session, NULL);
-    return ok;
-}
-
-uint64_t kvg_catalog_version(kvg_session *session)
-{
-    const uint64_t version = session->model->catalog_version;
-    kvg_session_saw_catalog(session, session->model->changed_at);
-    return version;
-}
+#include "gateway/engine/remote.h"
 
 bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_table_size *out,
                          kvg_error *err)
 {
+    /* Measuring names no epoch, so the store would not tell that the mirror is behind. */
+    if (!kvg_remote_catch_up(collection->layout->home->remote, err))
+        return false;
     const kvg_layout *layout = collection->layout;
     if (!kvg_session_authorize(session, layout, KVG_RIGHT_READ, err) ||
         !kvg_layout_store(layout)->calls->measure(layout->table, out, err))
@@ -168,269 +23,83 @@ uint64_t kvg_catalog_ttl_us(kvg_session *session, kvg_bytes name)
     return route == NULL ? 0 : route->ttl_us;
 }
 
-/* ---- Layouts ---- */
+/* ---- The frame ---- */
 
-bool kvg_compile(const kvg_model_state *state, kvg_bytes definition, kvg_compiled **out,
-                 kvg_error *err)
+/* A shared store's mirror is brought up to date first, so that the step judges by what is there. */
+static bool ready_for_change(kvg_remote *remote, kvg_error *err)
 {
-    *out = NULL;
-    if (definition.size == 0)
+    if (remote == NULL)
         return true;
-    if (state == NULL || state->model->compile == NULL)
-        return kvg_fail(err, KVG_INVALID, "such a collection takes no definition");
-    kvg_compiled *compiled = malloc(sizeof *compiled + definition.size);
-    if (compiled == NULL)
-        return kvg_fail_memory(err);
-    atomic_init(&compiled->users, 1);
-    compiled->model = state->model;
-    kvg_bytes_copy(compiled->definition, definition);
-    definition.data = compiled->definition;
-    if (!state->model->compile(definition, &compiled->schema, err)) {
-        free(compiled);
-        return false;
-    }
-    compiled->schema->definition = definition;
-    *out = compiled;
-    return true;
+    if (kvg_remote_is_well(remote, err) &&
+        ((!remote->shared && remote->epoch != 0) || kvg_remote_round(remote, err)))
+        return true;
+    err->code = KVG_UNAVAILABLE;
+    return false;
 }
 
-void kvg_compiled_release(kvg_compiled *compiled)
-{
-    if (compiled != NULL && --compiled->users == 0) {
-        compiled->model->release(compiled->schema);
-        free(compiled);
-    }
-}
-
-static kvg_layout *copy_layout(const kvg_layout *like)
-{
-    kvg_layout *layout = malloc(sizeof *layout);
-    if (layout == NULL)
-        return NULL;
-    *layout = *like;
-    layout->info.schema = layout->compiled == NULL ? NULL : layout->compiled->schema;
-    if (layout->compiled != NULL)
-        layout->compiled->users++;
-    if (layout->building != NULL)
-        layout->building->users++;
-    return layout;
-}
-
-static void free_layout(void *object)
-{
-    kvg_layout *layout = object;
-    if (layout != NULL) {
-        kvg_compiled_release(layout->compiled);
-        kvg_compiled_release(layout->building);
-    }
-    free(layout);
-}
-
-static void free_collection(void *object)
-{
-    kvg_collection *collection = object;
-    free_layout(collection->layout);
-    free(collection->activity);
-    free(collection);
-}
-
-static void drop_table(void *object)
-{
-    kvg_table *table = object;
-    table->store->calls->drop_table(table);
-}
-
-static bool name_layout(kvg_engine *engine, kvg_layout *layout, kvg_bytes name, kvg_error *err)
-{
-    layout->name = add_alias(engine, layout->info.collection, name, err);
-    if (layout->name != NULL)
-        layout->info.name = kvg_keyed_bytes(&layout->name->key);
-    return layout->name != NULL;
-}
-
-/* Takes a collection out of every structure of the engine, under the commit lock. */
-static void unlist(kvg_engine *engine, const kvg_layout *layout, bool numbered)
-{
-    kvg_collection *collection = layout->info.collection;
-    collection->dropped = true;
-    if (layout->name != NULL)
-        remove_alias(engine, layout->info.name);
-    if (numbered) {
-        const number_key key = key_for_number(engine, layout->model, layout->info.number);
-        remove_alias(engine, kvg_bytes_of(&key, sizeof key));
-    }
-    kvg_activity *activity = collection->activity;
-    if (activity != NULL) {
-        kvg_history_reset(engine, activity, engine->last_version, true);
-        kvg_watches_fire_all(activity);
-        kvg_sweep_cancel(engine, activity);
-    }
-    kvg_reclaimer_retire(&engine->reclaimer, collection, free_collection);
-}
-
-/* Commits the layout, under the commit lock. `visible` is whether clients can tell the change. */
-static bool save_layout(kvg_session *session, kvg_layout *layout, bool dropped, bool visible,
-                        kvg_arena *arena, uint64_t *version, kvg_error *err)
+static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                        kvg_error *err)
 {
     kvg_engine *engine = session->engine;
-    kvg_model_state *model = visible ? layout->model : NULL;
-    kvg_catalog_batch batch = {.arena = arena};
-    kvg_batch_add_layout(&batch, layout, dropped);
-    if (layout->table_id == engine->last_id)
-        kvg_batch_add_number(&batch, KVG_CATALOG_LAST_ID, (kvg_bytes){0}, engine->last_id);
-    if (model != NULL)
-        kvg_batch_add_number(&batch, KVG_CATALOG_MODEL, kvg_text(model->model->name),
-                             model->catalog_version + 1);
-    if (!kvg_batch_commit(engine, &batch, version, err))
+    const kvg_routing *routing = engine->routing;
+    step->home = step->collection != NULL ? step->collection->layout->home : NULL;
+    if (step->home == NULL && !kvg_catalog_place(engine, step->name, &step->home, err))
         return false;
-    if (model != NULL)
-        model->changed_at = *version;
-    if (layout->table != NULL)
-        kvg_session_saw(session, layout, *version);
-    return true;
-}
-
-/* After the new layout is in place, so that whoever sees the new number finds it. */
-static void raise_catalog_version(const kvg_layout *layout)
-{
-    if (layout->model != NULL)
-        layout->model->catalog_version++;
-}
-
-static bool find_model(kvg_engine *engine, kvg_bytes name, kvg_model_state **out, kvg_error *err)
-{
-    *out = NULL;
-    if (name.size > KVG_MAX_NAME_BYTES)
-        return kvg_fail(err, KVG_TOO_LARGE, "the collection's name is longer than %d bytes",
-                        KVG_MAX_NAME_BYTES);
-    for (size_t i = 0; i < engine->options.model_count; i++) {
-        if (kvg_model_owns(engine->models[i].model, name))
-            *out = &engine->models[i];
-    }
-    return *out != NULL || kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX) ||
-           kvg_fail(err, KVG_UNSUPPORTED, "no protocol of this kvgate has the collection %.*s",
-                    KVG_PRINT(name));
-}
-
-/* Makes a collection findable, after committing it for `session` unless that is NULL. */
-static bool add_collection(kvg_engine *engine, kvg_session *session,
-                           const kvg_definition *definition, kvg_layout like, kvg_arena *arena,
-                           const kvg_collection_info **out, kvg_error *err)
-{
-    if (!find_model(engine, definition->name, &like.model, err) ||
-        !kvg_compile(like.model, definition->definition, &like.compiled, err))
+    kvg_remote *remote = step->home->remote;
+    if (remote != NULL && !kvg_remote_is_well(remote, err))
         return false;
-    kvg_collection *collection = like.info.collection = calloc(1, sizeof *collection);
-    like.info.number = like.model == NULL ? 0 : definition->number;
-    kvg_layout *layout = collection == NULL ? NULL : copy_layout(&like);
-    kvg_compiled_release(like.compiled);
-    if (layout == NULL) {
-        free(collection);
-        return kvg_fail_memory(err);
-    }
-    if (session != NULL)
-        collection->ttl_us = kvg_catalog_ttl_us(session, definition->name);
 
-    pthread_mutex_lock(&engine->commit_lock);
-    bool ok = name_layout(engine, layout, definition->name, err);
-    if (ok && like.info.number != 0) {
-        const number_key key = key_for_number(engine, like.model, like.info.number);
-        ok = add_alias(engine, collection, kvg_bytes_of(&key, sizeof key), err) != NULL;
-    }
-    ok = ok && kvg_history_start_window(engine, layout, err) &&
-         (!session || save_layout(session, layout, false, true, arena, &layout->version, err));
+    if (remote != NULL)
+        kvg_fiber_mutex_lock(&remote->mutex);
+    bool ok = ready_for_change(remote, err);
     if (ok) {
-        collection->layout = layout;
-        if (session != NULL)
-            raise_catalog_version(layout);
-        *out = &layout->info;
-    } else {
-        unlist(engine, layout, like.info.number != 0);
-        free_layout(layout);
+        kvg_fiber_mutex_lock(&engine->catalog_mutex);
+        const uint64_t stamp = remote == NULL ? 0 : remote->head.stamp;
+        if (routing != engine->routing)
+            ok = kvg_fail(err, KVG_FENCED, "the routes keep changing");
+        else if (step->collection != NULL && step->collection->dropped)
+            ok = kvg_fail_redefined(step->collection->layout, err);
+        else
+            ok = step->run(session, step, arena, err);
+        kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+        if (remote != NULL && remote->head.stamp != stamp)
+            kvg_remote_changed(remote, ok, err);
     }
-    pthread_mutex_unlock(&engine->commit_lock);
+    if (remote != NULL)
+        kvg_fiber_mutex_unlock(&remote->mutex);
     return ok;
 }
 
-bool kvg_catalog_adopt(kvg_engine *engine, const kvg_definition *definition, const kvg_layout *like,
-                       kvg_error *err)
+bool kvg_catalog_change(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                        kvg_error *err)
 {
-    const kvg_collection_info *adopted;
-    return add_collection(engine, NULL, definition, *like, NULL, &adopted, err);
+    unsigned tries = 0;
+    while (!change_once(session, step, arena, err)) {
+        if (!kvg_remote_recover(session, &tries, err))
+            return false;
+    }
+    return true;
 }
 
 bool kvg_catalog_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,
                          kvg_arena *arena, kvg_error *err)
 {
-    kvg_engine *engine = session->engine;
-    kvg_collection *collection = wanted->info.collection;
-    kvg_layout *old = collection->layout, *layout = copy_layout(wanted);
-    if (layout == NULL)
-        return kvg_fail_memory(err);
-    const bool renamed = !kvg_bytes_equal(name, old->info.name);
-    const bool redefined = layout->compiled != old->compiled,
-               truncated = layout->table != old->table;
-
-    pthread_mutex_lock(&engine->commit_lock);
-    const bool named = !renamed || name_layout(engine, layout, name, err);
-    const bool ok = named && save_layout(session, layout, false, renamed || redefined, arena,
-                                         &layout->version, err);
-    if (ok) {
-        if (renamed && layout->model != NULL)
-            layout->model->removed_at = layout->version;
-        collection->ttl_us = kvg_catalog_ttl_us(session, name);
-        collection->layout = layout;
-        if (renamed || redefined)
-            raise_catalog_version(layout);
-        if (redefined || truncated)
-            kvg_history_reset(engine, collection->activity, layout->version, false);
-        if (truncated && collection->activity != NULL)
-            kvg_watches_fire_all(collection->activity);
-        if (truncated)
-            kvg_reclaimer_retire(&engine->reclaimer, old->table, drop_table);
-    }
-    if (renamed && named)
-        remove_alias(engine, ok ? old->info.name : name);
-    kvg_reclaimer_retire(&engine->reclaimer, ok ? old : layout, free_layout);
-    pthread_mutex_unlock(&engine->commit_lock);
-    return ok;
+    return kvg_mirror_push_layout(wanted->home->remote, wanted, name, false, arena, err) &&
+           kvg_layout_replace(session, wanted, name, arena, err);
 }
 
-bool kvg_catalog_remove(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
-                        kvg_error *err)
-{
-    kvg_engine *engine = session->engine;
-    kvg_layout *layout = collection->layout;
-    uint64_t version;
-    pthread_mutex_lock(&engine->commit_lock);
-    const bool ok = save_layout(session, layout, true, true, arena, &version, err);
-    if (ok) {
-        if (layout->model != NULL)
-            layout->model->removed_at = version;
-        if (layout->table != NULL)
-            kvg_reclaimer_retire(&engine->reclaimer, layout->table, drop_table);
-        unlist(engine, layout, layout->info.number != 0);
-        raise_catalog_version(layout);
-    }
-    pthread_mutex_unlock(&engine->commit_lock);
-    return ok;
-}
+/* ---- Checks ---- */
 
-/* ---- Creating, truncating and dropping ---- */
-
-static bool place(const kvg_engine *engine, kvg_bytes name, kvg_known_store **out, kvg_error *err)
+static bool check_is_free(kvg_session *session, const kvg_definition *definition, kvg_error *err)
 {
-    const kvg_routing *routing = engine->routing;
-    const kvg_route *route = kvg_routing_find(routing, name);
-    *out = route != NULL ? routing->stores[route->store] : (kvg_known_store *)&engine->home;
-    return route != NULL || kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX) ||
-           kvg_fail(err, KVG_NO_ROUTE, "no route matches the collection %.*s", KVG_PRINT(name));
-}
-
-static bool check_name_is_free(kvg_session *session, kvg_bytes name, kvg_error *err)
-{
-    return kvg_catalog_find(session, name) == NULL ||
-           kvg_fail(err, KVG_EXISTS, "the collection %.*s exists", KVG_PRINT(name));
+    const kvg_layout *holder = kvg_catalog_look_up(session->engine, definition->name);
+    if (holder == NULL && definition->number != 0)
+        holder = kvg_catalog_look_up_number(session->engine, session->model, definition->number);
+    if (holder == NULL)
+        return true;
+    kvg_session_saw(session, holder, holder->version);
+    return kvg_fail(err, KVG_EXISTS, "the collection %.*s has that name or number",
+                    KVG_PRINT(holder->info.name));
 }
 
 bool kvg_catalog_check_rename(kvg_session *session, const kvg_layout *layout, kvg_bytes name,
@@ -440,9 +109,10 @@ bool kvg_catalog_check_rename(kvg_session *session, const kvg_layout *layout, kv
         return true;
     kvg_model_state *model;
     kvg_known_store *home;
-    if (!find_model(session->engine, name, &model, err) ||
+    if (!kvg_catalog_model_of(session->engine, name, &model, err) ||
         !kvg_session_require(session, name, KVG_RIGHT_ADMIN, err) ||
-        !check_name_is_free(session, name, err) || !place(session->engine, name, &home, err))
+        !check_is_free(session, &(kvg_definition){.name = name}, err) ||
+        !kvg_catalog_place(session->engine, name, &home, err))
         return false;
     return (model == layout->model && home == layout->home) ||
            kvg_fail(err, KVG_INVALID,
@@ -451,110 +121,152 @@ bool kvg_catalog_check_rename(kvg_session *session, const kvg_layout *layout, kv
                     home->identity.name);
 }
 
-/* Gives the layout a new, empty table. The catalog commit that follows records the id as used. */
+bool kvg_layout_check_transactions(const kvg_layout *layout, kvg_error *err)
+{
+    const bool shared = kvg_layout_is_shared(layout);
+    return (!shared && (layout->home->store->abilities & KVG_CAN_COMMIT_MANY)) ||
+           kvg_fail(err, KVG_UNSUPPORTED,
+                    "transactions are not supported in the store '%s', which is %s",
+                    layout->home->identity.name,
+                    shared ? "shared between gateways" : "spread over shards");
+}
+
+bool kvg_layout_check_schema(const kvg_layout *layout, const kvg_compiled *compiled, kvg_error *err)
+{
+    return compiled == NULL || !compiled->schema->has_unique_terms ||
+           (layout->home->store->abilities & KVG_CAN_UNIQUE) ||
+           kvg_fail(err, KVG_UNSUPPORTED,
+                    "unique secondary indexes are not supported in the store '%s', which is spread "
+                    "over shards",
+                    layout->home->identity.name);
+}
+
+/* ---- Steps ---- */
+
+/* Gives the layout a new, empty table. A local one's id is short, as every key starts with it, and
+ * the catalog commit that follows records it as used. A remote one's must differ from those that
+ * other gateways give. */
 static bool open_new_table(kvg_engine *engine, kvg_layout *layout, kvg_error *err)
 {
     kvg_store *store = layout->home->store;
-    layout->table_id = ++engine->last_id;
+    const kvg_remote *remote = layout->home->remote;
+    if (remote == NULL)
+        layout->table_id = ++engine->last_id;
+    else if (!kvg_version_take(engine, remote->head.stamp, &layout->table_id, err))
+        return false;
     return store->calls->open_table(store, layout->table_id, &layout->table, err);
 }
 
-static bool create(kvg_session *session, const kvg_definition *definition, kvg_arena *arena,
-                   const kvg_collection_info **out, kvg_error *err)
+/* Another gateway may have given a remote table the same id, and won. */
+static void abandon_table(const kvg_layout *layout)
 {
+    if (layout->home->remote == NULL)
+        layout->table->store->calls->drop_table(layout->table);
+}
+
+typedef struct {
+    kvg_catalog_step base;
+    const kvg_definition *definition;
+    bool may_exist;
+    const kvg_collection_info *made;
+} creation;
+
+static bool vet_and_push(kvg_layout layout, const kvg_definition *definition, kvg_arena *arena,
+                         kvg_error *err)
+{
+    if (layout.home->remote == NULL)
+        return true;
+    const bool ok =
+        kvg_compile(layout.model, definition->definition, &layout.compiled, err) &&
+        kvg_layout_check_schema(&layout, layout.compiled, err) &&
+        (layout.model == NULL || layout.model->model->undo_window_us == 0 ||
+         kvg_layout_check_transactions(&layout, err)) &&
+        kvg_mirror_push_layout(layout.home->remote, &layout, definition->name, false, arena, err);
+    kvg_compiled_release(layout.compiled);
+    return ok;
+}
+
+static bool create(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
+{
+    creation *self = (creation *)step;
     kvg_engine *engine = session->engine;
-    if (definition->number != 0 && kvg_catalog_find_number(session, definition->number) != NULL)
-        return kvg_fail(err, KVG_EXISTS, "a collection has the number %u", definition->number);
-    kvg_layout layout = {0};
-    if (!check_name_is_free(session, definition->name, err) ||
-        !place(engine, definition->name, &layout.home, err) ||
+    const kvg_definition *definition = self->definition;
+    if (!check_is_free(session, definition, err)) {
+        self->made = self->may_exist ? &kvg_catalog_look_up(engine, definition->name)->info : NULL;
+        return self->may_exist;
+    }
+    /* The id is a version, so that no collection of another gateway's has it. */
+    kvg_layout layout = {.info.number = definition->number, .home = step->home};
+    if (!kvg_catalog_model_of(engine, definition->name, &layout.model, err) ||
+        !kvg_version_take(engine, step->home->remote == NULL ? 0 : step->home->remote->head.stamp,
+                          &layout.info.id, err) ||
         !open_new_table(engine, &layout, err))
         return false;
-    layout.info.id = layout.table_id;
-    if (add_collection(engine, session, definition, layout, arena, out, err))
+    /* The catalog mutex was released for the push. */
+    if (vet_and_push(layout, definition, arena, err) && check_is_free(session, definition, err) &&
+        kvg_layout_add(session, definition, &layout, arena, &self->made, err))
         return true;
-    drop_table(layout.table);
+    abandon_table(&layout);
     return false;
+}
+
+static bool run_creation(kvg_session *session, const kvg_definition *definition, bool may_exist,
+                         kvg_arena *arena, const kvg_collection_info **out, kvg_error *err)
+{
+    creation step = {{create, .name = definition->name}, definition, may_exist, NULL};
+    const bool ok = kvg_session_require(session, definition->name,
+                                        may_exist ? KVG_RIGHT_WRITE : KVG_RIGHT_ADMIN, err) &&
+                    kvg_catalog_change(session, &step.base, arena, err);
+    if (out != NULL)
+        *out = step.made;
+    return ok;
 }
 
 bool kvg_catalog_create(kvg_session *session, const kvg_definition *definition, kvg_arena *arena,
                         const kvg_collection_info **out, kvg_error *err)
 {
-    const kvg_collection_info *unwanted;
-    if (!kvg_session_require(session, definition->name, KVG_RIGHT_ADMIN, err))
-        return false;
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    const bool ok = create(session, definition, arena, out != NULL ? out : &unwanted, err);
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    return ok;
+    return run_creation(session, definition, false, arena, out, err);
 }
 
 bool kvg_catalog_ensure(kvg_session *session, kvg_bytes name, kvg_arena *arena,
                         const kvg_collection_info **out, kvg_error *err)
 {
-    if ((*out = kvg_catalog_find(session, name)) != NULL)
-        return true;
-    if (!kvg_session_require(session, name, KVG_RIGHT_WRITE, err))
-        return false;
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    const bool ok = (*out = kvg_catalog_find(session, name)) != NULL ||
-                    create(session, &(kvg_definition){.name = name}, arena, out, err);
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    return ok;
+    return (*out = kvg_catalog_find(session, name)) != NULL ||
+           run_creation(session, &(kvg_definition){.name = name}, true, arena, out, err);
 }
 
-bool kvg_catalog_may_change(kvg_session *session, const kvg_collection *collection, uint32_t right,
-                            kvg_error *err)
+static bool truncate_table(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                           kvg_error *err)
 {
-    return kvg_session_authorize(session, collection->layout, right, err) &&
-           (!collection->dropped || kvg_fail_redefined(collection->layout, err));
+    kvg_layout emptied = *step->collection->layout;
+    if (!kvg_session_authorize(session, step->collection->layout, KVG_RIGHT_WRITE, err) ||
+        !open_new_table(session->engine, &emptied, err))
+        return false;
+    if (kvg_catalog_replace(session, &emptied, emptied.info.name, arena, err))
+        return true;
+    abandon_table(&emptied);
+    return false;
 }
 
 bool kvg_catalog_truncate(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
                           kvg_error *err)
 {
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    kvg_layout emptied = *collection->layout;
-    bool ok = kvg_catalog_may_change(session, collection, KVG_RIGHT_WRITE, err) &&
-              open_new_table(session->engine, &emptied, err);
-    if (ok && !kvg_catalog_replace(session, &emptied, emptied.info.name, arena, err)) {
-        drop_table(emptied.table);
-        ok = false;
-    }
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    return ok;
+    return kvg_catalog_change(
+        session, &(kvg_catalog_step){truncate_table, .collection = collection}, arena, err);
+}
+
+static bool drop(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_layout *layout = step->collection->layout;
+    return kvg_session_authorize(session, layout, KVG_RIGHT_ADMIN, err) &&
+           kvg_mirror_push_layout(layout->home->remote, layout, layout->info.name, true, arena,
+                                  err) &&
+           kvg_layout_remove(session, step->collection, arena, err);
 }
 
 bool kvg_catalog_drop(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
                       kvg_error *err)
 {
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    const bool ok = kvg_catalog_may_change(session, collection, KVG_RIGHT_ADMIN, err) &&
-                    kvg_catalog_remove(session, collection, arena, err);
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    return ok;
-}
-
-/* ---- The whole ---- */
-
-bool kvg_catalog_init(kvg_engine *engine, kvg_error *err)
-{
-    return kvg_hash_set_init(&engine->aliases_by_hash, &engine->reclaimer, hash_of_alias, err);
-}
-
-static void free_alias(kvg_keyed *key)
-{
-    kvg_alias *alias = KVG_CONTAINER(key, kvg_alias, key);
-    if (kvg_keyed_bytes(key).data[0] != 0)
-        free_collection(alias->collection);
-    free(alias);
-}
-
-void kvg_catalog_free(kvg_engine *engine)
-{
-    while (!LIST_EMPTY(&engine->keeping_undo))
-        kvg_history_reset(engine, LIST_FIRST(&engine->keeping_undo), engine->last_version, true);
-    kvg_tree_clear(&engine->sweeps, NULL);
-    kvg_tree_clear(&engine->aliases, free_alias);
-    kvg_hash_set_free(&engine->aliases_by_hash);
+    return kvg_catalog_change(session, &(kvg_catalog_step){drop, .collection = collection}, arena,
+                              err);
 }

@@ -1,9 +1,10 @@
 /* catalog.h: finding, defining and dropping collections.
  *
  * A collection's name starts with its model's, as in `riak/TYPE/BUCKET`. The route that matches the
- * name when it is created places it on a store for good. Names that start with `system/` need no
- * route: they live beside the catalog, and are where a protocol keeps its own records (modules,
- * properties, sequences), as `system/MODEL/...`, through a trusted session.
+ * name when it is created places it on a store for good. A protocol keeps its own records (modules,
+ * properties, sequences) in `system/MODEL/...`, through a trusted session. Those live beside the
+ * catalog, unless the route for all the model's other names leads to a remote store: then they, and
+ * its saved users, live there, where other gateways find them.
  *
  * What is lent here lasts until kvg_session_leave. Changes are not part of a transaction. */
 #pragma once
@@ -21,7 +22,8 @@ typedef struct {
     const kvg_schema *schema; /* NULL if its definition is empty. */
 } kvg_collection_info;
 
-/* These take no lock and check no right. NULL if there is no such collection. */
+/* These take no lock and check no right. NULL if there is no such collection. Where a shared store
+ * might have it, they park to ask before they say so. */
 const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name);
 const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_t number);
 

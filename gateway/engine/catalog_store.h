@@ -2,10 +2,10 @@
  * ir/key.h, and values are MessagePack arrays.
  *
  *   "c" id      [name, number, definition, store number, table id, untidy]
- *   "i"         [the last collection or table id]
+ *   "i"         [the last id of a local table]
  *   "k"         [leased version, time floor]
  *   "m" model   [catalog version]
- *   "s" number  [name, type, uuid]
+ *   "s" number  [name, type, uuid, this gateway's id for holding it]
  *   "u" name    see users.c */
 #pragma once
 
@@ -52,31 +52,70 @@ bool kvg_fail_catalog(const char *what, kvg_error *err);
 /* Loads the clocks, the stores and the collections, which have no tables yet. */
 bool kvg_catalog_load(kvg_engine *engine, kvg_error *err);
 
-/* ---- catalog.c. All under the catalog mutex. ---- */
+/* ---- aliases.c ---- */
 
-/* Makes a collection that `like` describes findable, as it was stored. */
-bool kvg_catalog_adopt(kvg_engine *engine, const kvg_definition *definition, const kvg_layout *like,
-                       kvg_error *err);
+/* These look no further than this gateway's memory. */
+kvg_layout *kvg_catalog_look_up(const kvg_engine *engine, kvg_bytes name);
+kvg_layout *kvg_catalog_look_up_number(const kvg_engine *engine, const kvg_model_state *model,
+                                       uint32_t number);
+/* Fails with KVG_UNAVAILABLE if there is no such collection here, but its store cannot be asked. */
+bool kvg_catalog_confirm(kvg_engine *engine, kvg_bytes name, kvg_error *err);
 
-/* Steps through the collections in the order of their names. Start with a zeroed cursor. */
+/* Under the catalog mutex: steps through the collections by name. Start with a zeroed cursor. */
 kvg_layout *kvg_catalog_next(kvg_engine *engine, kvg_tree_cursor *cursor);
 
-bool kvg_compile(const kvg_model_state *model, kvg_bytes definition, kvg_compiled **out,
+/* Under the catalog mutex and the commit lock. */
+kvg_alias *kvg_alias_add(kvg_engine *engine, kvg_collection *collection, kvg_bytes key,
+                         kvg_error *err);
+void kvg_alias_remove(kvg_engine *engine, kvg_bytes key);
+bool kvg_alias_add_number(kvg_engine *engine, const kvg_layout *layout, kvg_error *err);
+void kvg_alias_remove_number(kvg_engine *engine, const kvg_layout *layout);
+
+bool kvg_aliases_init(kvg_engine *engine, kvg_error *err);
+void kvg_aliases_free(kvg_engine *engine); /* And the collections with them. */
+
+/* ---- layout.c. These change only this gateway's catalog, under the catalog mutex. ---- */
+
+/* *out is NULL for a system collection. */
+bool kvg_catalog_model_of(kvg_engine *engine, kvg_bytes name, kvg_model_state **out,
+                          kvg_error *err);
+
+bool kvg_compile(const kvg_model_state *state, kvg_bytes definition, kvg_compiled **out,
                  kvg_error *err);
 void kvg_compiled_release(kvg_compiled *compiled); /* Accepts NULL. */
 
-/* Commits a copy of `wanted` as its collection's layout, named `name`. */
+/* Both make a collection that has the id, store and table of `like`. The second is for one that the
+ * catalog already has. */
+bool kvg_layout_add(kvg_session *session, const kvg_definition *definition, const kvg_layout *like,
+                    kvg_arena *arena, const kvg_collection_info **out, kvg_error *err);
+bool kvg_layout_load(kvg_engine *engine, const kvg_definition *definition, const kvg_layout *like,
+                     kvg_error *err);
+/* Makes a copy of `wanted` its collection's layout, named `name`. */
+bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,
+                        kvg_arena *arena, kvg_error *err);
+bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
+                       kvg_error *err);
+void kvg_collection_free(void *object);
+
+/* ---- catalog.c ---- */
+
+/* One change to the catalog of one store. A struct with its arguments has this first. */
+typedef struct kvg_catalog_step kvg_catalog_step;
+struct kvg_catalog_step {
+    /* Runs under the catalog mutex, and again if another gateway got there first. */
+    bool (*run)(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err);
+    kvg_collection *collection; /* It has not been dropped when the step runs. */
+    kvg_bytes name;             /* Without a collection: the name whose route picks the store. */
+    kvg_known_store *home;      /* Set for the step. */
+};
+
+bool kvg_catalog_change(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                        kvg_error *err);
+
+/* For steps. The first is kvg_layout_replace, in a remote store's catalog too. */
 bool kvg_catalog_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,
                          kvg_arena *arena, kvg_error *err);
-/* Commits the collection's end. */
-bool kvg_catalog_remove(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
-                        kvg_error *err);
-/* Fails unless the session has the right, and the collection has not been dropped. */
-bool kvg_catalog_may_change(kvg_session *session, const kvg_collection *collection, uint32_t right,
-                            kvg_error *err);
-/* Fails unless the collection may be called `name`. */
 bool kvg_catalog_check_rename(kvg_session *session, const kvg_layout *layout, kvg_bytes name,
                               kvg_error *err);
-
-bool kvg_catalog_init(kvg_engine *engine, kvg_error *err);
-void kvg_catalog_free(kvg_engine *engine);
+bool kvg_layout_check_schema(const kvg_layout *layout, const kvg_compiled *compiled,
+                             kvg_error *err);

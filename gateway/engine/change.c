@@ -15,8 +15,8 @@ bool kvg_change_read(const kvg_view *view, kvg_bytes key, bool with_value, kvg_a
 
 bool kvg_op_needs_value(const kvg_op *op)
 {
-    return op->kind == KVG_OP_EDIT || (op->flags & KVG_OP_RETURN_OLD) || op->guard.filter != NULL ||
-           op->guard.kind == KVG_GUARD_ABSENT;
+    return op->kind == KVG_OP_EDIT || (op->flags & (KVG_OP_RETURN_OLD | KVG_OP_REINDEX)) ||
+           op->guard.filter != NULL || op->guard.kind == KVG_GUARD_ABSENT;
 }
 
 bool kvg_op_guard(kvg_op *op, const kvg_record *record, kvg_arena *arena, kvg_error *err)
@@ -51,6 +51,15 @@ static uint64_t expiry_time(const kvg_view *view, const kvg_change *change, uint
 bool kvg_change_decide(const kvg_view *view, kvg_op *op, kvg_change *change, kvg_arena *arena,
                        kvg_error *err)
 {
+    if (op->flags & (KVG_OP_REAP | KVG_OP_REINDEX)) {
+        const bool reaping = op->flags & KVG_OP_REAP;
+        change->kind = reaping ? KVG_WRITE_DELETE : KVG_WRITE_REINDEX;
+        change->writes = change->old.version != 0 && !(reaping && change->exists);
+        op->result.old = change->old;
+        if (!reaping)
+            change->record = change->old;
+        return true;
+    }
     kvg_edit_call call = {.key = change->key,
                           .old = change->exists ? &change->old : NULL,
                           .now_us = view->session->now_us,

@@ -1,8 +1,15 @@
 #include "gateway/engine/commit.h"
 
-#include "gateway/engine/history.h"
+#include <stdlib.h>
 
-enum { LOSSES_BEFORE_LOCKING = 8 };
+#include "gateway/engine/history.h"
+#include "gateway/engine/remote.h"
+
+enum {
+    LOSSES_BEFORE_LOCKING = 8,
+    MOST_LOSSES_TO_OTHER_GATEWAYS = 300,
+    LONGEST_BACKOFF_US = 20 * 1000
+};
 
 /* Whether the changes may go ahead as they were built. */
 static bool admit(const kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
@@ -16,7 +23,8 @@ static bool admit(const kvg_session *session, kvg_proposal *proposal, kvg_setbac
                                 kvg_layout_keeps_undo(change->layout);
         if (collection->layout != change->layout || collection->dropped || lacks_undo)
             setback->contended = collection;
-        else if (!proposal->ignores_locks && kvg_lock_excludes(collection->activity, session))
+        else if (change->kind != KVG_WRITE_REINDEX &&
+                 kvg_lock_excludes(collection->activity, session, change->key))
             setback->locked = collection;
         else if (change->record.expires_at_us == 0 || kvg_activity_of(collection, err) != NULL)
             continue;
@@ -56,19 +64,12 @@ static void note_undo(kvg_engine *engine, kvg_activity *activity, const kvg_chan
     }
 }
 
-static void announce(kvg_engine *engine, const kvg_proposal *proposal)
+static void note_history(kvg_engine *engine, const kvg_proposal *proposal)
 {
     for (size_t i = 0; i < proposal->change_count; i++) {
         const kvg_change *change = &proposal->changes[i];
-        kvg_activity *activity = change->layout->info.collection->activity;
-        if (activity == NULL || change->kind == KVG_WRITE_REINDEX)
-            continue;
-        if (activity->keeps_undo)
-            note_undo(engine, activity, change, proposal->version);
-        if (activity->watches.count > 0 && (change->kind == KVG_WRITE_PUT || change->old.version))
-            kvg_watches_fire(activity, change->key);
-        if (change->record.expires_at_us != 0)
-            kvg_sweep_plan(engine, activity, change->record.expires_at_us);
+        if (change->kind != KVG_WRITE_REINDEX && kvg_layout_keeps_undo(change->layout))
+            note_undo(engine, change->layout->info.collection->activity, change, proposal->version);
     }
     for (size_t i = 0; i < proposal->written_count; i++) {
         const kvg_span *span = &proposal->written[i];
@@ -78,12 +79,26 @@ static void announce(kvg_engine *engine, const kvg_proposal *proposal)
     }
 }
 
+static void announce(kvg_engine *engine, const kvg_proposal *proposal)
+{
+    for (size_t i = 0; i < proposal->change_count; i++) {
+        const kvg_change *change = &proposal->changes[i];
+        kvg_activity *activity = change->layout->info.collection->activity;
+        if (activity == NULL || change->kind == KVG_WRITE_REINDEX)
+            continue;
+        if (activity->watches.count > 0 && (change->kind == KVG_WRITE_PUT || change->old.version))
+            kvg_watches_fire(activity, change->key);
+        if (change->record.expires_at_us != 0)
+            kvg_sweep_plan(engine, activity, change->record.expires_at_us);
+    }
+}
+
 static void explain_refusal(kvg_session *session, kvg_proposal *proposal, const kvg_commit *commit,
                             kvg_setback *setback, const kvg_error *err)
 {
     if (err->code != KVG_OTHER_VERSION && err->code != KVG_DUPLICATE)
         return;
-    const kvg_change *change = &proposal->changes[proposal->refused = commit->refused_write];
+    const kvg_change *change = &proposal->changes[commit->refused_write];
     if (err->code == KVG_OTHER_VERSION) {
         setback->contended = change->layout->info.collection;
         return;
@@ -96,8 +111,10 @@ static void explain_refusal(kvg_session *session, kvg_proposal *proposal, const 
     }
 }
 
-static bool commit_locked(kvg_session *session, kvg_proposal *proposal, kvg_store *store,
-                          kvg_write *writes, kvg_setback *setback, kvg_arena *arena, kvg_error *err)
+/* Under the commit lock: admits the proposal, gives it its version, and spells it out for a store.
+ */
+static bool prepare(kvg_session *session, kvg_proposal *proposal, kvg_write *writes,
+                    kvg_commit *commit, kvg_setback *setback, kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = session->engine;
     if (!admit(session, proposal, setback, err) ||
@@ -116,17 +133,71 @@ static bool commit_locked(kvg_session *session, kvg_proposal *proposal, kvg_stor
                                 change->terms.count};
     }
     const uint64_t floor_us = engine->time_floor_us;
-    kvg_commit commit = {.version = proposal->version,
-                         .now_us = KVG_MAX(session->now_us, floor_us),
-                         .writes = writes,
-                         .write_count = proposal->change_count};
+    *commit = (kvg_commit){.version = proposal->version,
+                           .now_us = KVG_MAX(session->now_us, floor_us),
+                           .writes = writes,
+                           .write_count = proposal->change_count};
+    return true;
+}
+
+static bool commit_locally(kvg_session *session, kvg_proposal *proposal, kvg_store *store,
+                           kvg_write *writes, kvg_setback *setback, kvg_arena *arena,
+                           kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    kvg_commit commit;
+    if (!prepare(session, proposal, writes, &commit, setback, arena, err))
+        return false;
     if (!store->calls->commit(store, &commit, arena, err)) {
         explain_refusal(session, proposal, &commit, setback, err);
         return false;
     }
+    note_history(engine, proposal);
     announce(engine, proposal);
     atomic_store_explicit(&engine->last_version, proposal->version, memory_order_release);
     return true;
+}
+
+/* Entered and left with the commit lock, which it releases while the store works. */
+static bool commit_remotely(kvg_session *session, kvg_proposal *proposal, kvg_remote *remote,
+                            kvg_write *writes, kvg_setback *setback, kvg_arena *arena,
+                            kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    kvg_store *store = remote->known->store;
+    /* Another gateway's clock may be ahead of ours. */
+    for (size_t i = 0; i < proposal->change_count; i++) {
+        if (proposal->changes[i].old.version > engine->last_version)
+            engine->last_version = proposal->changes[i].old.version;
+    }
+    kvg_commit commit;
+    if (!prepare(session, proposal, writes, &commit, setback, arena, err) ||
+        !kvg_remote_epoch(session, remote, &commit.epoch, err))
+        return false;
+    if (!remote->shared && commit.version > remote->version_ceiling) {
+        session->fenced_by = remote;
+        return kvg_fail(err, KVG_FENCED, "the lease on the store '%s' keeps running out",
+                        remote->known->identity.name);
+    }
+    kvg_flight flight = {.version = commit.version};
+    kvg_flight_begin(remote, &flight);
+    for (size_t i = 0; i < proposal->change_count; i++)
+        writes[i].table->changed_at = commit.version;
+    note_history(engine, proposal);
+    engine->last_version = commit.version;
+
+    pthread_mutex_unlock(&engine->commit_lock);
+    const bool ok = store->calls->commit(store, &commit, arena, err);
+    if (!ok)
+        kvg_remote_failed(session, remote, commit.epoch, err);
+    pthread_mutex_lock(&engine->commit_lock);
+
+    kvg_flight_end(remote, &flight);
+    if (ok)
+        announce(engine, proposal);
+    else
+        explain_refusal(session, proposal, &commit, setback, err);
+    return ok;
 }
 
 bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
@@ -135,22 +206,17 @@ bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setbac
     kvg_engine *engine = session->engine;
     const kvg_change *changes = proposal->changes;
     const size_t count = proposal->change_count;
-    kvg_store *store = count == 0 ? engine->options.home : kvg_layout_store(changes[0].layout);
-    for (size_t i = 1; i < count; i++) {
-        if (kvg_layout_store(changes[i].layout)->domain != store->domain)
-            return kvg_fail(err, KVG_UNSUPPORTED,
-                            "one transaction cannot write to both %.*s and %.*s, whose stores "
-                            "commit separately",
-                            KVG_PRINT(changes[0].layout->info.name),
-                            KVG_PRINT(changes[i].layout->info.name));
-    }
+    const kvg_known_store *home = count == 0 ? &engine->home : changes[0].layout->home;
     kvg_write only;
     kvg_write *writes = count <= 1 ? &only : kvg_arena_alloc(arena, count * sizeof only, err);
     if (writes == NULL)
         return false;
 
     pthread_mutex_lock(&engine->commit_lock);
-    const bool ok = commit_locked(session, proposal, store, writes, setback, arena, err);
+    const bool ok =
+        home->remote != NULL
+            ? commit_remotely(session, proposal, home->remote, writes, setback, arena, err)
+            : commit_locally(session, proposal, home->store, writes, setback, arena, err);
     pthread_mutex_unlock(&engine->commit_lock);
     if (ok && count == 0)
         kvg_session_saw_catalog(session, proposal->version);
@@ -159,19 +225,35 @@ bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setbac
     return ok;
 }
 
+/* A lock would keep out no other gateway, so the loser waits, a little longer each time. */
+static bool back_off(unsigned losses, const kvg_layout *layout, kvg_error *err)
+{
+    if (losses > MOST_LOSSES_TO_OTHER_GATEWAYS)
+        return kvg_fail(err, KVG_UNAVAILABLE, "other gateways keep changing that record of %.*s",
+                        KVG_PRINT(layout->info.name));
+    if (losses > 1)
+        kvg_fiber_sleep(arc4random_uniform(KVG_MIN(200 * losses, (unsigned)LONGEST_BACKOFF_US)));
+    return true;
+}
+
 bool kvg_retry(kvg_session *session, kvg_attempts *attempts, kvg_arena *arena, kvg_error *err)
 {
     const kvg_setback setback = attempts->setback;
-    if (setback.contended == NULL && setback.locked == NULL)
+    if (setback.contended == NULL && setback.locked == NULL && err->code != KVG_FENCED)
         return false;
     attempts->setback = (kvg_setback){0};
-    kvg_arena_rewind(arena, attempts->mark);
+    if (!session->shares_arena)
+        kvg_arena_rewind(arena, attempts->mark);
     bool ok = true;
-    if (setback.locked != NULL || ++attempts->losses >= LOSSES_BEFORE_LOCKING) {
+    if (setback.contended == NULL && setback.locked == NULL) {
+        ok = kvg_remote_recover(session, &attempts->recoveries, err);
+    } else if (setback.locked == NULL && kvg_layout_is_shared(setback.contended->layout)) {
+        ok = back_off(++attempts->losses, setback.contended->layout, err);
+    } else if (setback.locked != NULL || ++attempts->losses >= LOSSES_BEFORE_LOCKING) {
         /* Waiting with nothing in hand is what rules out a deadlock. */
         kvg_attempts_end(session, attempts);
         ok = setback.locked != NULL ? kvg_lock_await(session, setback.locked, err)
-                                    : kvg_session_lock(session, setback.contended, err);
+                                    : kvg_lock_take(session, setback.contended, attempts->key, err);
     }
     session->now_us = kvg_engine_now_us(session->engine);
     return ok;

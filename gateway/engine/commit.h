@@ -7,6 +7,13 @@
 
 #include "gateway/engine/view.h"
 
+/* Flags of the engine's own operations. */
+enum {
+    KVG_OP_REAP = 1 << 16,    /* DELETE: removes the record only if it has expired. */
+    KVG_OP_REINDEX = 1 << 17, /* PUT: leaves the record as it is, and gives it its terms anew. */
+    KVG_OP_FRESH = 1 << 18,   /* GET: no replica may answer. */
+};
+
 /* One record's way from what it is to what it will be. */
 typedef struct {
     const kvg_layout *layout;
@@ -51,6 +58,12 @@ static inline bool kvg_layout_keeps_undo(const kvg_layout *layout)
     return activity != NULL && activity->keeps_undo;
 }
 
+/* ---- batch.c ---- */
+
+/* Runs `like` on each row's key. On a failure, *refusal is that operation's result. */
+bool kvg_run_on_rows(kvg_session *session, kvg_op like, const kvg_page *page, kvg_arena *arena,
+                     kvg_result *refusal, kvg_error *err);
+
 /* ---- commit.c ---- */
 
 /* Why an attempt has to be made again. Zeroed, it has not. */
@@ -65,13 +78,11 @@ struct kvg_proposal {
     size_t change_count;
     const kvg_span *written; /* Counts as written, in collections that keep undo. */
     size_t written_count;
-    bool ignores_locks; /* For what changes no record that anyone can see. */
-    bool forgoes_undo;  /* Changes that lack their undo end the collection's snapshots instead. */
-                        /* Optional: the last word, under the commit lock. */
+    bool forgoes_undo; /* Changes that lack their undo end the collection's snapshots instead. */
+                       /* Optional: the last word, under the commit lock. */
     bool (*validate)(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *arena,
                      kvg_error *err);
     uint64_t version;    /* Set on success. */
-    size_t refused;      /* Set with a setback or KVG_DUPLICATE that one change caused. */
     kvg_result *refusal; /* Optional: filled on KVG_DUPLICATE. */
 };
 
@@ -81,6 +92,8 @@ bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setbac
 
 typedef struct {
     unsigned losses;
+    unsigned recoveries;
+    const kvg_bytes *key; /* If set, the only one that is written. */
     const kvg_activity *kept_locks;
     kvg_arena_mark mark;
     kvg_setback setback;
@@ -91,9 +104,9 @@ typedef struct {
  *       continue;
  *   kvg_attempts_end(session, &attempts);
  *
- * kvg_retry is false if there was no setback. Otherwise it frees what the attempt allocated, and
- * waits for the lock that was in the way. After several losses it takes the collection's lock, so
- * that a slow edit cannot lose for ever to quick ones. */
+ * kvg_retry is false if there was no setback, and no KVG_FENCED to recover from. Otherwise it frees
+ * what the attempt allocated, and waits for the lock that was in the way. After several losses it
+ * takes the collection's lock, so that a slow edit cannot lose for ever to quick ones. */
 static inline kvg_attempts kvg_attempts_begin(const kvg_session *session, const kvg_arena *arena)
 {
     return (kvg_attempts){.kept_locks = session->locked, .mark = kvg_arena_save(arena)};

@@ -1,9 +1,11 @@
 /* The engine's life, and its background loop. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "gateway/base/machine.h"
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/history.h"
+#include "gateway/engine/remote.h"
 
 enum { UNDO_SHARE_OF_MEMORY = 16, MOST_UNDO_BYTES = 1024 * 1024 * 1024 };
 
@@ -19,10 +21,12 @@ kvg_activity *kvg_activity_of(kvg_collection *collection, kvg_error *err)
     }
     activity->collection = collection;
     kvg_layer_init(&activity->undo);
+    kvg_layer_init(&activity->observed);
     TAILQ_INIT(&activity->written_ranges);
     TAILQ_INIT(&activity->lockers);
     TAILQ_INIT(&activity->writers);
-    return collection->activity = activity;
+    collection->activity = activity;
+    return activity;
 }
 
 typedef struct {
@@ -36,9 +40,7 @@ typedef struct {
 static void run_job(void *argument)
 {
     job_call *call = argument;
-    kvg_fiber_mutex_lock(&call->engine->catalog_mutex);
     call->ok = call->job(call->engine, call->argument, kvg_fiber_arena(), call->err);
-    kvg_fiber_mutex_unlock(&call->engine->catalog_mutex);
 }
 
 bool kvg_engine_run_job(kvg_engine *engine, kvg_engine_job *job, void *argument, kvg_error *err)
@@ -110,9 +112,12 @@ bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_er
         .ticker_running = KVG_FIBER_MUTEX_INITIALIZER,
         .sweeper_running = KVG_FIBER_MUTEX_INITIALIZER,
     };
-    for (size_t i = 0; engine->models != NULL && i < options->model_count; i++)
+    for (size_t i = 0; engine->models != NULL && i < options->model_count; i++) {
         engine->models[i].model = options->models[i];
-    if ((engine->models != NULL || kvg_fail_memory(err)) && kvg_catalog_init(engine, err) &&
+        snprintf(engine->models[i].prefix, sizeof engine->models[i].prefix, "%s/",
+                 options->models[i]->name);
+    }
+    if ((engine->models != NULL || kvg_fail_memory(err)) && kvg_aliases_init(engine, err) &&
         kvg_loop_open("engine", options->gate, &engine->background, err) &&
         kvg_engine_run_job(engine, load, NULL, err)) {
         *out = engine;
@@ -127,10 +132,12 @@ static bool shut_down(kvg_engine *engine, void *unused, kvg_arena *arena, kvg_er
     engine->stopping = true;
     kvg_fiber_mutex_lock(&engine->ticker_running);
     kvg_fiber_mutex_lock(&engine->sweeper_running);
+    for (kvg_known_store *known = engine->home.next; known != NULL; known = known->next)
+        kvg_remote_close(known->remote);
     kvg_reclaimer_free(&engine->reclaimer);
     for (kvg_known_store *known = engine->home.next; known != NULL; known = known->next) {
-        if (known->store != NULL)
-            known->store->calls->close(known->store);
+        if (known->whole == NULL)
+            kvg_known_store_close(engine, known);
     }
     return true;
 }
@@ -144,7 +151,10 @@ void kvg_engine_close(kvg_engine *engine)
     if (engine->background != NULL && !kvg_engine_run_job(engine, shut_down, NULL, &err))
         return;
     kvg_loop_close(engine->background);
-    kvg_catalog_free(engine);
+    while (!LIST_EMPTY(&engine->keeping_undo))
+        kvg_history_reset(engine, LIST_FIRST(&engine->keeping_undo), engine->last_version, true);
+    kvg_tree_clear(&engine->sweeps, NULL);
+    kvg_aliases_free(engine);
     for (kvg_known_store *known = engine->home.next, *next; known != NULL; known = next) {
         next = known->next;
         free(known);

@@ -27,6 +27,9 @@ void kvg_engine_close(kvg_engine *engine);
 /* Takes on the plan, which it copies, whole or not at all, while requests run. Fails with
  * KVG_INVALID, and the lines to write instead, if the plan would lose or hide a collection. */
 bool kvg_engine_configure(kvg_engine *engine, const kvg_plan *plan, kvg_error *err);
+/* Whether the store that has the model's system collections is in service. Until it is, the
+ * protocol cannot start. Fails with KVG_UNAVAILABLE and the reason. */
+bool kvg_engine_can_serve(kvg_engine *engine, const kvg_model *model, kvg_error *err);
 /* Only judges the plan, as kvg_engine_configure would. It opens no store and writes nothing. */
 bool kvg_engine_check(kvg_engine *engine, const kvg_plan *plan, kvg_error *err);
 

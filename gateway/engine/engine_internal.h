@@ -17,10 +17,13 @@
 
 #define KVG_SYSTEM_PREFIX KVG_LITERAL("system/")
 
+typedef struct kvg_remote kvg_remote;
+
 /* Who a store is, whatever its settings become. */
 typedef struct {
     uint32_t number;
     uint8_t uuid[16];
+    uint8_t holder[16]; /* What this gateway goes by in the store's lease. */
     const char *name;
 } kvg_store_identity;
 
@@ -28,7 +31,9 @@ typedef struct {
 typedef struct kvg_known_store {
     kvg_store_identity identity;
     const char *type_name;
-    kvg_store *store; /* NULL until a plan names it. */
+    kvg_store *store;              /* NULL until a plan names it. */
+    kvg_remote *remote;            /* Only for a remote store that is no member of another. */
+    struct kvg_known_store *whole; /* The store that it is a member of, if any. */
     struct kvg_known_store *next;
 } kvg_known_store;
 
@@ -36,11 +41,13 @@ typedef struct {
     kvg_route *routes; /* Their `store` is a position in `stores`. */
     size_t route_count;
     kvg_known_store **stores;
+    bool has_shared_store;
     kvg_arena arena;
 } kvg_routing;
 
 typedef struct {
     const kvg_model *model;
+    char prefix[KVG_MAX_MODEL_NAME_BYTES + 2]; /* Its name and a slash. */
     _Atomic uint64_t catalog_version;
     _Atomic uint64_t changed_at; /* The commit that raised it. */
     _Atomic uint64_t removed_at; /* The last commit that took a name away. */
@@ -97,6 +104,8 @@ typedef struct kvg_activity {
 
     /* lock.c */
     kvg_session *_Atomic lock_owner;
+    _Atomic uint64_t locked_key_hash; /* If not 0, the lock is on the keys with this hash alone. */
+    kvg_layer observed;               /* On a shared store: the versions that the owner has read. */
     struct kvg_activity *next_locked; /* Of the same owner. */
     kvg_lock_queue lockers, writers;
     size_t admitted_writers;
@@ -114,8 +123,9 @@ struct kvg_collection {
     kvg_layout *_Atomic layout;
     kvg_activity *_Atomic activity;
     _Atomic uint64_t ttl_us;
+    atomic_bool reads_stale;
     atomic_bool dropped;
-    bool being_redefined; /* Under the catalog mutex. */
+    atomic_bool being_redefined; /* By this gateway. */
 };
 
 typedef struct kvg_user_table kvg_user_table;
@@ -150,7 +160,7 @@ struct kvg_engine {
     pthread_mutex_t aliases_lock; /* For readers of the tree who do not hold `catalog_mutex`. */
     kvg_tree aliases;
     kvg_known_store home; /* Heads the list. */
-    uint64_t last_id;     /* Of collections and tables. */
+    uint64_t last_id;     /* Of local tables. */
 
     kvg_loop *background;
     kvg_fiber_mutex ticker_running, sweeper_running;
@@ -164,7 +174,9 @@ struct kvg_session {
     kvg_hold *hold;
     kvg_pin *pin;
     size_t depth;
-    uint64_t now_us; /* Read once a batch. */
+    uint64_t now_us;       /* Read once a batch. */
+    bool shares_arena;     /* Other fibers allocate from it too, so it must not be rewound. */
+    kvg_remote *fenced_by; /* The store behind the last KVG_FENCED, if one was. */
     kvg_txn *txn;
     kvg_activity *locked;      /* The first of those whose lock it holds. */
     kvg_activity *admitted_to; /* It waited for this lock, and lockers now wait for its write. */
@@ -225,21 +237,43 @@ static inline bool kvg_fail_redefined(const kvg_layout *layout, kvg_error *err)
 kvg_activity *kvg_activity_of(kvg_collection *collection, kvg_error *err);
 
 typedef bool kvg_engine_job(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_error *err);
-/* For a thread that is not a loop's: runs `job` on a fiber, under `catalog_mutex`, and waits. */
+/* For a thread that is not a loop's: runs `job` on a fiber of the background loop, and waits. */
 bool kvg_engine_run_job(kvg_engine *engine, kvg_engine_job *job, void *argument, kvg_error *err);
 /* From a job, once the collections have their tables. */
 bool kvg_engine_start_background(kvg_engine *engine, kvg_error *err);
 
-/* ---- placement.c ---- */
+/* ---- placement.c and configure.c ---- */
 
 /* NULL if no route matches, and for a system collection. */
 const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name);
-void kvg_routing_free(void *routing); /* Accepts NULL. */
-/* Adds a store to the engine's list, under the catalog mutex. It copies the strings. */
+void kvg_routing_free(void *object); /* Accepts NULL. */
+/* The store for a new collection. Fails with KVG_NO_ROUTE. */
+bool kvg_catalog_place(kvg_engine *engine, kvg_bytes name, kvg_known_store **out, kvg_error *err);
+/* The store for the model's system collections and saved users. */
+kvg_known_store *kvg_catalog_home_of(kvg_engine *engine, const kvg_model *model);
+void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *routing,
+                                 kvg_bytes name);
+
+bool kvg_store_is_planned_as(const kvg_known_store *known, const kvg_planned_store *planned);
+/* Under the catalog mutex; see kvg_engine_check. */
+bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, kvg_error *err);
+
+/* For qsort and bsearch, on anything that starts with a uint64_t. */
+int kvg_by_uint64(const void *a, const void *b);
+/* Drops the tables whose ids are not among `owned`, which it sorts. */
+void kvg_drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned, size_t owned_count);
+/* Closes it if it is open, and then its members. */
+void kvg_known_store_close(kvg_engine *engine, kvg_known_store *known);
+/* Adds a store to the engine's list, from a job. It copies the strings. */
 kvg_known_store *kvg_known_store_add(kvg_engine *engine, const kvg_store_identity *identity,
                                      kvg_bytes name, kvg_bytes type_name, kvg_error *err);
 
-/* ---- versions.c. Under `commit_lock`, but for the last. ---- */
+/* ---- catalog.c ---- */
+
+/* Fails with KVG_UNSUPPORTED, naming the store, unless it can keep transactions serializable. */
+bool kvg_layout_check_transactions(const kvg_layout *layout, kvg_error *err);
+
+/* ---- versions.c. Under `commit_lock`, but for the last two. ---- */
 
 /* The version for the next commit, which then makes it `last_version`. */
 bool kvg_version_next(kvg_engine *engine, uint64_t now_us, uint64_t *out, kvg_error *err);
@@ -247,6 +281,8 @@ bool kvg_version_next(kvg_engine *engine, uint64_t now_us, uint64_t *out, kvg_er
 void kvg_version_catch_up(kvg_engine *engine);
 /* Makes sure that no later commit gets `version` or less. Fails with KVG_TOO_NEW. */
 bool kvg_version_settle(kvg_engine *engine, uint64_t version, kvg_error *err);
+/* A version above `floor` that no commit gets, to name something by. */
+bool kvg_version_take(kvg_engine *engine, uint64_t floor, uint64_t *out, kvg_error *err);
 /* Whether the session must take a record that has an expiry time for expired. */
 bool kvg_session_finds_expired(kvg_session *session, const kvg_layout *layout,
                                const kvg_record *record);
@@ -259,15 +295,32 @@ bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint3
 bool kvg_users_build(kvg_engine *engine, const kvg_plan *plan, kvg_user_table **out,
                      kvg_error *err);
 void kvg_users_publish(kvg_engine *engine, kvg_user_table *table);
-void kvg_users_free(void *table); /* Accepts NULL. */
+void kvg_users_free(void *object); /* Accepts NULL. */
+/* Under the catalog mutex: takes a saved user as a remote store has it, or with NULL has it no
+ * more. */
+bool kvg_users_adopt(kvg_engine *engine, const kvg_model *model, kvg_bytes name,
+                     const kvg_bytes *value, kvg_arena *arena, kvg_error *err);
 
 /* ---- lock.c ---- */
 
 /* Under `commit_lock`. */
-static inline bool kvg_lock_excludes(const kvg_activity *activity, const kvg_session *session)
+static inline bool kvg_lock_excludes(const kvg_activity *activity, const kvg_session *session,
+                                     kvg_bytes key)
 {
-    return activity != NULL && activity->lock_owner != NULL && activity->lock_owner != session;
+    return activity != NULL && activity->lock_owner != NULL && activity->lock_owner != session &&
+           (activity->locked_key_hash == 0 || activity->locked_key_hash == kvg_hash(key, 0));
 }
+
+/* Like kvg_session_lock, but it keeps out only the writers of one key, if `key` is not NULL. */
+bool kvg_lock_take(kvg_session *session, kvg_collection *collection, const kvg_bytes *key,
+                   kvg_error *err);
+
+/* A lock keeps out no other gateway. So on a shared store its owner's reads are noted, and a write
+ * fails with KVG_CONFLICT if its record has changed since. Version 0 is an absent record. */
+bool kvg_lock_observe(kvg_session *session, const kvg_layout *layout, kvg_bytes key,
+                      uint64_t version, kvg_error *err);
+bool kvg_lock_check_observed(kvg_session *session, const kvg_layout *layout, kvg_bytes key,
+                             uint64_t version, kvg_error *err);
 
 /* Parks until the collection's lock is released. No locker then gets it before kvg_lock_move_on. */
 bool kvg_lock_await(kvg_session *session, kvg_collection *collection, kvg_error *err);
@@ -281,6 +334,8 @@ void kvg_watches_fire(kvg_activity *activity, kvg_bytes key);
 void kvg_watches_fire_all(kvg_activity *activity);
 
 /* ---- expiry.c ---- */
+
+#define KVG_SWEEP_AT_ONCE UINT64_C(1) /* A time that has always come. */
 
 /* Under `commit_lock`: a record of the collection expires at `at_us`; none matters any more. */
 void kvg_sweep_plan(kvg_engine *engine, kvg_activity *activity, uint64_t at_us);

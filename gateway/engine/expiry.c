@@ -3,9 +3,7 @@
 #include "gateway/base/log.h"
 #include "gateway/engine/commit.h"
 
-enum { RECORDS_A_COMMIT = 128, PAGE_BYTES = 1024 * 1024, RETRY_S = 5, COLLECTIONS_A_TURN = 256 };
-
-#define AT_ONCE UINT64_C(1) /* A time that has always come. */
+enum { PAGE_ROWS = 128, PAGE_BYTES = 1024 * 1024, RETRY_S = 5, COLLECTIONS_A_TURN = 256 };
 
 void kvg_sweep_cancel(kvg_engine *engine, kvg_activity *activity)
 {
@@ -34,34 +32,21 @@ static bool sweep_page(kvg_session *session, kvg_collection *collection, kvg_are
                        uint64_t *next_us, kvg_error *err)
 {
     const kvg_view view = {.session = session, .layout = collection->layout};
-    const bool for_undo = kvg_layout_keeps_undo(view.layout);
-    const kvg_page_request soonest = {KVG_EXPIRY_INDEX, KVG_WHOLE_RANGE, false, for_undo,
-                                      RECORDS_A_COMMIT, PAGE_BYTES,      0};
+    const kvg_page_request soonest = {KVG_EXPIRY_INDEX, KVG_WHOLE_RANGE, false, false,
+                                      PAGE_ROWS,        PAGE_BYTES,      0};
     kvg_stretch found;
     if (!kvg_view_page(&view, &soonest, arena, &found, err))
         return false;
-    kvg_proposal proposal = {.changes = KVG_NEW(arena, kvg_change, found.page.count, err),
-                             .ignores_locks = true};
-    if (proposal.changes == NULL)
-        return false;
-    *next_us = found.page.more ? AT_ONCE : 0;
-    for (size_t i = 0; i < found.page.count; i++) {
-        const kvg_row *row = &found.page.rows[i];
-        if (!kvg_record_expired(&row->record, session->now_us)) {
-            *next_us = row->record.expires_at_us;
-            break;
-        }
-        kvg_change *change = &proposal.changes[proposal.change_count++];
-        *change = (kvg_change){
-            .layout = view.layout, .key = row->key, .old = row->record, .kind = KVG_WRITE_DELETE};
-        if (!kvg_change_index(change, for_undo, arena, err))
-            return false;
-    }
-    kvg_setback setback = {0};
-    if (proposal.change_count == 0 || kvg_commit_changes(session, &proposal, &setback, arena, err))
-        return true;
-    *next_us = AT_ONCE;
-    return setback.contended != NULL;
+    const size_t count = found.page.count;
+    found.page.count = 0;
+    while (found.page.count < count &&
+           kvg_record_expired(&found.page.rows[found.page.count].record, session->now_us))
+        found.page.count++;
+    *next_us = found.page.count < count ? found.page.rows[found.page.count].record.expires_at_us
+               : found.page.more        ? KVG_SWEEP_AT_ONCE
+                                        : 0;
+    return kvg_run_on_rows(session, (kvg_op){KVG_OP_DELETE, KVG_OP_REAP, .collection = collection},
+                           &found.page, arena, &(kvg_result){0}, err);
 }
 
 static void sweep(kvg_session *session, kvg_collection *collection, kvg_arena *arena)
@@ -72,8 +57,10 @@ static void sweep(kvg_session *session, kvg_collection *collection, kvg_arena *a
     kvg_error err;
     session->now_us = kvg_engine_now_us(engine);
     if (!sweep_page(session, collection, arena, &next_us, &err)) {
-        kvg_log(KVG_LOG_WARNING, "cannot delete the expired records of %.*s: %s",
-                KVG_PRINT(collection->layout->info.name), err.message);
+        /* A remote store's trouble is in the log already, and attaching to it plans a sweep. */
+        if (err.code != KVG_FENCED && err.code != KVG_UNAVAILABLE && err.code != KVG_SCHEMA_CHANGED)
+            kvg_log(KVG_LOG_WARNING, "cannot delete the expired records of %.*s: %s",
+                    KVG_PRINT(collection->layout->info.name), err.message);
         next_us = session->now_us + RETRY_S * KVG_SECOND_US;
     }
     kvg_arena_rewind(arena, mark);

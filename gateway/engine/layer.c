@@ -143,6 +143,12 @@ kvg_bytes kvg_spot_position(const kvg_spot *spot)
     return position;
 }
 
+kvg_bytes kvg_state_key(const kvg_state *state)
+{
+    const kvg_bytes spelled = kvg_keyed_bytes(&state->spot->key);
+    return kvg_bytes_after(spelled, spelled.size - state->key_size);
+}
+
 static bool copy_row(const kvg_state *state, bool with_value, kvg_arena *arena, kvg_row *out,
                      kvg_error *err)
 {

@@ -1,7 +1,7 @@
 /* Collections' write locks. Lockers take turns in order, and between two of them every writer that
  * was kept waiting gets its write in. Writers never own the lock, so they form no convoy, and a
  * busy locker cannot starve them. */
-#include "gateway/engine/engine_internal.h"
+#include "gateway/engine/remote.h"
 
 typedef struct kvg_lock_waiter {
     kvg_timer timeout;
@@ -57,7 +57,8 @@ static void pass_on(kvg_activity *activity)
     }
 }
 
-bool kvg_session_lock(kvg_session *session, kvg_collection *collection, kvg_error *err)
+bool kvg_lock_take(kvg_session *session, kvg_collection *collection, const kvg_bytes *key,
+                   kvg_error *err)
 {
     kvg_activity *activity = collection->activity;
     if (activity != NULL && activity->lock_owner == session)
@@ -74,10 +75,44 @@ bool kvg_session_lock(kvg_session *session, kvg_collection *collection, kvg_erro
         if (activity == NULL)
             return false;
     }
+    if (key != NULL)
+        activity->locked_key_hash = kvg_hash(*key, 0);
     activity->next_locked = session->locked;
     session->locked = activity;
     kvg_session_enter(session); /* The collection must outlive its lock. */
+    kvg_flights_await(collection->layout->home->remote, session->engine->last_version);
     return true;
+}
+
+bool kvg_session_lock(kvg_session *session, kvg_collection *collection, kvg_error *err)
+{
+    return kvg_lock_take(session, collection, NULL, err);
+}
+
+static kvg_layer *observations(const kvg_session *session, const kvg_layout *layout)
+{
+    kvg_activity *activity = layout->info.collection->activity;
+    return kvg_layout_is_shared(layout) && activity != NULL && activity->lock_owner == session
+               ? &activity->observed
+               : NULL;
+}
+
+bool kvg_lock_observe(kvg_session *session, const kvg_layout *layout, kvg_bytes key,
+                      uint64_t version, kvg_error *err)
+{
+    kvg_layer *observed = observations(session, layout);
+    return observed == NULL || key.size > KVG_MAX_KEY_BYTES ||
+           kvg_layer_push(observed, NULL, key, 1, &(kvg_record){.version = version}) != NULL ||
+           kvg_fail_memory(err);
+}
+
+bool kvg_lock_check_observed(kvg_session *session, const kvg_layout *layout, kvg_bytes key,
+                             uint64_t version, kvg_error *err)
+{
+    const kvg_layer *observed = observations(session, layout);
+    const kvg_spot *spot = observed == NULL ? NULL : kvg_layer_find(observed, key);
+    return spot == NULL || spot->newest->record.version == version ||
+           kvg_fail(err, KVG_CONFLICT, "another gateway has changed the record since it was read");
 }
 
 void kvg_lock_release_to(kvg_session *session, const kvg_activity *kept)
@@ -85,8 +120,10 @@ void kvg_lock_release_to(kvg_session *session, const kvg_activity *kept)
     while (session->locked != kept) {
         kvg_activity *activity = session->locked;
         session->locked = activity->next_locked;
+        kvg_layer_pop_since(&activity->observed, 0);
         pthread_mutex_lock(&session->engine->commit_lock);
         activity->lock_owner = NULL;
+        activity->locked_key_hash = 0;
         pass_on(activity);
         pthread_mutex_unlock(&session->engine->commit_lock);
         kvg_session_leave(session);

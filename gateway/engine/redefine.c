@@ -5,129 +5,172 @@
  *
  * Under "old + new" each write has the terms of both schemas, and a pass brings the stored records
  * up to the same. The last arrow is a second pass, which takes away the terms of the schema that
- * lost. A pass never overwrites a newer record: its writer has indexed that one already. */
+ * lost. Each arrow is a catalog change of its own, so others can use the catalog during a pass. */
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/commit.h"
+#include "gateway/engine/remote.h"
 #include "gateway/ir/key.h"
 
 enum { PAGE_ROWS = 128, PAGE_BYTES = 1024 * 1024 };
-
-static bool reindex_page(const kvg_view *view, const kvg_page *page, kvg_arena *arena,
-                         kvg_result *refusal, kvg_setback *setback, kvg_error *err)
-{
-    kvg_proposal proposal = {.changes = KVG_NEW(arena, kvg_change, page->count, err),
-                             .change_count = page->count,
-                             .ignores_locks = true,
-                             .refusal = refusal};
-    if (proposal.changes == NULL)
-        return false;
-    for (size_t i = 0; i < page->count; i++) {
-        const kvg_row *row = &page->rows[i];
-        proposal.changes[i] = (kvg_change){.layout = view->layout,
-                                           .key = row->key,
-                                           .old = row->record,
-                                           .exists = kvg_view_shows(view, &row->record),
-                                           .kind = KVG_WRITE_REINDEX,
-                                           .record = row->record};
-        if (!kvg_change_index(&proposal.changes[i], false, arena, err)) {
-            refusal->refused_value = row->record.value;
-            return false;
-        }
-    }
-    while (proposal.change_count > 0 &&
-           !kvg_commit_changes(view->session, &proposal, setback, arena, err)) {
-        if (setback->contended == NULL || setback->contended->layout != view->layout ||
-            setback->contended->dropped)
-            return false;
-        *setback = (kvg_setback){0};
-        proposal.changes[proposal.refused] = proposal.changes[--proposal.change_count];
-    }
-    return true;
-}
 
 /* Gives every record the terms that the collection's layout calls for. */
 static bool reindex(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
                     kvg_result *refusal, kvg_error *err)
 {
-    kvg_page_request request = {KVG_PRIMARY_INDEX, KVG_WHOLE_RANGE, false, true,
+    kvg_page_request request = {KVG_PRIMARY_INDEX, KVG_WHOLE_RANGE, false, false,
                                 PAGE_ROWS,         PAGE_BYTES,      0};
+    const kvg_op each = {KVG_OP_PUT, KVG_OP_REINDEX, .collection = collection};
+    const kvg_arena_mark mark = kvg_arena_save(arena);
+    kvg_flights_await(collection->layout->home->remote, session->engine->last_version);
     kvg_arena positions = {0};
     bool ok = true;
-    for (bool more = true; ok && more;) {
-        const kvg_arena_mark mark = kvg_arena_save(arena);
+    unsigned recoveries = 0;
+    for (bool more = true; ok && more; kvg_fiber_yield()) {
+        /* Only now, as a refusal points into the arena. */
+        kvg_arena_rewind(arena, mark);
         const kvg_view view = {.session = session, .layout = collection->layout};
         kvg_stretch found;
-        kvg_setback setback = {0};
-        session->now_us = kvg_engine_now_us(session->engine);
-        ok = (!collection->dropped || kvg_fail_redefined(view.layout, err)) &&
-             kvg_view_page(&view, &request, arena, &found, err);
-        if (ok && reindex_page(&view, &found.page, arena, refusal, &setback, err)) {
-            more = found.page.more;
-            kvg_arena_reset(&positions);
-            ok = !more || kvg_range_resume(&request.range, false, found.reached, &positions, err);
-        } else {
-            ok = setback.contended != NULL;
+        if (!kvg_view_page(&view, &request, arena, &found, err)) {
+            ok = collection->dropped ? kvg_fail_redefined(view.layout, err)
+                                     : kvg_remote_recover(session, &recoveries, err);
+            continue;
         }
-        if (ok) /* A refusal points into the page. */
-            kvg_arena_rewind(arena, mark);
-        if (ok && more)
-            kvg_fiber_yield();
+        recoveries = 0;
+        more = found.page.more;
+        kvg_arena_reset(&positions);
+        ok = kvg_run_on_rows(session, each, &found.page, arena, refusal, err) &&
+             (!more || kvg_range_resume(&request.range, false, found.reached, &positions, err));
     }
     kvg_arena_free(&positions);
     return ok;
 }
 
-/* A pass, during which others may use the catalog. Entered and left with the catalog mutex. */
-static bool run_pass(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
-                     kvg_result *refusal, kvg_error *err)
+/* One arrow of the diagram. */
+typedef struct {
+    kvg_catalog_step base;
+    const kvg_collection_info *current; /* What the caller means to replace. */
+    const kvg_definition *definition;
+    kvg_compiled *compiled;
+    bool claimed; /* It has set the collection's `being_redefined`. */
+    bool is_new;  /* The new definition is in force. */
+} redefinition;
+
+/* Another gateway may have redefined it since the last step. */
+static bool check_unchanged(const redefinition *self, kvg_error *err)
 {
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    const bool ok = reindex(session, collection, arena, refusal, err);
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    return ok && (!collection->dropped || kvg_fail_redefined(collection->layout, err));
+    const kvg_layout *layout = self->base.collection->layout;
+    const kvg_schema *expected = !self->is_new    ? self->current->schema
+                                 : self->compiled ? self->compiled->schema
+                                                  : NULL;
+    return (layout->info.schema == expected &&
+            kvg_bytes_equal(layout->info.name,
+                            self->is_new ? self->definition->name : self->current->name)) ||
+           kvg_fail_redefined(layout, err);
 }
 
-static bool tidy(kvg_session *session, kvg_collection *collection, kvg_arena *arena, kvg_error *err)
+/* Also ends a build that a gateway left behind, which fails it should that one still be running. */
+static bool claim(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
 {
-    if (!collection->layout->untidy)
-        return true;
-    if (!run_pass(session, collection, arena, &(kvg_result){0}, err))
+    redefinition *self = (redefinition *)step;
+    kvg_layout layout = *step->collection->layout;
+    if (!kvg_session_authorize(session, step->collection->layout, KVG_RIGHT_ADMIN, err) ||
+        !check_unchanged(self, err))
         return false;
-    kvg_layout tidied = *collection->layout;
-    tidied.untidy = false;
-    return kvg_catalog_replace(session, &tidied, tidied.info.name, arena, err);
-}
-
-/* Ends "old + new", one way or the other. */
-static bool settle(kvg_session *session, kvg_collection *collection, kvg_compiled *winner,
-                   kvg_bytes name, kvg_arena *arena, kvg_error *err)
-{
-    kvg_layout settled = *collection->layout;
-    settled.compiled = winner;
-    settled.building = NULL;
-    settled.is_building = false;
-    return kvg_catalog_check_rename(session, &settled, name, err) &&
-           kvg_catalog_replace(session, &settled, name, arena, err);
-}
-
-static bool rebuild(kvg_session *session, kvg_collection *collection, kvg_compiled *compiled,
-                    kvg_bytes name, kvg_arena *arena, kvg_result *refusal, kvg_error *err)
-{
-    /* An index number of a build that failed may come again, with another meaning. */
-    if (!tidy(session, collection, arena, err))
+    if (step->collection->being_redefined && !self->claimed)
+        return kvg_fail(err, KVG_UNAVAILABLE, "%.*s is being redefined",
+                        KVG_PRINT(layout.info.name));
+    if (!kvg_catalog_check_rename(session, &layout, self->definition->name, err) ||
+        (!self->claimed &&
+         !kvg_compile(layout.model, self->definition->definition, &self->compiled, err)))
         return false;
-    kvg_layout both = *collection->layout;
-    both.building = compiled;
+    self->claimed = step->collection->being_redefined = true;
+    const bool abandoned = layout.is_building;
+    layout.is_building = false;
+    layout.building = NULL;
+    return kvg_layout_check_schema(&layout, self->compiled, err) &&
+           (!abandoned || kvg_catalog_replace(session, &layout, layout.info.name, arena, err));
+}
+
+static bool check_build(const redefinition *self, bool expected, kvg_error *err)
+{
+    const kvg_layout *layout = self->base.collection->layout;
+    return check_unchanged(self, err) && ((layout->is_building == expected &&
+                                           (!expected || layout->building == self->compiled)) ||
+                                          kvg_fail_redefined(layout, err));
+}
+
+static bool begin_build(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                        kvg_error *err)
+{
+    redefinition *self = (redefinition *)step;
+    kvg_layout both = *step->collection->layout;
+    both.building = self->compiled;
     both.is_building = both.untidy = true;
-    if (!kvg_catalog_replace(session, &both, both.info.name, arena, err))
+    return check_build(self, false, err) &&
+           kvg_catalog_replace(session, &both, both.info.name, arena, err);
+}
+
+static bool take_new(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
+{
+    redefinition *self = (redefinition *)step;
+    kvg_layout next = *step->collection->layout;
+    next.compiled = self->compiled;
+    next.building = NULL;
+    next.is_building = false;
+    return self->is_new = check_build(self, self->definition->rebuild, err) &&
+                          kvg_catalog_check_rename(session, &next, self->definition->name, err) &&
+                          kvg_catalog_replace(session, &next, self->definition->name, arena, err);
+}
+
+static bool keep_old(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
+{
+    kvg_layout old = *step->collection->layout;
+    old.building = NULL;
+    old.is_building = false;
+    return check_build((redefinition *)step, true, err) &&
+           kvg_catalog_replace(session, &old, old.info.name, arena, err);
+}
+
+static bool mark_tidy(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                      kvg_error *err)
+{
+    kvg_layout tidied = *step->collection->layout;
+    tidied.untidy = false;
+    return check_build((redefinition *)step, false, err) &&
+           kvg_catalog_replace(session, &tidied, tidied.info.name, arena, err);
+}
+
+static bool take_step(kvg_session *session, redefinition *self, __typeof__(claim) *step,
+                      kvg_arena *arena, kvg_error *err)
+{
+    self->base.run = step;
+    return kvg_catalog_change(session, &self->base, arena, err);
+}
+
+static bool tidy(kvg_session *session, redefinition *self, kvg_arena *arena, kvg_error *err)
+{
+    kvg_collection *collection = self->base.collection;
+    return !collection->layout->untidy ||
+           (reindex(session, collection, arena, &(kvg_result){0}, err) &&
+            take_step(session, self, mark_tidy, arena, err));
+}
+
+static bool rebuild(kvg_session *session, redefinition *self, kvg_arena *arena, kvg_result *refusal,
+                    kvg_error *err)
+{
+    /* The passes are the engine's own work, so they need no right to write, and join no
+     * transaction. */
+    kvg_session own = kvg_own_session(session->engine, session->hold);
+    own.depth = 1; /* Under the caller's pin. */
+    /* An index number of a build that failed may come again, with another meaning. */
+    if (!tidy(&own, self, arena, err) || !take_step(session, self, begin_build, arena, err))
         return false;
-    const bool ok = run_pass(session, collection, arena, refusal, err) &&
-                    settle(session, collection, compiled, name, arena, err);
+    const bool ok = reindex(&own, self->base.collection, arena, refusal, err) &&
+                    take_step(session, self, take_new, arena, err);
     /* Should these fail, the next redefinition finds the work left and does it first. */
     kvg_error later;
-    if (!collection->dropped &&
-        (ok || settle(session, collection, both.compiled, both.info.name, arena, &later)))
-        tidy(session, collection, arena, &later);
+    if (ok || take_step(session, self, keep_old, arena, &later))
+        tidy(&own, self, arena, &later);
     return ok;
 }
 
@@ -135,30 +178,15 @@ bool kvg_catalog_redefine(kvg_session *session, const kvg_collection_info *curre
                           const kvg_definition *definition, kvg_arena *arena, kvg_result *refusal,
                           kvg_error *err)
 {
-    kvg_collection *collection = current->collection;
-    kvg_compiled *compiled = NULL;
+    redefinition self = {
+        .base.collection = current->collection, .current = current, .definition = definition};
     kvg_result unwanted;
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    const kvg_layout *layout = collection->layout;
-    bool ok = kvg_catalog_may_change(session, collection, KVG_RIGHT_ADMIN, err);
-    if (ok && collection->being_redefined)
-        ok =
-            kvg_fail(err, KVG_UNAVAILABLE, "%.*s is being redefined", KVG_PRINT(layout->info.name));
-    else if (ok && (layout->info.schema != current->schema ||
-                    !kvg_bytes_equal(layout->info.name, current->name)))
-        ok = kvg_fail_redefined(layout, err);
-    if (ok && kvg_catalog_check_rename(session, layout, definition->name, err) &&
-        kvg_compile(layout->model, definition->definition, &compiled, err)) {
-        collection->being_redefined = true;
-        ok = definition->rebuild
-                 ? rebuild(session, collection, compiled, definition->name, arena,
-                           refusal != NULL ? refusal : &unwanted, err)
-                 : settle(session, collection, compiled, definition->name, arena, err);
-        collection->being_redefined = false;
-    } else {
-        ok = false;
-    }
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    kvg_compiled_release(compiled);
+    const bool ok = take_step(session, &self, claim, arena, err) &&
+                    (definition->rebuild ? rebuild(session, &self, arena,
+                                                   refusal != NULL ? refusal : &unwanted, err)
+                                         : take_step(session, &self, take_new, arena, err));
+    if (self.claimed)
+        current->collection->being_redefined = false;
+    kvg_compiled_release(self.compiled);
     return ok;
 }

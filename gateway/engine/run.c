@@ -1,8 +1,7 @@
 /* Operations, as a protocol hands them in. */
 #include "gateway/engine/history.h"
+#include "gateway/engine/remote.h"
 #include "gateway/engine/txn.h"
-
-enum { BATCH_RESULT_BYTES = 1024 * 1024 };
 
 bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out, kvg_error *err)
 {
@@ -24,41 +23,60 @@ bool kvg_op_get(const kvg_view *view, kvg_op *op, kvg_arena *arena, kvg_error *e
            kvg_op_guard(op, kvg_view_shows(view, &record) ? &record : NULL, arena, err);
 }
 
-static bool read_alone(kvg_session *session, kvg_op *op, kvg_arena *arena, kvg_error *err)
+static bool observe_read(kvg_session *session, const kvg_op *op, const kvg_layout *layout,
+                         kvg_error *err)
 {
-    kvg_engine *engine = session->engine;
-    kvg_view view = {.session = session, .version = op->at_version};
-    if (view.version != 0 && view.version > engine->last_version) {
-        pthread_mutex_lock(&engine->commit_lock);
-        const bool settled = kvg_version_settle(engine, view.version, err);
-        pthread_mutex_unlock(&engine->commit_lock);
-        if (!settled)
+    if (op->kind == KVG_OP_GET)
+        return kvg_lock_observe(session, layout, op->key, op->result.record.version, err);
+    for (size_t i = 0; !(op->flags & KVG_OP_COUNT) && i < op->result.count; i++) {
+        const kvg_row *row = &op->result.rows[i];
+        if (!kvg_lock_observe(session, layout, row->key, row->record.version, err))
             return false;
     }
+    return true;
+}
+
+static bool admit_version(kvg_engine *engine, const kvg_view *view, kvg_error *err)
+{
+    bool settled = view->version <= engine->last_version;
+    if (!settled) {
+        pthread_mutex_lock(&engine->commit_lock);
+        settled = kvg_version_settle(engine, view->version, err);
+        pthread_mutex_unlock(&engine->commit_lock);
+    }
+    return settled && kvg_layout_check_transactions(view->layout, err) &&
+           kvg_history_reaches(view->layout, view->version, err);
+}
+
+static bool read_alone(kvg_session *session, kvg_op *op, kvg_arena *arena, kvg_error *err)
+{
+    kvg_view view = {.session = session, .version = op->at_version};
+    view.may_be_stale = op->collection->reads_stale && view.version == 0 &&
+                        session->locked == NULL && !(op->flags & KVG_OP_FRESH);
     for (;;) {
         if (!kvg_op_admit(session, op, &view.layout, err) ||
-            (view.version != 0 && !kvg_history_reaches(view.layout, view.version, err)))
+            (view.version != 0 && !admit_version(session->engine, &view, err)))
             return false;
         if (op->kind == KVG_OP_GET ? kvg_op_get(&view, op, arena, err)
                                    : kvg_view_scan(&view, op, arena, NULL, err))
-            return true;
+            return session->locked == NULL || observe_read(session, op, view.layout, err);
         /* A truncation ends the snapshot that a long scan took for itself. */
         if (err->code != KVG_TOO_OLD || view.version != 0 || op->collection->layout == view.layout)
             return false;
     }
 }
 
-static bool try_write(kvg_session *session, kvg_op *op, kvg_setback *setback, kvg_arena *arena,
-                      kvg_error *err)
+static bool write_claimed(const kvg_view *view, kvg_op *op, kvg_setback *setback, kvg_arena *arena,
+                          kvg_error *err)
 {
-    kvg_view view = {.session = session};
-    op->result = (kvg_result){0};
-    if (!kvg_op_admit(session, op, &view.layout, err))
-        return false;
-    const bool for_undo = kvg_layout_keeps_undo(view.layout);
+    kvg_session *session = view->session;
+    const bool for_undo = kvg_layout_keeps_undo(view->layout) && !(op->flags & KVG_OP_REINDEX);
     kvg_change change;
-    if (!kvg_change_read(&view, op->key, for_undo || kvg_op_needs_value(op), arena, &change, err) ||
-        !kvg_change_decide(&view, op, &change, arena, err))
+    if (!kvg_change_read(view, op->key, for_undo || kvg_op_needs_value(op), arena, &change, err) ||
+        (session->locked != NULL &&
+         !kvg_lock_check_observed(session, view->layout, op->key,
+                                  change.exists ? change.old.version : 0, err)) ||
+        !kvg_change_decide(view, op, &change, arena, err))
         return false;
     if (!change.writes)
         return true;
@@ -69,12 +87,34 @@ static bool try_write(kvg_session *session, kvg_op *op, kvg_setback *setback, kv
         !kvg_commit_changes(session, &proposal, setback, arena, err))
         return false;
     op->result.record.version = change.record.version;
+    /* It is written, so this can no longer fail it. */
+    kvg_error no_memory;
+    if (session->locked != NULL)
+        kvg_lock_observe(session, view->layout, op->key, change.record.version, &no_memory);
     return true;
+}
+
+static bool try_write(kvg_session *session, kvg_op *op, kvg_setback *setback, kvg_arena *arena,
+                      kvg_error *err)
+{
+    kvg_view view = {.session = session};
+    op->result = (kvg_result){0};
+    if (!kvg_op_admit(session, op, &view.layout, err))
+        return false;
+    if (view.layout->home->remote == NULL)
+        return write_claimed(&view, op, setback, arena, err);
+    kvg_claims claims = {0};
+    kvg_claims_add(&claims, view.layout, op->key);
+    kvg_claims_take(&claims);
+    const bool ok = write_claimed(&view, op, setback, arena, err);
+    kvg_claims_release(&claims);
+    return ok;
 }
 
 static bool write_alone(kvg_session *session, kvg_op *op, kvg_arena *arena, kvg_error *err)
 {
     kvg_attempts attempts = kvg_attempts_begin(session, arena);
+    attempts.key = &op->key;
     bool ok;
     while (!(ok = try_write(session, op, &attempts.setback, arena, err)) &&
            kvg_retry(session, &attempts, arena, err))
@@ -108,13 +148,16 @@ static bool dispatch(kvg_session *session, kvg_op *op, kvg_arena *arena, kvg_err
     }
 }
 
-static bool run_one(kvg_session *session, kvg_op *op, kvg_arena *arena)
+bool kvg_op_run(kvg_session *session, kvg_op *op, kvg_arena *arena)
 {
     static const kvg_error NO_MEMORY = {.code = KVG_NO_MEMORY, .message = "out of memory"};
     kvg_error err;
-    op->result = (kvg_result){0};
-    if (dispatch(session, op, arena, &err))
-        return true;
+    unsigned recoveries = 0;
+    do {
+        op->result = (kvg_result){0};
+        if (dispatch(session, op, arena, &err))
+            return true;
+    } while (kvg_remote_recover(session, &recoveries, &err));
     kvg_error *kept = kvg_arena_alloc(arena, sizeof err, NULL);
     if (kept != NULL)
         *kept = err;
@@ -126,53 +169,5 @@ static bool run_one(kvg_session *session, kvg_op *op, kvg_arena *arena)
 bool kvg_run(kvg_session *session, kvg_op *op, kvg_arena *arena)
 {
     session->now_us = kvg_engine_now_us(session->engine);
-    return run_one(session, op, arena);
-}
-
-void kvg_prefetch(const kvg_op *ops, size_t count)
-{
-    kvg_lookup lookups[KVG_BATCH_OPS];
-    size_t gathered = 0;
-    kvg_store *store = NULL;
-    for (size_t i = 0; i <= count; i++) {
-        const kvg_op_kind kind = i < count ? ops[i].kind : KVG_OP_GET;
-        if (kind == KVG_OP_SCAN || kind == KVG_OP_CLEAR || kind == KVG_OP_COMMIT)
-            continue;
-        kvg_table *table = i < count ? ops[i].collection->layout->table : NULL;
-        if (gathered > 0 && (table == NULL || table->store != store || gathered == KVG_BATCH_OPS)) {
-            if (store->calls->prefetch != NULL)
-                store->calls->prefetch(store, lookups, gathered);
-            gathered = 0;
-        }
-        if (table != NULL) {
-            store = table->store;
-            lookups[gathered++] = (kvg_lookup){table, ops[i].key};
-        }
-    }
-}
-
-static size_t result_bytes(const kvg_op *op)
-{
-    const kvg_result *result = &op->result;
-    size_t bytes = result->old.value.size + result->reply.size;
-    if (op->kind == KVG_OP_SCAN && result->error == NULL && !(op->flags & KVG_OP_COUNT)) {
-        for (size_t i = 0; i < result->count; i++)
-            bytes += sizeof(kvg_row) + result->rows[i].record.value.size;
-    }
-    return bytes + (op->kind == KVG_OP_EDIT ? result->record.value.size : 0);
-}
-
-size_t kvg_run_batch(kvg_session *session, kvg_op *ops, size_t count, kvg_arena *arena)
-{
-    size_t ran = 0;
-    for (size_t bytes = 0; ran < count && bytes < BATCH_RESULT_BYTES; ran++) {
-        if (ran % KVG_BATCH_OPS == 0) {
-            session->now_us = kvg_engine_now_us(session->engine);
-            if (count > 1)
-                kvg_prefetch(ops + ran, KVG_MIN(count - ran, (size_t)KVG_BATCH_OPS));
-        }
-        run_one(session, &ops[ran], arena);
-        bytes += result_bytes(&ops[ran]);
-    }
-    return ran;
+    return kvg_op_run(session, op, arena);
 }

@@ -1,7 +1,9 @@
 /* A SCAN reads page after page, and lets its worker serve others in between. One page is atomic in
  * the store. A scan of the latest records that needs a second takes a snapshot, and starts again if
- * the first is out of date by then. */
+ * the first is out of date by then. A shared store has no snapshots: there each page has its own
+ * moment. */
 #include "gateway/engine/history.h"
+#include "gateway/engine/remote.h"
 #include "gateway/engine/view.h"
 #include "gateway/ir/key.h"
 
@@ -129,7 +131,9 @@ static bool finish_under_snapshot(scanner *self, uint64_t first_page_as_of, kvg_
         return false;
 
     self->view.version = pin.version;
-    if (kvg_layout_changed_at(self->view.layout) != first_page_as_of)
+    /* A remote commit counts as a change from before it lands. */
+    if (kvg_layout_changed_at(self->view.layout) != first_page_as_of ||
+        self->view.layout->home->remote != NULL)
         start(self);
     const bool ok = read_remaining_pages(self, err);
 
@@ -147,8 +151,9 @@ bool kvg_view_scan(const kvg_view *view, kvg_op *op, kvg_arena *arena, kvg_range
     start(&self);
     const uint64_t as_of = kvg_layout_changed_at(view->layout);
     if (!read_page(&self, arena, err) ||
-        !(self.done || (view->version != 0 ? read_remaining_pages(&self, err)
-                                           : finish_under_snapshot(&self, as_of, err))))
+        !(self.done || (view->version != 0 || kvg_layout_is_shared(view->layout)
+                            ? read_remaining_pages(&self, err)
+                            : finish_under_snapshot(&self, as_of, err))))
         return false;
     op->result.rows = (kvg_row *)self.rows.data;
     if (covered == NULL)

@@ -43,8 +43,10 @@ bool kvg_run(kvg_session *session, kvg_op *op, kvg_arena *arena);
 
 enum { KVG_BATCH_OPS = 64 }; /* A good size for a batch; any size works. */
 
-/* Runs the operations in order, each with its own result, and much faster than one by one. Stops
- * early, after at least one, once their results hold a megabyte. Returns how many it ran. */
+/* Runs the operations in order, each with its own result, and much faster than one by one. On a
+ * remote store those whose order cannot matter run side by side, so one may fail, say with
+ * KVG_SCHEMA_CHANGED, though a later one has not. Stops early, after at least one, once their
+ * results hold a megabyte. Returns how many it ran. */
 size_t kvg_run_batch(kvg_session *session, kvg_op *ops, size_t count, kvg_arena *arena);
 
 /* ---- Snapshots ---- */
@@ -89,9 +91,9 @@ typedef struct kvg_watch kvg_watch;
 typedef void kvg_watch_fired(void *context);
 
 /* Calls `fired` once, on this loop and outside any fiber, when the record's version is no longer
- * `version` (0: absent) or the collection is truncated or dropped; soon, if that is so already. The
- * watch has then ended. `fired` is told nothing: it reads the record to learn more, which also
- * holds its reply. Needs the right to read. */
+ * `version` (0: absent) or the collection is truncated or dropped, or its remote store is attached
+ * anew; soon, if that is so already. The watch has then ended. `fired` is told nothing: it reads
+ * the record to learn more, which also holds its reply. Needs the right to read. */
 bool kvg_watch_start(kvg_session *session, kvg_collection *collection, kvg_bytes key,
                      uint64_t version, kvg_watch_fired *fired, void *context, kvg_arena *arena,
                      kvg_watch **out, kvg_error *err);

@@ -33,6 +33,16 @@ static bool use(kvg_txn *txn, const kvg_layout *layout, kvg_arena *arena, kvg_tx
         if (kvg_part_collection(*out) == collection)
             return kvg_same_shape((*out)->layout, layout) || kvg_fail_conflict(*out, err);
     }
+    if (!kvg_layout_check_transactions(layout, err))
+        return false;
+    if (txn->parts != NULL &&
+        kvg_layout_store(txn->parts->layout)->domain != kvg_layout_store(layout)->domain)
+        return kvg_fail(err, KVG_UNSUPPORTED,
+                        "transactions across stores that commit separately are not supported: %.*s "
+                        "is in '%s', and %.*s in '%s'",
+                        KVG_PRINT(txn->parts->layout->info.name),
+                        txn->parts->layout->home->identity.name, KVG_PRINT(layout->info.name),
+                        layout->home->identity.name);
     kvg_txn_part *joining = *out = KVG_NEW(&txn->arena, kvg_txn_part, 1, err);
     if (joining == NULL)
         return false;
@@ -255,7 +265,7 @@ bool kvg_txn_run(kvg_session *session, kvg_op *op, const kvg_layout *layout, kvg
     kvg_txn_part *used;
     if (!use(txn, layout, arena, &used, err))
         return false;
-    const kvg_view view = {session, layout, txn->snapshot.version, &used->own};
+    const kvg_view view = {session, layout, txn->snapshot.version, &used->own, false};
     switch (op->kind) {
     case KVG_OP_GET:
         return note_key_read(txn, used, op->key, arena, err) && kvg_op_get(&view, op, arena, err);

@@ -79,5 +79,10 @@ bool kvg_txn_run_gathered(kvg_session *session, const kvg_commit_request *reques
 /* The layout that the operation will use, if the session may run it there. */
 bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out, kvg_error *err);
 bool kvg_op_get(const kvg_view *view, kvg_op *op, kvg_arena *arena, kvg_error *err);
+/* kvg_run, at the time that the session already has. */
+bool kvg_op_run(kvg_session *session, kvg_op *op, kvg_arena *arena);
+
+/* ---- batch.c ---- */
+
 /* Tells the stores which keys the operations are about to use. */
 void kvg_prefetch(const kvg_op *ops, size_t count);

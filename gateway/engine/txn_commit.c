@@ -1,6 +1,7 @@
 /* The beginning and the end of a transaction. */
 #include <stdlib.h>
 
+#include "gateway/engine/remote.h"
 #include "gateway/engine/txn.h"
 
 /* A commit that replaces more than this keeps no undo, which ends the snapshots of its collections.
@@ -26,9 +27,8 @@ bool kvg_part_is_current(const kvg_txn *txn, const kvg_txn_part *used, bool writ
     }
     for (const kvg_state *state = TAILQ_FIRST(&used->own.states); writes_too && !changed && state;
          state = TAILQ_NEXT(state, link)) {
-        const kvg_bytes position = kvg_spot_position(state->spot);
-        const kvg_bytes key = kvg_bytes_after(position, position.size - state->key_size);
-        changed = kvg_spot_pick(kvg_layer_find(&activity->undo, key), version) != NULL;
+        changed =
+            kvg_spot_pick(kvg_layer_find(&activity->undo, kvg_state_key(state)), version) != NULL;
     }
     if (!changed)
         return true;
@@ -139,8 +139,8 @@ static bool add_stamped(kvg_txn *txn, kvg_arena *arena, kvg_error *err)
     return true;
 }
 
-static bool try_commit(kvg_txn *txn, kvg_result *refusal, kvg_setback *setback, kvg_arena *arena,
-                       kvg_error *err)
+static bool commit_claimed(kvg_txn *txn, kvg_result *refusal, kvg_setback *setback,
+                           kvg_arena *arena, kvg_error *err)
 {
     size_t most = txn->stamped_count, undo_bytes = 0;
     for (const kvg_txn_part *used = txn->parts; used != NULL; used = used->next)
@@ -172,6 +172,22 @@ static bool try_commit(kvg_txn *txn, kvg_result *refusal, kvg_setback *setback, 
     }
     return add_stamped(txn, arena, err) &&
            kvg_commit_changes(txn->session, proposal, setback, arena, err);
+}
+
+static bool try_commit(kvg_txn *txn, kvg_result *refusal, kvg_setback *setback, kvg_arena *arena,
+                       kvg_error *err)
+{
+    kvg_claims claims = {0};
+    for (const kvg_txn_part *used = txn->parts; used != NULL && used->layout->home->remote != NULL;
+         used = used->next) {
+        for (const kvg_state *state = TAILQ_FIRST(&used->own.states); state != NULL;
+             state = TAILQ_NEXT(state, link))
+            kvg_claims_add(&claims, used->layout, kvg_state_key(state));
+    }
+    kvg_claims_take(&claims);
+    const bool ok = commit_claimed(txn, refusal, setback, arena, err);
+    kvg_claims_release(&claims);
+    return ok;
 }
 
 /* ---- Interactive ---- */

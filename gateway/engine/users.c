@@ -7,6 +7,7 @@
 
 #include "gateway/base/msgpack.h"
 #include "gateway/engine/catalog_store.h"
+#include "gateway/engine/remote.h"
 #include "gateway/engine/users_internal.h"
 #include "gateway/routing/pattern.h"
 
@@ -220,9 +221,7 @@ static bool judge_protocols(const kvg_engine *engine, kvg_user_table *table, kvg
         KVG_NEW(&table->arena, kvg_protocol_access, engine->options.model_count, err);
     for (size_t m = 0; table->protocols != NULL && m < engine->options.model_count; m++) {
         const char *name = engine->models[m].model->name;
-        const char *prefix = kvg_arena_printf(&table->arena, err, "%s/", name);
-        if (prefix == NULL)
-            return false;
+        const char *prefix = engine->models[m].prefix;
         for (size_t i = 0; i < table->count; i++) {
             const kvg_user *user = &table->users[i];
             const bool has_reach = reaches(&table->accounts[i], kvg_text(prefix));
@@ -263,15 +262,14 @@ static bool resolve(const kvg_engine *engine, candidates *list, kvg_user_table *
 }
 
 /* The table as it is, but for the saved user `name`, who becomes `value`, or with NULL is gone. */
-static bool build(kvg_engine *engine, const kvg_plan *plan, kvg_bytes name, const kvg_buffer *value,
+static bool build(kvg_engine *engine, const kvg_plan *plan, kvg_bytes name, const kvg_bytes *value,
                   kvg_user_table **out, kvg_error *err)
 {
     kvg_user_table *table = calloc(1, sizeof *table);
     if (table == NULL)
         return kvg_fail_memory(err);
     candidates list = {.arena = &table->arena, .replaced = name};
-    if (!gather(engine, plan, &list, err) ||
-        (value != NULL && !decode(&list, name, kvg_buffer_bytes(value), err)) ||
+    if (!gather(engine, plan, &list, err) || (value != NULL && !decode(&list, name, *value, err)) ||
         !resolve(engine, &list, table, err)) {
         kvg_users_free(table);
         return false;
@@ -299,56 +297,104 @@ void kvg_users_publish(kvg_engine *engine, kvg_user_table *table)
 
 /* ---- Saving ---- */
 
-static bool change_user(kvg_session *session, kvg_bytes name, const kvg_user *user,
-                        kvg_arena *arena, kvg_error *err)
+/* Commits the change to our own catalog, and publishes the table. Gives the commit's version. */
+static bool save(kvg_engine *engine, kvg_bytes name, const kvg_bytes *value, kvg_arena *arena,
+                 uint64_t *version, kvg_error *err)
 {
+    kvg_buffer stored = kvg_buffer_in(arena);
+    if (value != NULL)
+        kvg_buffer_put(&stored, *value);
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add(&batch, KVG_CATALOG_USER, name, value != NULL ? &stored : NULL);
+    kvg_user_table *table;
+    if (!build(engine, NULL, name, value, &table, err))
+        return false;
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool saved = kvg_batch_commit(engine, &batch, version, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    if (saved) {
+        table->saved_at = *version;
+        kvg_users_publish(engine, table);
+    } else {
+        kvg_users_free(table);
+    }
+    return saved;
+}
+
+static bool belongs_elsewhere(const kvg_account *known, const kvg_model *model)
+{
+    return known != NULL && !kvg_bytes_equal(known->user->protocol, kvg_text(model->name));
+}
+
+bool kvg_users_adopt(kvg_engine *engine, const kvg_model *model, kvg_bytes name,
+                     const kvg_bytes *value, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_account *known = kvg_account_find(engine->users, name);
+    kvg_buffer ours = kvg_buffer_in(arena);
+    if (known != NULL)
+        encode(known->user, known->login_id, known->user->protocol, &ours);
+    uint64_t version;
+    return belongs_elsewhere(known, model) ||
+           kvg_bytes_equal(kvg_buffer_bytes(&ours), value != NULL ? *value : (kvg_bytes){0}) ||
+           save(engine, name, value, arena, &version, err);
+}
+
+typedef struct {
+    kvg_catalog_step base;
+    kvg_bytes name;
+    const kvg_user *user; /* NULL to remove it. */
+} user_change;
+
+static bool change_user(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                        kvg_error *err)
+{
+    const user_change *change = (user_change *)step;
     kvg_engine *engine = session->engine;
-    const kvg_bytes protocol = kvg_text(session->model->model->name);
-    if (name.size == 0 || name.size > KVG_MAX_USER_NAME_BYTES)
+    const kvg_model *model = session->model->model;
+    if (change->name.size == 0 || change->name.size > KVG_MAX_USER_NAME_BYTES)
         return kvg_fail(err, KVG_INVALID, "a user's name has 1 to %d bytes",
                         KVG_MAX_USER_NAME_BYTES);
     if (!(kvg_session_rights_everywhere(session) & KVG_RIGHT_ADMIN))
         return kvg_fail(err, KVG_DENIED, "the user '%.*s' may not change users",
                         KVG_PRINT(kvg_session_user(session)));
-    const kvg_account *known = kvg_account_find(engine->users, name);
-    if (known != NULL && !kvg_bytes_equal(known->user->protocol, protocol))
-        return kvg_fail(err, KVG_DENIED, "the user '%.*s' belongs to %s", KVG_PRINT(name),
+    const kvg_account *known = kvg_account_find(engine->users, change->name);
+    if (belongs_elsewhere(known, model))
+        return kvg_fail(err, KVG_DENIED, "the user '%.*s' belongs to %s", KVG_PRINT(change->name),
                         known->user->configured ? "the configuration file" : "another protocol");
 
-    kvg_buffer value = kvg_buffer_in(arena);
-    if (user != NULL)
-        encode(user, known != NULL ? known->login_id : engine->last_version, protocol, &value);
-    kvg_catalog_batch batch = {.arena = arena};
-    kvg_batch_add(&batch, KVG_CATALOG_USER, name, user != NULL ? &value : NULL);
-    kvg_user_table *table;
-    if (batch.failed)
-        return kvg_fail_memory(err);
-    if (!build(engine, NULL, name, user != NULL ? &value : NULL, &table, err))
+    kvg_buffer encoded = kvg_buffer_in(arena);
+    if (change->user != NULL)
+        encode(change->user, known != NULL ? known->login_id : engine->last_version,
+               kvg_text(model->name), &encoded);
+    kvg_bytes value;
+    uint64_t version;
+    if (!kvg_buffer_finish(&encoded, &value, err) ||
+        !kvg_mirror_push_user(step->home->remote, model, change->name,
+                              change->user != NULL ? &encoded : NULL, arena, err) ||
+        !save(engine, change->name, change->user != NULL ? &value : NULL, arena, &version, err))
         return false;
-    pthread_mutex_lock(&engine->commit_lock);
-    const bool saved = kvg_batch_commit(engine, &batch, &table->saved_at, err);
-    pthread_mutex_unlock(&engine->commit_lock);
-    if (!saved) {
-        kvg_users_free(table);
-        return false;
-    }
-    kvg_session_saw_catalog(session, table->saved_at);
-    kvg_users_publish(engine, table);
+    kvg_session_saw_catalog(session, version);
     return true;
+}
+
+static bool run_user_change(kvg_session *session, kvg_bytes name, const kvg_user *user,
+                            kvg_arena *arena, kvg_error *err)
+{
+    /* Users live where the protocol's system collections do. */
+    const char *beside = kvg_arena_printf(arena, err, "%.*s%s", KVG_PRINT(KVG_SYSTEM_PREFIX),
+                                          session->model->prefix);
+    if (beside == NULL)
+        return false;
+    user_change change = {{change_user, .name = kvg_text(beside)}, name, user};
+    return kvg_catalog_change(session, &change.base, arena, err);
 }
 
 bool kvg_user_save(kvg_session *session, const kvg_user *user, kvg_arena *arena, kvg_error *err)
 {
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    const bool ok = change_user(session, user->name, user, arena, err);
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    return ok;
+    return run_user_change(session, user->name, user, arena, err);
 }
 
 bool kvg_user_remove(kvg_session *session, kvg_bytes name, kvg_arena *arena, kvg_error *err)
 {
-    kvg_fiber_mutex_lock(&session->engine->catalog_mutex);
-    const bool ok = change_user(session, name, NULL, arena, err);
-    kvg_fiber_mutex_unlock(&session->engine->catalog_mutex);
-    return ok;
+    return run_user_change(session, name, NULL, arena, err);
 }

@@ -57,16 +57,23 @@ bool kvg_version_settle(kvg_engine *engine, uint64_t version, kvg_error *err)
            kvg_fail(err, KVG_TOO_NEW, "version %" PRIu64 " has not been reached", version);
 }
 
-bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *err)
+bool kvg_version_take(kvg_engine *engine, uint64_t floor, uint64_t *out, kvg_error *err)
 {
-    kvg_engine *engine = session->engine;
     const uint64_t now_us = kvg_engine_now_us(engine);
     pthread_mutex_lock(&engine->commit_lock);
+    if (floor > engine->last_version)
+        engine->last_version = floor;
     const bool ok = kvg_version_next(engine, now_us, out, err);
     if (ok)
         engine->last_version = *out;
-    kvg_session_saw_catalog(session, engine->clock_saved_at);
     pthread_mutex_unlock(&engine->commit_lock);
+    return ok;
+}
+
+bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *err)
+{
+    const bool ok = kvg_version_take(session->engine, 0, out, err);
+    kvg_session_saw_catalog(session, session->engine->clock_saved_at);
     return ok;
 }
 

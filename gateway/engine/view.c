@@ -4,6 +4,56 @@
 #include "gateway/engine/view.h"
 
 #include "gateway/engine/history.h"
+#include "gateway/engine/remote.h"
+
+/* A remote commit notes its undo when it takes off, so a snapshot waits for those that it includes.
+ */
+static bool begin_remote_read(const kvg_view *view, uint64_t *epoch, kvg_error *err)
+{
+    kvg_remote *remote = view->layout->home->remote;
+    if (view->version != 0)
+        kvg_flights_await(remote, view->version);
+    return kvg_remote_epoch(view->session, remote, epoch, err);
+}
+
+static bool end_remote_read(const kvg_view *view, uint64_t epoch, bool ok, kvg_error *err)
+{
+    const kvg_layout *layout = view->layout;
+    const kvg_collection *collection = layout->info.collection;
+    if (!ok) {
+        kvg_remote_failed(view->session, layout->home->remote, epoch, err);
+        return false;
+    }
+    /* The epoch may be of a later catalog than the layout is. */
+    return (collection->layout->table == layout->table &&
+            collection->layout->compiled == layout->compiled && !collection->dropped) ||
+           kvg_fail(err, KVG_FENCED, "%.*s keeps being redefined", KVG_PRINT(layout->info.name));
+}
+
+static bool get_stored(const kvg_view *view, kvg_bytes key, bool with_value, kvg_arena *arena,
+                       kvg_record *out, kvg_error *err)
+{
+    kvg_table *table = view->layout->table;
+    kvg_get_request request = {with_value, view->may_be_stale, 0};
+    if (view->layout->home->remote == NULL)
+        return table->store->calls->get(table, key, request, arena, out, err);
+    if (!begin_remote_read(view, &request.epoch, err))
+        return false;
+    const bool ok = table->store->calls->get(table, key, request, arena, out, err);
+    return end_remote_read(view, request.epoch, ok, err);
+}
+
+static bool scan_stored(const kvg_view *view, kvg_page_request request, kvg_arena *arena,
+                        kvg_page *out, kvg_error *err)
+{
+    kvg_table *table = view->layout->table;
+    if (view->layout->home->remote == NULL)
+        return table->store->calls->scan(table, &request, arena, out, err);
+    if (!begin_remote_read(view, &request.epoch, err))
+        return false;
+    const bool ok = table->store->calls->scan(table, &request, arena, out, err);
+    return end_remote_read(view, request.epoch, ok, err);
+}
 
 static bool copy_state(const kvg_state *state, bool with_value, kvg_arena *arena, kvg_record *out,
                        kvg_error *err)
@@ -47,8 +97,7 @@ bool kvg_view_get(const kvg_view *view, kvg_bytes key, bool with_value, kvg_aren
             return copy_state(written->newest, with_value, arena, out, err);
     }
     const kvg_layout *layout = view->layout;
-    if (!kvg_layout_store(layout)->calls->get(
-            layout->table, key, (kvg_get_request){.with_value = with_value}, arena, out, err))
+    if (!get_stored(view, key, with_value, arena, out, err))
         return false;
     const uint64_t as_of = out->version != 0 ? out->version : kvg_layout_changed_at(layout);
     if (view->version != 0 && as_of > view->version &&
@@ -62,7 +111,7 @@ bool kvg_view_page(const kvg_view *view, const kvg_page_request *request, kvg_ar
                    kvg_stretch *out, kvg_error *err)
 {
     const kvg_layout *layout = view->layout;
-    if (!kvg_layout_store(layout)->calls->scan(layout->table, request, arena, &out->page, err))
+    if (!scan_stored(view, *request, arena, &out->page, err))
         return false;
     if (out->page.more)
         out->reached = out->page.rows[out->page.count - 1].position;

@@ -9,6 +9,7 @@ typedef struct {
     const kvg_layout *layout;
     uint64_t version;     /* 0 for the latest. */
     const kvg_layer *own; /* May be NULL. */
+    bool may_be_stale;
 } kvg_view;
 
 /* Both raise the session's hold, and return expired records like any others. */

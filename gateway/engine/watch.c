@@ -2,7 +2,8 @@
  * has returned it is not armed: it can be tripped, but its caller does not have it yet. */
 #include <stdlib.h>
 
-#include "gateway/engine/view.h"
+#include "gateway/engine/commit.h"
+#include "gateway/engine/remote.h"
 
 typedef struct {
     LIST_HEAD(, kvg_watch) watches;
@@ -102,6 +103,9 @@ bool kvg_watch_start(kvg_session *session, kvg_collection *collection, kvg_bytes
     if (!kvg_session_authorize(session, collection->layout, KVG_RIGHT_READ, err) ||
         !kvg_record_check_limits(key, (kvg_bytes){0}, NULL, 0, err))
         return false;
+    if (kvg_layout_is_shared(collection->layout))
+        return kvg_fail(err, KVG_UNSUPPORTED,
+                        "watches are not supported in a store that is shared between gateways");
     kvg_watch *watch = malloc(sizeof *watch);
     if (watch == NULL)
         return kvg_fail_memory(err);
@@ -110,11 +114,12 @@ bool kvg_watch_start(kvg_session *session, kvg_collection *collection, kvg_bytes
     bool ok = list(watch, collection, key, err);
     pthread_mutex_unlock(&engine->commit_lock);
 
-    session->now_us = kvg_engine_now_us(engine);
-    const kvg_view view = {.session = session, .layout = collection->layout};
-    kvg_record record;
-    ok = ok && kvg_view_get(&view, key, false, arena, &record, err);
-    const bool unchanged = ok && version == (kvg_view_shows(&view, &record) ? record.version : 0);
+    kvg_op get = {KVG_OP_GET, KVG_OP_NO_VALUES | KVG_OP_FRESH, collection, .key = key};
+    if (ok && !collection->dropped && !kvg_run(session, &get, arena)) {
+        *err = *get.result.error;
+        ok = false;
+    }
+    const bool unchanged = ok && version == get.result.record.version;
 
     pthread_mutex_lock(&engine->commit_lock);
     if (!unchanged)

@@ -13,7 +13,7 @@ typedef struct {
 transfer jump_fcontext(void *to, void *data);
 void *make_fcontext(void *stack_top, size_t size, void (*entry)(transfer));
 
-enum { POOLED_FIBERS = 256, GUARD_BYTES = 64 * 1024 };
+enum { POOLED_FIBERS = 2048, GUARD_BYTES = 64 * 1024 };
 
 struct kvg_fiber {
     void *context;

@@ -23,13 +23,19 @@ bool kvg_pattern_matches(kvg_bytes pattern, kvg_bytes name)
             return false;
         if (piece.size == pattern.size)
             return kvg_bytes_equal(piece, kvg_bytes_after(name, name.size - piece.size));
-        if (piece.size == 0)
+        if (piece.size == 0 || name.data == NULL)
             continue;
         const uint8_t *place = memmem(name.data, name.size, piece.data, piece.size);
         if (place == NULL)
             return false;
         name = kvg_bytes_after(name, (size_t)(place - name.data) + piece.size);
     }
+}
+
+bool kvg_pattern_covers(kvg_bytes pattern, kvg_bytes prefix)
+{
+    return pattern.size > 0 && pattern.data[pattern.size - 1] == '*' &&
+           kvg_pattern_matches(pattern, prefix);
 }
 
 bool kvg_pattern_reaches(kvg_bytes pattern, kvg_bytes prefix)

@@ -12,8 +12,9 @@ typedef struct {
 
 typedef struct {
     const char *match;
-    size_t store;    /* Its position in the plan's stores. */
-    uint64_t ttl_us; /* The life of a record whose writer names none; 0 is for ever. */
+    size_t store;     /* Its position in the plan's stores. */
+    uint64_t ttl_us;  /* The life of a record whose writer names none; 0 is for ever. */
+    bool reads_stale; /* A replica may answer its gets. */
     const kvg_setting *written;
 } kvg_route;
 
@@ -52,5 +53,19 @@ typedef struct {
     size_t user_count;
 } kvg_plan;
 
+static inline const kvg_store_traits *kvg_planned_traits(const kvg_planned_store *store)
+{
+    return store->settings;
+}
+
+/* The store of that name, or NULL. */
+const kvg_planned_store *kvg_plan_find_store(const kvg_plan *plan, const char *name);
+/* The store that has `member` among its members, or NULL. */
+const kvg_planned_store *kvg_plan_find_whole(const kvg_plan *plan, const kvg_planned_store *member);
+/* The KVG_CAN_* bits that the store has, with its members, which must exist and form no cycle. */
+uint32_t kvg_plan_abilities(const kvg_plan *plan, const kvg_planned_store *store);
+
 /* The first of `routes` that matches the collection's name, or NULL. */
 const kvg_route *kvg_route_find(const kvg_route *routes, size_t count, kvg_bytes name);
+/* The first that matches every name that starts with `prefix`, or NULL. */
+const kvg_route *kvg_route_covering(const kvg_route *routes, size_t count, kvg_bytes prefix);

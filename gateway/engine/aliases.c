@@ -1,0 +1,232 @@
+/* Finding collections, by name and by number. */
+#include <stdlib.h>
+
+#include "gateway/engine/catalog_store.h"
+#include "gateway/engine/remote.h"
+#include "gateway/routing/pattern.h"
+
+typedef struct {
+    uint8_t bytes[2 + sizeof(uint32_t)]; /* A zero, which starts no name; the model; the number. */
+} number_key;
+
+static number_key key_for_number(const kvg_engine *engine, const kvg_model_state *model,
+                                 uint32_t number)
+{
+    number_key key = {{0, (uint8_t)(model - engine->models)}};
+    kvg_store_be32(key.bytes + 2, number);
+    return key;
+}
+
+static uint64_t hash_of_alias(const void *alias)
+{
+    return kvg_hash(kvg_keyed_bytes(&((const kvg_alias *)alias)->key), 0);
+}
+
+static kvg_layout *layout_behind(const kvg_alias *alias)
+{
+    kvg_layout *layout = alias->collection->layout;
+    const bool by_number = kvg_keyed_bytes(&alias->key).data[0] == 0;
+    return layout != NULL && !alias->collection->dropped && (by_number || layout->name == alias)
+               ? layout
+               : NULL;
+}
+
+static kvg_layout *look_up(const kvg_engine *engine, kvg_bytes key)
+{
+    kvg_hash_probe probe = kvg_hash_probe_start(&engine->aliases_by_hash, kvg_hash(key, 0));
+    for (const kvg_alias *alias; (alias = kvg_hash_probe_next(&probe)) != NULL;) {
+        if (kvg_bytes_equal(kvg_keyed_bytes(&alias->key), key))
+            return layout_behind(alias);
+    }
+    return NULL;
+}
+
+kvg_layout *kvg_catalog_look_up(const kvg_engine *engine, kvg_bytes name)
+{
+    return name.size > 0 && name.data[0] != 0 ? look_up(engine, name) : NULL;
+}
+
+kvg_layout *kvg_catalog_look_up_number(const kvg_engine *engine, const kvg_model_state *model,
+                                       uint32_t number)
+{
+    const number_key key = key_for_number(engine, model, number);
+    return look_up(engine, kvg_bytes_of(&key, sizeof key));
+}
+
+kvg_alias *kvg_alias_add(kvg_engine *engine, kvg_collection *collection, kvg_bytes key,
+                         kvg_error *err)
+{
+    kvg_alias *alias = malloc(KVG_KEYED_SIZE(kvg_alias, key, key.size));
+    if (alias == NULL) {
+        kvg_fail_memory(err);
+        return NULL;
+    }
+    alias->collection = collection;
+    kvg_keyed_set(&alias->key, key, (kvg_bytes){0});
+    pthread_mutex_lock(&engine->aliases_lock);
+    if (!kvg_tree_insert(&engine->aliases, &alias->key, err) ||
+        !kvg_hash_set_add(&engine->aliases_by_hash, hash_of_alias(alias), alias, err)) {
+        kvg_tree_remove(&engine->aliases, key);
+        free(alias);
+        alias = NULL;
+    }
+    pthread_mutex_unlock(&engine->aliases_lock);
+    return alias;
+}
+
+void kvg_alias_remove(kvg_engine *engine, kvg_bytes key)
+{
+    pthread_mutex_lock(&engine->aliases_lock);
+    kvg_keyed *removed = kvg_tree_remove(&engine->aliases, key);
+    pthread_mutex_unlock(&engine->aliases_lock);
+    if (removed == NULL)
+        return;
+    kvg_alias *alias = KVG_CONTAINER(removed, kvg_alias, key);
+    kvg_hash_set_remove(&engine->aliases_by_hash, hash_of_alias(alias), alias);
+    kvg_reclaimer_retire(&engine->reclaimer, alias, free);
+}
+
+bool kvg_alias_add_number(kvg_engine *engine, const kvg_layout *layout, kvg_error *err)
+{
+    const number_key key = key_for_number(engine, layout->model, layout->info.number);
+    return layout->info.number == 0 || kvg_alias_add(engine, layout->info.collection,
+                                                     kvg_bytes_of(&key, sizeof key), err) != NULL;
+}
+
+void kvg_alias_remove_number(kvg_engine *engine, const kvg_layout *layout)
+{
+    const number_key key = key_for_number(engine, layout->model, layout->info.number);
+    if (layout->info.number != 0)
+        kvg_alias_remove(engine, kvg_bytes_of(&key, sizeof key));
+}
+
+/* ---- What protocols ask ---- */
+
+static const kvg_collection_info *lend(kvg_session *session, const kvg_layout *layout)
+{
+    if (layout != NULL)
+        kvg_session_saw(session, layout, layout->version);
+    else if (session->model != NULL)
+        kvg_session_saw_catalog(session, session->model->removed_at);
+    return layout == NULL ? NULL : &layout->info;
+}
+
+/* Another gateway may just have made what this one lacks, in any store that a name with this prefix
+ * can be routed to. A store that is down must not hide the others' collections, so it is passed
+ * over. */
+static void catch_up_under(kvg_engine *engine, kvg_bytes prefix)
+{
+    kvg_error told_by_require;
+    const kvg_routing *routing = engine->routing;
+    for (size_t i = 0; i < routing->route_count; i++) {
+        const kvg_bytes pattern = kvg_text(routing->routes[i].match);
+        if (kvg_pattern_reaches(pattern, prefix))
+            kvg_remote_catch_up(routing->stores[routing->routes[i].store]->remote,
+                                &told_by_require);
+        if (kvg_pattern_covers(pattern, prefix))
+            break;
+    }
+}
+
+const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name)
+{
+    kvg_engine *engine = session->engine;
+    const kvg_layout *layout = kvg_catalog_look_up(engine, name);
+    kvg_known_store *home;
+    kvg_error told_by_require;
+    if (layout == NULL && engine->routing->has_shared_store &&
+        kvg_catalog_place(engine, name, &home, &told_by_require) &&
+        kvg_remote_catch_up(home->remote, &told_by_require))
+        layout = kvg_catalog_look_up(engine, name);
+    return lend(session, layout);
+}
+
+const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_t number)
+{
+    kvg_engine *engine = session->engine;
+    const kvg_layout *layout = kvg_catalog_look_up_number(engine, session->model, number);
+    if (layout == NULL && engine->routing->has_shared_store) {
+        catch_up_under(engine, kvg_text(session->model->prefix));
+        layout = kvg_catalog_look_up_number(engine, session->model, number);
+    }
+    return lend(session, layout);
+}
+
+bool kvg_catalog_confirm(kvg_engine *engine, kvg_bytes name, kvg_error *err)
+{
+    kvg_known_store *home;
+    return kvg_catalog_look_up(engine, name) != NULL ||
+           !kvg_catalog_place(engine, name, &home, err) || home->remote == NULL ||
+           kvg_remote_is_well(home->remote, err);
+}
+
+static kvg_layout *next_named(kvg_tree_cursor *cursor, kvg_bytes prefix)
+{
+    kvg_layout *layout = NULL;
+    for (const kvg_keyed *key; layout == NULL && (key = kvg_tree_next(cursor)) != NULL &&
+                               kvg_bytes_start_with(kvg_keyed_bytes(key), prefix);) {
+        if (kvg_keyed_bytes(key).data[0] != 0)
+            layout = layout_behind(KVG_CONTAINER(key, kvg_alias, key));
+    }
+    return layout;
+}
+
+kvg_layout *kvg_catalog_next(kvg_engine *engine, kvg_tree_cursor *cursor)
+{
+    if (cursor->leaf == NULL)
+        *cursor = kvg_tree_seek(&engine->aliases, (kvg_bytes){0});
+    return next_named(cursor, (kvg_bytes){0});
+}
+
+bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, size_t limit,
+                      kvg_arena *arena, const kvg_collection_info ***out, size_t *count,
+                      kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    *out = NULL;
+    *count = 0;
+    if (after.size == 0 && session->model != NULL && engine->routing->has_shared_store)
+        catch_up_under(engine, prefix);
+    bool ok = true;
+    pthread_mutex_lock(&engine->aliases_lock);
+    kvg_tree_cursor cursor =
+        kvg_tree_seek(&engine->aliases, kvg_bytes_compare(after, prefix) > 0 ? after : prefix);
+    for (const kvg_layout *layout;
+         ok && *count < limit && (layout = next_named(&cursor, prefix));) {
+        if (kvg_bytes_equal(layout->info.name, after))
+            continue;
+        *out = kvg_arena_extend(arena, *out, *count, sizeof **out, err);
+        ok = *out != NULL;
+        if (ok)
+            (*out)[(*count)++] = lend(session, layout);
+    }
+    pthread_mutex_unlock(&engine->aliases_lock);
+    lend(session, NULL);
+    return ok;
+}
+
+uint64_t kvg_catalog_version(kvg_session *session)
+{
+    const uint64_t version = session->model->catalog_version;
+    kvg_session_saw_catalog(session, session->model->changed_at);
+    return version;
+}
+
+bool kvg_aliases_init(kvg_engine *engine, kvg_error *err)
+{
+    return kvg_hash_set_init(&engine->aliases_by_hash, &engine->reclaimer, hash_of_alias, err);
+}
+
+static void free_alias(kvg_keyed *key)
+{
+    kvg_alias *alias = KVG_CONTAINER(key, kvg_alias, key);
+    if (kvg_keyed_bytes(key).data[0] != 0)
+        kvg_collection_free(alias->collection);
+    free(alias);
+}
+
+void kvg_aliases_free(kvg_engine *engine)
+{
+    kvg_tree_clear(&engine->aliases, free_alias);
+    kvg_hash_set_free(&engine->aliases_by_hash);
+}

@@ -1,0 +1,323 @@
+/* Takes on a plan: opens its stores, and swaps the routes and the users. */
+#include <stdlib.h>
+
+#include "gateway/engine/catalog_store.h"
+#include "gateway/engine/remote.h"
+
+/* ---- Stores ---- */
+
+kvg_known_store *kvg_known_store_add(kvg_engine *engine, const kvg_store_identity *identity,
+                                     kvg_bytes name, kvg_bytes type_name, kvg_error *err)
+{
+    kvg_known_store *known = calloc(1, sizeof *known + name.size + 1 + type_name.size + 1);
+    if (known == NULL) {
+        kvg_fail_memory(err);
+        return NULL;
+    }
+    known->identity = *identity;
+    known->identity.name = (const char *)(known + 1);
+    known->type_name = (const char *)kvg_bytes_copy(known + 1, name) + 1;
+    kvg_bytes_copy((char *)known->type_name, type_name);
+    known->next = engine->home.next;
+    return engine->home.next = known;
+}
+
+void kvg_known_store_close(kvg_engine *engine, kvg_known_store *known)
+{
+    if (known->store != NULL)
+        known->store->calls->close(known->store);
+    known->store = NULL;
+    for (kvg_known_store *member = engine->home.next; member != NULL; member = member->next) {
+        if (member->whole == known)
+            kvg_known_store_close(engine, member);
+    }
+}
+
+static kvg_known_store *find_known(kvg_engine *engine, const kvg_planned_store *planned)
+{
+    kvg_known_store *known = engine->home.next;
+    while (known != NULL && !kvg_store_is_planned_as(known, planned))
+        known = known->next;
+    return known;
+}
+
+static kvg_known_store *register_store(kvg_engine *engine, const kvg_planned_store *planned,
+                                       kvg_arena *arena, kvg_error *err)
+{
+    kvg_known_store *known = find_known(engine, planned);
+    if (known != NULL)
+        return known;
+    kvg_known_store fresh = {.identity.name = planned->name, .type_name = planned->type->name};
+    for (known = &engine->home; known != NULL; known = known->next)
+        fresh.identity.number = KVG_MAX(fresh.identity.number, known->identity.number + 1);
+    arc4random_buf(fresh.identity.uuid, sizeof fresh.identity.uuid);
+    arc4random_buf(fresh.identity.holder, sizeof fresh.identity.holder);
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add_store(&batch, &fresh);
+    uint64_t version;
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool saved = kvg_batch_commit(engine, &batch, &version, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    return saved ? kvg_known_store_add(engine, &fresh.identity, kvg_text(planned->name),
+                                       kvg_text(planned->type->name), err)
+                 : NULL;
+}
+
+static bool is_remote(const kvg_planned_store *planned)
+{
+    return !(kvg_planned_traits(planned)->abilities & KVG_CAN_COMMIT_INLINE);
+}
+
+static bool blame(const kvg_planned_store *planned, kvg_error *err)
+{
+    const kvg_error cause = *err;
+    return planned->written != NULL && cause.code == KVG_INVALID
+               ? kvg_setting_fail(planned->written, err, "the store '%s': %s", planned->name,
+                                  cause.message)
+               : kvg_fail(err, cause.code, "the store '%s': %s", planned->name, cause.message);
+}
+
+/* Opens the store after its members, unless it is open. `stores` runs parallel to the plan's. */
+static bool open_store(kvg_engine *engine, const kvg_plan *plan, const kvg_planned_store *planned,
+                       uint32_t number, kvg_store **stores, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_store_traits *traits = kvg_planned_traits(planned);
+    if (stores[planned - plan->stores] != NULL)
+        return true;
+    kvg_store **members = KVG_NEW(arena, kvg_store *, traits->member_count, err);
+    if (members == NULL)
+        return false;
+    for (size_t m = 0; m < traits->member_count; m++) {
+        const kvg_planned_store *member = kvg_plan_find_store(plan, traits->members[m]);
+        if (!open_store(engine, plan, member, number, stores, arena, err))
+            return false;
+        members[m] = stores[member - plan->stores];
+    }
+    const kvg_store_env env = {planned->name, number, engine->options.home, members};
+    return planned->type->open(&env, planned->settings, &stores[planned - plan->stores], err) ||
+           blame(planned, err);
+}
+
+static void close_trial(const kvg_plan *plan, const kvg_planned_store *planned, kvg_store **stores)
+{
+    const kvg_store_traits *traits = kvg_planned_traits(planned);
+    kvg_store *store = stores[planned - plan->stores];
+    if (store != NULL)
+        store->calls->close(store);
+    for (size_t m = 0; m < traits->member_count; m++)
+        close_trial(plan, kvg_plan_find_store(plan, traits->members[m]), stores);
+}
+
+/* Tries each remote store as the plan has it, beside the one that is in use. */
+static bool vet_remote_stores(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena,
+                              kvg_error *err)
+{
+    kvg_store **trials = KVG_NEW(arena, kvg_store *, plan->store_count, err);
+    bool ok = trials != NULL;
+    for (size_t i = 0; ok && i < plan->store_count; i++) {
+        const kvg_planned_store *planned = &plan->stores[i];
+        if (!is_remote(planned) || kvg_plan_find_whole(plan, planned) != NULL)
+            continue;
+        ok = open_store(engine, plan, planned, 0, trials, arena, err) &&
+             (kvg_remote_vet(engine, find_known(engine, planned), trials[i], arena, err) ||
+              blame(planned, err));
+        close_trial(plan, planned, trials);
+    }
+    return ok;
+}
+
+/* What an open store was made with stays. */
+static bool check_open_stores(kvg_engine *engine, const kvg_plan *plan, kvg_error *err)
+{
+    for (size_t i = 0; i < plan->store_count; i++) {
+        const kvg_planned_store *planned = &plan->stores[i],
+                                *whole = kvg_plan_find_whole(plan, planned);
+        const kvg_known_store *known = find_known(engine, planned);
+        const kvg_known_store *planned_whole = whole == NULL ? NULL : find_known(engine, whole);
+        const bool is_open = known != NULL && known->store != NULL;
+        const bool whole_is_open = planned_whole != NULL && planned_whole->store != NULL;
+        if (is_open ? known->whole != planned_whole || (whole != NULL && !whole_is_open)
+                    : whole_is_open)
+            kvg_fail(err, KVG_INVALID, "to join or leave another store takes a restart");
+        else if (is_open && known->remote != NULL &&
+                 known->remote->shared != kvg_planned_traits(planned)->shared)
+            kvg_fail(err, KVG_INVALID, "to change `sharing` takes a restart");
+        else if (!is_open || known->store->calls->accepts == NULL ||
+                 known->store->calls->accepts(known->store, planned->settings, err))
+            continue;
+        return blame(planned, err);
+    }
+    return true;
+}
+
+static bool open_stores(kvg_engine *engine, const kvg_plan *plan, kvg_known_store **known,
+                        kvg_arena *arena, kvg_error *err)
+{
+    kvg_store **stores = KVG_NEW(arena, kvg_store *, plan->store_count, err);
+    if (stores == NULL)
+        return false;
+    for (size_t i = 0; i < plan->store_count; i++) {
+        if ((known[i] = register_store(engine, &plan->stores[i], arena, err)) == NULL)
+            return false;
+        stores[i] = known[i]->store;
+    }
+    bool ok = true;
+    for (size_t i = 0; ok && i < plan->store_count; i++)
+        ok = open_store(engine, plan, &plan->stores[i], known[i]->identity.number, stores, arena,
+                        err);
+    for (size_t i = 0; i < plan->store_count; i++) {
+        const kvg_planned_store *planned = &plan->stores[i],
+                                *whole = kvg_plan_find_whole(plan, planned);
+        known[i]->store = stores[i];
+        known[i]->whole = whole == NULL ? NULL : known[whole - plan->stores];
+        if (ok && is_remote(planned) && whole == NULL && known[i]->remote == NULL)
+            ok = kvg_remote_open(engine, known[i], kvg_planned_traits(planned), err);
+    }
+    return ok;
+}
+
+/* ---- Tables ---- */
+
+int kvg_by_uint64(const void *a, const void *b)
+{
+    const uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+void kvg_drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned, size_t owned_count)
+{
+    qsort(owned, owned_count, sizeof *owned, kvg_by_uint64);
+    for (size_t i = 0; i < count; i++) {
+        if (bsearch(&tables[i]->id, owned, owned_count, sizeof *owned, kvg_by_uint64) == NULL)
+            tables[i]->store->calls->drop_table(tables[i]);
+    }
+}
+
+/* Gives each collection its table, and drops the local ones that a crash or `forget` left
+ * ownerless. */
+static bool open_tables(kvg_engine *engine, kvg_arena *arena, kvg_error *err)
+{
+    uint64_t *owned = KVG_NEW(arena, uint64_t, engine->aliases.count + 1, err);
+    if (owned == NULL)
+        return false;
+    size_t owned_count = 0;
+    owned[owned_count++] = engine->catalog->id;
+    kvg_tree_cursor cursor = {0};
+    for (kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
+        kvg_store *store = layout->home->store;
+        if (!store->calls->open_table(store, layout->table_id, &layout->table, err))
+            return false;
+        owned[owned_count++] = layout->table_id;
+    }
+    kvg_store *home = engine->options.home;
+    kvg_table **tables;
+    size_t count;
+    if (!home->calls->list_tables(home, arena, &tables, &count, err))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        engine->last_id = KVG_MAX(engine->last_id, tables[i]->id);
+    kvg_drop_orphans(tables, count, owned, owned_count);
+    return true;
+}
+
+/* ---- The plan ---- */
+
+static bool build_routing(kvg_engine *engine, const kvg_plan *plan, kvg_routing *routing,
+                          kvg_arena *arena, kvg_error *err)
+{
+    routing->routes = KVG_NEW(&routing->arena, kvg_route, plan->route_count, err);
+    routing->stores = KVG_NEW(&routing->arena, kvg_known_store *, plan->store_count, err);
+    if (routing->routes == NULL || routing->stores == NULL)
+        return false;
+    for (; routing->route_count < plan->route_count; routing->route_count++) {
+        kvg_route *route = &routing->routes[routing->route_count];
+        *route = plan->routes[routing->route_count];
+        route->written = NULL;
+        routing->has_shared_store |= kvg_planned_traits(&plan->stores[route->store])->shared;
+        if ((route->match = kvg_arena_printf(&routing->arena, err, "%s", route->match)) == NULL)
+            return false;
+    }
+    return open_stores(engine, plan, routing->stores, arena, err);
+}
+
+static void take_on(kvg_engine *engine, const kvg_plan *plan, kvg_routing *routing)
+{
+    for (kvg_known_store *known = engine->home.next; known != NULL; known = known->next) {
+        const kvg_planned_store *planned = kvg_plan_find_store(plan, known->identity.name);
+        const bool in_plan = planned != NULL && kvg_store_is_planned_as(known, planned);
+        if (in_plan)
+            known->store->calls->reconfigure(known->store, planned->settings);
+        if (known->remote == NULL)
+            continue;
+        known->remote->planned = in_plan;
+        if (in_plan)
+            known->remote->lease_us = kvg_planned_traits(planned)->lease_us;
+    }
+    kvg_tree_cursor cursor = {0};
+    for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;)
+        kvg_collection_follow_route(layout->info.collection, routing, layout->info.name);
+    pthread_mutex_lock(&engine->commit_lock);
+    kvg_reclaimer_retire(&engine->reclaimer, atomic_exchange(&engine->routing, routing),
+                         kvg_routing_free);
+    pthread_mutex_unlock(&engine->commit_lock);
+}
+
+static bool swap_plan(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, kvg_error *err)
+{
+    const bool first = engine->routing == NULL;
+    kvg_user_table *users = NULL;
+    kvg_routing *routing = calloc(1, sizeof *routing);
+    if (!(routing != NULL || kvg_fail_memory(err)) || !kvg_plan_judge(engine, plan, arena, err) ||
+        !build_routing(engine, plan, routing, arena, err) ||
+        !kvg_users_build(engine, plan, &users, err) ||
+        (first && !open_tables(engine, arena, err))) {
+        kvg_users_free(users);
+        kvg_routing_free(routing);
+        return false;
+    }
+    take_on(engine, plan, routing);
+    kvg_users_publish(engine, users);
+    return !first || kvg_engine_start_background(engine, err);
+}
+
+/* Holding their mutexes keeps a collection from being made in a store while the plan is judged. */
+static bool swap_plan_alone(kvg_engine *engine, kvg_known_store *from, const kvg_plan *plan,
+                            kvg_arena *arena, kvg_error *err)
+{
+    while (from != NULL && from->remote == NULL)
+        from = from->next;
+    kvg_fiber_mutex *mutex = from != NULL ? &from->remote->mutex : &engine->catalog_mutex;
+    kvg_fiber_mutex_lock(mutex);
+    const bool ok = from != NULL ? swap_plan_alone(engine, from->next, plan, arena, err)
+                                 : swap_plan(engine, plan, arena, err);
+    kvg_fiber_mutex_unlock(mutex);
+    return ok;
+}
+
+static bool configure(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_plan *plan = argument;
+    if (!check_open_stores(engine, plan, err) || !vet_remote_stores(engine, plan, arena, err) ||
+        !swap_plan_alone(engine, engine->home.next, plan, arena, err))
+        return false;
+    /* The new routes may have a place for collections that the old ones had not. */
+    for (const kvg_known_store *known = engine->home.next; known != NULL; known = known->next) {
+        kvg_remote *remote = known->remote;
+        kvg_error logged_by_the_round;
+        if (remote == NULL || !remote->planned)
+            continue;
+        kvg_fiber_mutex_lock(&remote->mutex);
+        remote->mirrored_stamp = 0;
+        if (remote->epoch == 0 || !kvg_mirror_pull(remote, &logged_by_the_round)) {
+            remote->epoch = 0;
+            kvg_remote_round(remote, &logged_by_the_round);
+        }
+        kvg_fiber_mutex_unlock(&remote->mutex);
+    }
+    return true;
+}
+
+bool kvg_engine_configure(kvg_engine *engine, const kvg_plan *plan, kvg_error *err)
+{
+    return kvg_engine_run_job(engine, configure, (void *)plan, err);
+}

@@ -1,0 +1,77 @@
+#include "gateway/engine/remote.h"
+
+void kvg_claims_add(kvg_claims *claims, const kvg_layout *layout, kvg_bytes key)
+{
+    if (layout->home->remote == NULL)
+        return;
+    const uint64_t claim = kvg_hash(key, layout->info.id) % KVG_CLAIMS;
+    claims->remote = layout->home->remote;
+    claims->bits[claim / 64] |= UINT64_C(1) << claim % 64;
+}
+
+/* In rising order, so that two writers cannot wait for each other. */
+static void for_each_claim(const kvg_claims *claims, void (*act)(kvg_fiber_mutex *claim))
+{
+    for (size_t word = 0; claims->remote != NULL && word < KVG_COUNT(claims->bits); word++) {
+        for (uint64_t bits = claims->bits[word]; bits != 0; bits &= bits - 1)
+            act(&claims->remote->claims[64 * word + (size_t)__builtin_ctzll(bits)]);
+    }
+}
+
+void kvg_claims_take(const kvg_claims *claims)
+{
+    for_each_claim(claims, kvg_fiber_mutex_lock);
+}
+
+void kvg_claims_release(const kvg_claims *claims)
+{
+    for_each_claim(claims, kvg_fiber_mutex_unlock);
+}
+
+typedef struct kvg_flight_waiter {
+    uint64_t version;
+    kvg_fiber *fiber;
+    LIST_ENTRY(kvg_flight_waiter) link;
+} waiter;
+
+static bool all_answered(const kvg_remote *remote, uint64_t version)
+{
+    const uint64_t oldest = remote->oldest_flight;
+    return oldest == 0 || oldest > version;
+}
+
+void kvg_flight_begin(kvg_remote *remote, kvg_flight *flight)
+{
+    TAILQ_INSERT_TAIL(&remote->flights, flight, link);
+    remote->oldest_flight = TAILQ_FIRST(&remote->flights)->version;
+}
+
+void kvg_flight_end(kvg_remote *remote, kvg_flight *flight)
+{
+    TAILQ_REMOVE(&remote->flights, flight, link);
+    if (flight->version != remote->oldest_flight)
+        return;
+    remote->oldest_flight =
+        TAILQ_EMPTY(&remote->flights) ? 0 : TAILQ_FIRST(&remote->flights)->version;
+    for (waiter *at = LIST_FIRST(&remote->flight_waiters), *next; at != NULL; at = next) {
+        next = LIST_NEXT(at, link);
+        if (all_answered(remote, at->version)) {
+            LIST_REMOVE(at, link);
+            kvg_fiber_wake(at->fiber);
+        }
+    }
+}
+
+void kvg_flights_await(kvg_remote *remote, uint64_t version)
+{
+    if (remote == NULL || all_answered(remote, version))
+        return;
+    waiter self = {version, kvg_fiber_self(), {0}};
+    pthread_mutex_lock(&remote->engine->commit_lock);
+    const bool waiting = !all_answered(remote, version);
+    if (waiting)
+        LIST_INSERT_HEAD(&remote->flight_waiters, &self, link);
+    pthread_mutex_unlock(&remote->engine->commit_lock);
+    if (waiting)
+        kvg_fiber_park();
+}

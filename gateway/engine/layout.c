@@ -1,0 +1,255 @@
+/* Collections in memory, and in our own catalog. A change first does all that can fail, such as
+ * listing an alias, which leads nowhere until a layout names it. It then commits, and swaps the
+ * layout under the commit lock, so that each write is committed wholly under the old one or the
+ * new. */
+#include <stdlib.h>
+
+#include "gateway/engine/catalog_store.h"
+#include "gateway/engine/history.h"
+
+bool kvg_compile(const kvg_model_state *state, kvg_bytes definition, kvg_compiled **out,
+                 kvg_error *err)
+{
+    *out = NULL;
+    if (definition.size == 0)
+        return true;
+    if (state == NULL || state->model->compile == NULL)
+        return kvg_fail(err, KVG_INVALID, "such a collection takes no definition");
+    kvg_compiled *compiled = malloc(sizeof *compiled + definition.size);
+    if (compiled == NULL)
+        return kvg_fail_memory(err);
+    atomic_init(&compiled->users, 1);
+    compiled->model = state->model;
+    kvg_bytes_copy(compiled->definition, definition);
+    definition.data = compiled->definition;
+    if (!state->model->compile(definition, &compiled->schema, err)) {
+        free(compiled);
+        return false;
+    }
+    compiled->schema->definition = definition;
+    *out = compiled;
+    return true;
+}
+
+void kvg_compiled_release(kvg_compiled *compiled)
+{
+    if (compiled != NULL && atomic_fetch_sub(&compiled->users, 1) == 1) {
+        compiled->model->release(compiled->schema);
+        free(compiled);
+    }
+}
+
+static kvg_layout *copy_layout(const kvg_layout *like)
+{
+    kvg_layout *layout = malloc(sizeof *layout);
+    if (layout == NULL)
+        return NULL;
+    *layout = *like;
+    layout->info.schema = layout->compiled == NULL ? NULL : layout->compiled->schema;
+    if (layout->compiled != NULL)
+        layout->compiled->users++;
+    if (layout->building != NULL)
+        layout->building->users++;
+    return layout;
+}
+
+static void free_layout(void *object)
+{
+    kvg_layout *layout = object;
+    if (layout != NULL) {
+        kvg_compiled_release(layout->compiled);
+        kvg_compiled_release(layout->building);
+    }
+    free(layout);
+}
+
+void kvg_collection_free(void *object)
+{
+    kvg_collection *collection = object;
+    free_layout(collection->layout);
+    free(collection->activity);
+    free(collection);
+}
+
+static void drop_table(void *object)
+{
+    kvg_table *table = object;
+    table->store->calls->drop_table(table);
+}
+
+static bool name_layout(kvg_engine *engine, kvg_layout *layout, kvg_bytes name, kvg_error *err)
+{
+    layout->name = kvg_alias_add(engine, layout->info.collection, name, err);
+    if (layout->name != NULL)
+        layout->info.name = kvg_keyed_bytes(&layout->name->key);
+    return layout->name != NULL;
+}
+
+/* Takes a collection out of every structure of the engine, under the commit lock. */
+static void unlist(kvg_engine *engine, const kvg_layout *layout)
+{
+    kvg_collection *collection = layout->info.collection;
+    collection->dropped = true;
+    if (layout->name != NULL)
+        kvg_alias_remove(engine, layout->info.name);
+    kvg_alias_remove_number(engine, layout);
+    kvg_activity *activity = collection->activity;
+    if (activity != NULL) {
+        kvg_history_reset(engine, activity, engine->last_version, true);
+        kvg_watches_fire_all(activity);
+        kvg_sweep_cancel(engine, activity);
+    }
+    kvg_reclaimer_retire(&engine->reclaimer, collection, kvg_collection_free);
+}
+
+/* Commits the layout, under the commit lock. `visible` is whether clients can tell the change. */
+static bool save_layout(kvg_session *session, kvg_layout *layout, bool dropped, bool visible,
+                        kvg_arena *arena, uint64_t *version, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    kvg_model_state *model = visible ? layout->model : NULL;
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add_layout(&batch, layout, dropped);
+    if (layout->table_id == engine->last_id)
+        kvg_batch_add_number(&batch, KVG_CATALOG_LAST_ID, (kvg_bytes){0}, engine->last_id);
+    if (model != NULL)
+        kvg_batch_add_number(&batch, KVG_CATALOG_MODEL, kvg_text(model->model->name),
+                             model->catalog_version + 1);
+    if (!kvg_batch_commit(engine, &batch, version, err))
+        return false;
+    if (model != NULL)
+        model->changed_at = *version;
+    if (layout->table != NULL)
+        kvg_session_saw(session, layout, *version);
+    return true;
+}
+
+/* After the new layout is in place, so that whoever sees the new number finds it. */
+static void raise_catalog_version(const kvg_layout *layout)
+{
+    if (layout->model != NULL)
+        layout->model->catalog_version++;
+}
+
+bool kvg_catalog_model_of(kvg_engine *engine, kvg_bytes name, kvg_model_state **out, kvg_error *err)
+{
+    *out = NULL;
+    if (name.size > KVG_MAX_NAME_BYTES)
+        return kvg_fail(err, KVG_TOO_LARGE, "the collection's name is longer than %d bytes",
+                        KVG_MAX_NAME_BYTES);
+    for (size_t i = 0; i < engine->options.model_count; i++) {
+        if (kvg_model_owns(engine->models[i].model, name))
+            *out = &engine->models[i];
+    }
+    return *out != NULL || kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX) ||
+           kvg_fail(err, KVG_UNSUPPORTED, "no protocol of this kvgate has the collection %.*s",
+                    KVG_PRINT(name));
+}
+
+/* Makes a collection findable, after committing it for `session` unless that is NULL. */
+static bool add_collection(kvg_engine *engine, kvg_session *session,
+                           const kvg_definition *definition, kvg_layout like, kvg_arena *arena,
+                           const kvg_collection_info **out, kvg_error *err)
+{
+    if (!kvg_catalog_model_of(engine, definition->name, &like.model, err) ||
+        !kvg_compile(like.model, definition->definition, &like.compiled, err))
+        return false;
+    kvg_collection *collection = like.info.collection = calloc(1, sizeof *collection);
+    like.info.number = like.model == NULL ? 0 : definition->number;
+    kvg_layout *layout = collection == NULL ? NULL : copy_layout(&like);
+    kvg_compiled_release(like.compiled);
+    if (layout == NULL) {
+        free(collection);
+        return kvg_fail_memory(err);
+    }
+    if (session != NULL)
+        kvg_collection_follow_route(collection, engine->routing, definition->name);
+
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool ok =
+        name_layout(engine, layout, definition->name, err) &&
+        kvg_alias_add_number(engine, layout, err) &&
+        kvg_history_start_window(engine, layout, err) &&
+        (!session || save_layout(session, layout, false, true, arena, &layout->version, err));
+    if (ok) {
+        collection->layout = layout;
+        if (session != NULL)
+            raise_catalog_version(layout);
+        *out = &layout->info;
+    } else {
+        unlist(engine, layout);
+        free_layout(layout);
+    }
+    pthread_mutex_unlock(&engine->commit_lock);
+    return ok;
+}
+
+bool kvg_layout_add(kvg_session *session, const kvg_definition *definition, const kvg_layout *like,
+                    kvg_arena *arena, const kvg_collection_info **out, kvg_error *err)
+{
+    return add_collection(session->engine, session, definition, *like, arena, out, err);
+}
+
+bool kvg_layout_load(kvg_engine *engine, const kvg_definition *definition, const kvg_layout *like,
+                     kvg_error *err)
+{
+    const kvg_collection_info *adopted;
+    return add_collection(engine, NULL, definition, *like, NULL, &adopted, err);
+}
+
+bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,
+                        kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    kvg_collection *collection = wanted->info.collection;
+    kvg_layout *old = collection->layout, *layout = copy_layout(wanted);
+    if (layout == NULL)
+        return kvg_fail_memory(err);
+    const bool renamed = !kvg_bytes_equal(name, old->info.name);
+    const bool redefined = layout->compiled != old->compiled,
+               truncated = layout->table != old->table;
+
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool named = !renamed || name_layout(engine, layout, name, err);
+    const bool ok = named && save_layout(session, layout, false, renamed || redefined, arena,
+                                         &layout->version, err);
+    if (ok) {
+        if (renamed && layout->model != NULL)
+            layout->model->removed_at = layout->version;
+        kvg_collection_follow_route(collection, engine->routing, name);
+        collection->layout = layout;
+        if (renamed || redefined)
+            raise_catalog_version(layout);
+        if (redefined || truncated)
+            kvg_history_reset(engine, collection->activity, layout->version, false);
+        if (truncated && collection->activity != NULL)
+            kvg_watches_fire_all(collection->activity);
+        if (truncated)
+            kvg_reclaimer_retire(&engine->reclaimer, old->table, drop_table);
+    }
+    if (renamed && named)
+        kvg_alias_remove(engine, ok ? old->info.name : name);
+    kvg_reclaimer_retire(&engine->reclaimer, ok ? old : layout, free_layout);
+    pthread_mutex_unlock(&engine->commit_lock);
+    return ok;
+}
+
+bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
+                       kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    kvg_layout *layout = collection->layout;
+    uint64_t version;
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool ok = save_layout(session, layout, true, true, arena, &version, err);
+    if (ok) {
+        if (layout->model != NULL)
+            layout->model->removed_at = version;
+        if (layout->table != NULL)
+            kvg_reclaimer_retire(&engine->reclaimer, layout->table, drop_table);
+        unlist(engine, layout);
+        raise_catalog_version(layout);
+    }
+    pthread_mutex_unlock(&engine->commit_lock);
+    return ok;
+}

@@ -1,0 +1,478 @@
+/* Attaching to a remote store, and staying attached. See remote.h. */
+#include "gateway/engine/remote.h"
+
+#include <stdlib.h>
+
+#include "gateway/base/log.h"
+#include "gateway/base/msgpack.h"
+#include "gateway/engine/catalog_store.h"
+#include "gateway/engine/history.h"
+
+#define HEAD_KEY KVG_LITERAL("h")
+
+enum {
+    KEEPER_TICK_US = 25 * 1000,
+    SHARED_POLL_US = 200 * 1000, /* How soon an idle gateway learns of another's changes. */
+    RETRY_US = 100 * 1000,
+    RENEWALS_A_LEASE = 4,
+    MOST_RECOVERIES = 100,
+};
+
+static kvg_store *store_of(const kvg_remote *remote)
+{
+    return remote->known->store;
+}
+
+/* ---- The head ---- */
+
+static bool read_head(kvg_table *catalog, kvg_arena *arena, kvg_head *out, kvg_error *err)
+{
+    kvg_record record;
+    if (!catalog->store->calls->get(catalog, HEAD_KEY, (kvg_get_request){.with_value = true}, arena,
+                                    &record, err))
+        return false;
+    *out = (kvg_head){.version = record.version};
+    if (record.version == 0)
+        return true;
+    kvg_bytes uuid, holder;
+    uint32_t count;
+    if (!kvg_mp_read_array(&record.value, &count) || !kvg_mp_read_bin(&record.value, &uuid) ||
+        uuid.size != sizeof out->uuid || !kvg_mp_read_uint(&record.value, &out->stamp) ||
+        !kvg_mp_read_bin(&record.value, &holder) || holder.size > sizeof out->holder ||
+        !kvg_mp_read_uint(&record.value, &out->lease_us) ||
+        !kvg_mp_read_uint(&record.value, &out->version_ceiling))
+        return kvg_fail(err, KVG_INVALID, "its manifest is not one that this kvgate can read");
+    kvg_bytes_copy(out->uuid, uuid);
+    kvg_bytes_copy(out->holder, holder);
+    out->held = holder.size > 0;
+    return true;
+}
+
+bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *change,
+                           kvg_arena *arena, kvg_error *err)
+{
+    kvg_buffer value = kvg_buffer_in(arena);
+    kvg_mp_put_array(&value, 5);
+    kvg_mp_put_bin(&value, kvg_bytes_of(next.uuid, sizeof next.uuid));
+    kvg_mp_put_uint(&value, next.stamp);
+    kvg_mp_put_bin(&value, kvg_bytes_of(next.holder, next.held ? sizeof next.holder : 0));
+    kvg_mp_put_uint(&value, next.lease_us);
+    kvg_mp_put_uint(&value, next.version_ceiling);
+    /* By the time too, so that none comes twice should the server lose its last writes. */
+    const uint64_t now_us = kvg_engine_now_us(remote->engine);
+    next.version = KVG_MAX(remote->head.version + 1, now_us);
+    kvg_write writes[2] = {{.key = HEAD_KEY, .expected_version = remote->head.version}};
+    if (!kvg_buffer_finish(&value, &writes[0].record.value, err))
+        return false;
+    if (change != NULL)
+        writes[1] = *change;
+    for (size_t i = 0; i < KVG_COUNT(writes); i++) {
+        writes[i].table = remote->catalog;
+        writes[i].record.version = next.version;
+        writes[i].record.generation = 1;
+    }
+    kvg_commit commit = {
+        .version = next.version, .writes = writes, .write_count = 1 + (change != NULL)};
+    if (store_of(remote)->calls->commit(store_of(remote), &commit, arena, err)) {
+        remote->head = next;
+        return true;
+    }
+    if (err->code == KVG_OUTCOME_UNKNOWN || (err->code == KVG_OTHER_VERSION && !remote->shared))
+        remote->epoch = 0;
+    return err->code == KVG_OTHER_VERSION &&
+           kvg_fail(err, KVG_FENCED, "another gateway is changing it");
+}
+
+/* ---- Identity ---- */
+
+static bool has_collections(kvg_engine *engine, const kvg_known_store *known)
+{
+    kvg_tree_cursor cursor = {0};
+    const kvg_layout *layout;
+    kvg_fiber_mutex_lock(&engine->catalog_mutex);
+    while ((layout = kvg_catalog_next(engine, &cursor)) != NULL && layout->home != known)
+        continue;
+    kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+    return layout != NULL;
+}
+
+static bool is_same_store(const kvg_known_store *known, const kvg_head *head)
+{
+    return head->version != 0 && memcmp(head->uuid, known->identity.uuid, sizeof head->uuid) == 0;
+}
+
+static bool check_identity(kvg_engine *engine, const kvg_known_store *known, const kvg_head *head,
+                           kvg_error *err)
+{
+    return is_same_store(known, head) || !has_collections(engine, known) ||
+           kvg_fail(err, KVG_INVALID,
+                    "collections live there, but its settings lead to %s. Restore the settings or "
+                    "the server's data; to give the data up instead, see `kvgate forget`",
+                    head->version == 0 ? "an empty store" : "another store's data");
+}
+
+bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store *store,
+                    kvg_arena *arena, kvg_error *err)
+{
+    kvg_table *catalog;
+    kvg_head head;
+    return (store->calls->probe(store, err) && store->calls->open_table(store, 0, &catalog, err) &&
+            read_head(catalog, arena, &head, err) &&
+            (known == NULL || check_identity(engine, known, &head, err))) ||
+           err->code != KVG_INVALID;
+}
+
+static bool take_identity(kvg_remote *remote, kvg_head *head, kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = remote->engine;
+    kvg_known_store *known = remote->known;
+    if (head->version == 0)
+        arc4random_buf(head->uuid, sizeof head->uuid);
+    else if (is_same_store(known, head))
+        return true;
+    kvg_known_store renamed = *known;
+    memcpy(renamed.identity.uuid, head->uuid, sizeof head->uuid);
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add_store(&batch, &renamed);
+    uint64_t version;
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool saved = kvg_batch_commit(engine, &batch, &version, err);
+    if (saved)
+        memcpy(known->identity.uuid, head->uuid, sizeof head->uuid);
+    pthread_mutex_unlock(&engine->commit_lock);
+    return saved;
+}
+
+/* ---- Rounds ---- */
+
+static bool see_head(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
+{
+    kvg_head head;
+    if (!read_head(remote->catalog, arena, &head, err))
+        return false;
+    if (head.version != remote->head.version)
+        remote->head_seen_at_us = kvg_monotonic_us();
+    remote->head = head;
+    return true;
+}
+
+static bool is_ours(const kvg_remote *remote)
+{
+    /* The lock on data_dir shows that an earlier process of this gateway has ended. Once this one
+     * has held the store, another with its id can only be running on a copy of the folder. */
+    const size_t compared =
+        remote->has_held ? KVG_HOLDER_BYTES : sizeof remote->known->identity.holder;
+    return remote->head.held && memcmp(remote->head.holder, remote->holder, compared) == 0;
+}
+
+/* Writes `next` as the head of a store that is ours for a lease from now. */
+static bool hold(kvg_remote *remote, kvg_head next, kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = remote->engine;
+    const uint64_t began_us = kvg_monotonic_us();
+    next.held = true;
+    next.lease_us = remote->lease_us;
+    memcpy(next.holder, remote->holder, sizeof next.holder);
+    pthread_mutex_lock(&engine->commit_lock);
+    kvg_version_catch_up(engine);
+    next.version_ceiling = engine->last_version + 2 * next.lease_us;
+    pthread_mutex_unlock(&engine->commit_lock);
+    if (!kvg_remote_write_head(remote, next, NULL, arena, err))
+        return false;
+    /* A tenth is left for clocks that run at different rates. */
+    remote->held_until_us = began_us + next.lease_us / 10 * 9;
+    remote->has_held = true;
+    pthread_mutex_lock(&engine->commit_lock);
+    remote->version_ceiling = next.version_ceiling;
+    pthread_mutex_unlock(&engine->commit_lock);
+    return true;
+}
+
+/* Others may have written meanwhile, so nothing that was noted about its records holds. */
+static void forget_activity(kvg_remote *remote)
+{
+    kvg_engine *engine = remote->engine;
+    kvg_flights_await(remote, UINT64_MAX);
+    kvg_fiber_mutex_lock(&engine->catalog_mutex);
+    kvg_tree_cursor cursor = {0};
+    for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
+        if (layout->home != remote->known)
+            continue;
+        kvg_error no_memory;
+        pthread_mutex_lock(&engine->commit_lock);
+        layout->table->changed_at = ++engine->last_version;
+        kvg_activity *activity = kvg_activity_of(layout->info.collection, &no_memory);
+        if (activity != NULL) {
+            kvg_history_reset(engine, activity, engine->last_version, false);
+            kvg_watches_fire_all(activity);
+            kvg_sweep_plan(engine, activity, KVG_SWEEP_AT_ONCE);
+        }
+        pthread_mutex_unlock(&engine->commit_lock);
+    }
+    kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+}
+
+/* `afresh`: the store has refused the epoch that its head gives, so a new one is needed. */
+static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = remote->engine;
+    kvg_store *store = store_of(remote);
+    remote->epoch = 0;
+    if (!store->calls->probe(store, err) || !see_head(remote, arena, err) ||
+        !check_identity(engine, remote->known, &remote->head, err))
+        return false;
+    kvg_head next = remote->head;
+    if (next.held && !is_ours(remote) &&
+        kvg_monotonic_us() - remote->head_seen_at_us <= next.lease_us)
+        return kvg_fail(err, KVG_UNAVAILABLE, "another gateway holds it, and this one stands by");
+    if (!take_identity(remote, &next, arena, err))
+        return false;
+
+    pthread_mutex_lock(&engine->commit_lock);
+    if (!(remote->has_held && is_ours(remote)) && next.version_ceiling > engine->last_version)
+        engine->last_version = next.version_ceiling;
+    /* A gateway that shared it left no ceiling, but its versions follow the time of day. */
+    kvg_version_catch_up(engine);
+    const uint64_t version = engine->last_version;
+    pthread_mutex_unlock(&engine->commit_lock);
+    if (!remote->shared || next.version == 0 || next.held || afresh) {
+        next.stamp = KVG_MAX(next.stamp + 1, version);
+        next.held = false;
+        if (!(remote->shared ? kvg_remote_write_head(remote, next, NULL, arena, err)
+                             : hold(remote, next, arena, err)))
+            return false;
+    }
+    remote->mirrored_stamp = 0;
+    if (!store->calls->fence(store, next.stamp, err) || !kvg_mirror_pull(remote, err))
+        return false;
+    forget_activity(remote);
+    remote->epoch = remote->shared ? remote->mirrored_stamp : next.stamp;
+    return true;
+}
+
+static bool catch_up(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
+{
+    const bool was_refused = remote->refused_epoch == remote->epoch;
+    if (!see_head(remote, arena, err))
+        return false;
+    const kvg_head *head = &remote->head;
+    if (!is_same_store(remote->known, head) || head->held || head->stamp < remote->mirrored_stamp)
+        return attach(remote, true, arena, err);
+    if (head->stamp == remote->epoch)
+        return !was_refused || attach(remote, true, arena, err);
+    if (!store_of(remote)->calls->fence(store_of(remote), head->stamp, err) ||
+        !kvg_mirror_pull(remote, err))
+        return false;
+    remote->epoch = remote->mirrored_stamp;
+    return true;
+}
+
+static bool run_round(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
+{
+    const uint64_t epoch = remote->epoch;
+    if (!remote->planned)
+        return kvg_fail(err, KVG_UNAVAILABLE, "the configuration no longer has it");
+    if (epoch != 0 && remote->shared)
+        return catch_up(remote, arena, err);
+    if (epoch != 0 && epoch != remote->refused_epoch)
+        return hold(remote, remote->head, arena, err);
+    return attach(remote, false, arena, err);
+}
+
+static void note_outcome(kvg_remote *remote, const kvg_error *failure)
+{
+    pthread_mutex_lock(&remote->engine->commit_lock);
+    kvg_error *trouble = &remote->trouble;
+    const bool is_news = failure == NULL ? trouble->code != KVG_OK
+                                         : trouble->code == KVG_OK ||
+                                               strcmp(trouble->message, failure->message) != 0;
+    if (failure == NULL)
+        trouble->code = KVG_OK;
+    else
+        *trouble = *failure;
+    pthread_mutex_unlock(&remote->engine->commit_lock);
+    if (is_news && failure != NULL)
+        kvg_log(KVG_LOG_WARNING, "%s", failure->message);
+    else if (is_news)
+        kvg_log(KVG_LOG_INFO, "the store '%s' is in service", remote->known->identity.name);
+}
+
+static bool name_store(const kvg_remote *remote, kvg_code code, kvg_error *err)
+{
+    return kvg_fail(err, code, "the store '%s': %s", remote->known->identity.name, err->message);
+}
+
+bool kvg_remote_round(kvg_remote *remote, kvg_error *err)
+{
+    kvg_arena arena = {0};
+    remote->rounds++;
+    bool ok = run_round(remote, &arena, err);
+    for (int tries = 0; !ok && err->code == KVG_FENCED && tries < MOST_RECOVERIES; tries++)
+        ok = run_round(remote, &arena, err);
+    kvg_arena_free(&arena);
+    if (!ok) {
+        remote->epoch = 0;
+        name_store(remote, err->code == KVG_INVALID ? KVG_INVALID : KVG_UNAVAILABLE, err);
+    }
+    note_outcome(remote, ok ? NULL : err);
+    return ok;
+}
+
+bool kvg_remote_is_well(kvg_remote *remote, kvg_error *err)
+{
+    if (remote->epoch != 0)
+        return true;
+    pthread_mutex_lock(&remote->engine->commit_lock);
+    const bool well = remote->trouble.code == KVG_OK ||
+                      kvg_fail(err, KVG_UNAVAILABLE, "%s", remote->trouble.message);
+    pthread_mutex_unlock(&remote->engine->commit_lock);
+    return well;
+}
+
+bool kvg_remote_refresh(kvg_remote *remote, kvg_error *err)
+{
+    const uint64_t begun = remote->rounds;
+    if (!kvg_remote_is_well(remote, err))
+        return false;
+    kvg_fiber_mutex_lock(&remote->mutex);
+    if (remote->rounds == begun && kvg_remote_is_well(remote, err))
+        kvg_remote_round(remote, err);
+    kvg_fiber_mutex_unlock(&remote->mutex);
+    return kvg_remote_is_well(remote, err);
+}
+
+bool kvg_remote_catch_up(kvg_remote *remote, kvg_error *err)
+{
+    return remote == NULL ||
+           (remote->shared && kvg_fiber_self() != NULL ? kvg_remote_refresh(remote, err)
+                                                       : kvg_remote_is_well(remote, err));
+}
+
+void kvg_remote_changed(kvg_remote *remote, bool mirrored, kvg_error *err)
+{
+    if (!mirrored) {
+        remote->epoch = 0;
+        err->code = KVG_OUTCOME_UNKNOWN;
+        return;
+    }
+    remote->mirrored_stamp = remote->head.stamp;
+    if (remote->shared)
+        remote->epoch = remote->head.stamp;
+}
+
+/* ---- What operations ask ---- */
+
+bool kvg_remote_epoch(kvg_session *session, kvg_remote *remote, uint64_t *out, kvg_error *err)
+{
+    *out = remote->epoch;
+    /* The server would refuse a holder that was replaced, but a cache would not. */
+    if (*out != 0 && (remote->shared || kvg_monotonic_us() < remote->held_until_us))
+        return true;
+    session->fenced_by = remote;
+    return kvg_fail(err, KVG_FENCED, "the store '%s' is not attached",
+                    remote->known->identity.name);
+}
+
+void kvg_remote_failed(kvg_session *session, kvg_remote *remote, uint64_t epoch, kvg_error *err)
+{
+    if (err->code == KVG_FENCED) {
+        session->fenced_by = remote;
+        if (epoch == remote->epoch)
+            remote->refused_epoch = epoch;
+    }
+    if (err->code == KVG_OUTCOME_UNKNOWN && !remote->shared)
+        atomic_compare_exchange_strong(&remote->epoch, &epoch, 0);
+    if (err->code == KVG_UNAVAILABLE || err->code == KVG_OUTCOME_UNKNOWN || err->code == KVG_FENCED)
+        name_store(remote, err->code, err);
+}
+
+bool kvg_remote_recover(kvg_session *session, unsigned *tries, kvg_error *err)
+{
+    if (err->code != KVG_FENCED)
+        return false;
+    kvg_remote *remote = session->fenced_by;
+    session->fenced_by = NULL;
+    if (++*tries > MOST_RECOVERIES) {
+        err->code = KVG_UNAVAILABLE;
+        return false;
+    }
+    /* Gateways that keep getting in each other's way have to fall out of step. */
+    if (*tries > 2)
+        kvg_fiber_sleep(arc4random_uniform(1000 * KVG_MIN(*tries, 20U)));
+    const bool ok = remote == NULL || kvg_remote_refresh(remote, err);
+    session->now_us = kvg_engine_now_us(session->engine);
+    return ok;
+}
+
+/* ---- The keeper ---- */
+
+static void give_up_lease(kvg_remote *remote)
+{
+    const bool holding = atomic_exchange(&remote->epoch, 0) != 0 && !remote->shared;
+    if (!holding)
+        return;
+    kvg_flights_await(remote, UINT64_MAX);
+    kvg_head next = remote->head;
+    next.held = false;
+    next.version_ceiling = remote->engine->last_version;
+    kvg_arena arena = {0};
+    kvg_error it_will_lapse;
+    kvg_remote_write_head(remote, next, NULL, &arena, &it_will_lapse);
+    kvg_arena_free(&arena);
+}
+
+static void keep(void *argument)
+{
+    kvg_remote *remote = argument;
+    kvg_fiber_mutex_lock(&remote->keeper_running);
+    for (uint64_t last_us = kvg_monotonic_us(); !remote->engine->stopping;) {
+        kvg_fiber_sleep(KEEPER_TICK_US);
+        const uint64_t rest_us = remote->epoch == 0 ? RETRY_US
+                                 : remote->shared   ? SHARED_POLL_US
+                                                    : remote->lease_us / RENEWALS_A_LEASE;
+        if (kvg_monotonic_us() - last_us < rest_us || remote->engine->stopping)
+            continue;
+        kvg_error logged_by_the_round;
+        kvg_fiber_mutex_lock(&remote->mutex);
+        if (remote->planned)
+            kvg_remote_round(remote, &logged_by_the_round);
+        else
+            give_up_lease(remote);
+        kvg_fiber_mutex_unlock(&remote->mutex);
+        last_us = kvg_monotonic_us();
+    }
+    give_up_lease(remote);
+    kvg_fiber_mutex_unlock(&remote->keeper_running);
+}
+
+bool kvg_remote_open(kvg_engine *engine, kvg_known_store *known, const kvg_store_traits *traits,
+                     kvg_error *err)
+{
+    kvg_remote *remote = calloc(1, sizeof *remote);
+    if (remote == NULL)
+        return kvg_fail_memory(err);
+    remote->engine = engine;
+    remote->known = known;
+    remote->shared = traits->shared;
+    remote->lease_us = traits->lease_us;
+    remote->mutex = remote->keeper_running = KVG_FIBER_MUTEX_INITIALIZER;
+    for (size_t i = 0; i < KVG_CLAIMS; i++)
+        remote->claims[i] = KVG_FIBER_MUTEX_INITIALIZER;
+    TAILQ_INIT(&remote->flights);
+    arc4random_buf(remote->holder, sizeof remote->holder);
+    memcpy(remote->holder, known->identity.holder, sizeof known->identity.holder);
+    if (!known->store->calls->open_table(known->store, 0, &remote->catalog, err) ||
+        !kvg_fiber_start(keep, remote, err)) {
+        free(remote);
+        return false;
+    }
+    known->remote = remote;
+    return true;
+}
+
+void kvg_remote_close(kvg_remote *remote)
+{
+    if (remote != NULL)
+        kvg_fiber_mutex_lock(&remote->keeper_running);
+    free(remote);
+}

@@ -1,0 +1,150 @@
+/* remote.h: what the engine does for a store that other gateways can reach too.
+ *
+ * Table 0 of the store is the true catalog of what lives there; ours is a mirror. Its records:
+ *
+ *   "h"                   the head: [uuid, stamp, holder, lease, version ceiling]
+ *   "c" id                [name, number, definition, table id, untidy, definition being built]
+ *   "u" protocol 0 name   a saved user, as in our own catalog
+ *
+ * Every change rewrites the head, checking its version, with a higher stamp. The record that it
+ * changes is indexed by that stamp, so a mirror catches up with one scan. A removed one stays, as
+ * nil.
+ *
+ * EXCLUSIVE: the gateway that the head names holds the store, and rewrites the head a few times a
+ * lease. Another takes over once it has seen the head unchanged for a whole lease, so no clocks
+ * need agree. Taking over raises the store's epoch, which shuts out whatever the last holder still
+ * sends. A holder that loses a commit's answer takes over from itself, so that the commit cannot
+ * land later.
+ *
+ * SHARED: the epoch is the stamp. A gateway whose mirror is behind is refused, and catches up.
+ *
+ * Either way, work that meets KVG_FENCED calls kvg_remote_recover and starts again. */
+#pragma once
+
+#include "gateway/engine/engine_internal.h"
+
+enum { KVG_CLAIMS = 1024, KVG_HOLDER_BYTES = 24 };
+
+typedef struct {
+    uint64_t version; /* Of its record; 0 if the store has none. */
+    uint8_t uuid[16];
+    uint64_t stamp;
+    bool held;
+    uint8_t holder[KVG_HOLDER_BYTES]; /* The holder's id for the store, then its process's. */
+    uint64_t lease_us;
+    uint64_t version_ceiling; /* No holder has committed a higher version. */
+} kvg_head;
+
+/* A commit that has its version, and no answer yet. */
+typedef struct kvg_flight {
+    uint64_t version;
+    TAILQ_ENTRY(kvg_flight) link;
+} kvg_flight;
+
+struct kvg_remote {
+    kvg_engine *engine;
+    kvg_known_store *known;
+    kvg_table *catalog;
+    bool shared;
+    _Atomic uint64_t lease_us;
+    atomic_bool planned;            /* The current plan has it. */
+    _Atomic uint64_t epoch;         /* 0 while it is not attached. */
+    _Atomic uint64_t held_until_us; /* On the monotonic clock. */
+    _Atomic uint64_t refused_epoch; /* The last that the store refused. */
+    _Atomic uint64_t rounds;        /* Begun. */
+    kvg_fiber_mutex keeper_running;
+
+    /* Orders rounds and catalog changes. It is taken before the catalog mutex. */
+    kvg_fiber_mutex mutex;
+    kvg_head head; /* As last seen. */
+    uint64_t head_seen_at_us;
+    uint64_t mirrored_stamp;
+    uint8_t holder[KVG_HOLDER_BYTES];
+    bool has_held, has_pulled;
+
+    /* Under the commit lock. */
+    kvg_error trouble; /* Why the last round failed; KVG_OK if it did not. */
+    uint64_t version_ceiling;
+    TAILQ_HEAD(, kvg_flight) flights; /* By version. */
+    LIST_HEAD(, kvg_flight_waiter) flight_waiters;
+    _Atomic uint64_t oldest_flight; /* 0 if there is none. */
+
+    kvg_fiber_mutex claims[KVG_CLAIMS];
+};
+
+static inline bool kvg_layout_is_shared(const kvg_layout *layout)
+{
+    return layout->home->remote != NULL && layout->home->remote->shared;
+}
+
+/* ---- remote.c ---- */
+
+/* For a known store that has just been opened. It starts detached. */
+bool kvg_remote_open(kvg_engine *engine, kvg_known_store *known, const kvg_store_traits *traits,
+                     kvg_error *err);
+/* Waits for its keeper, gives up the lease, and frees it. Accepts NULL. */
+void kvg_remote_close(kvg_remote *remote);
+
+/* Fails with KVG_INVALID if `store` is unfit, or is not the one that `known` has collections in.
+ * One that cannot be reached passes, to be judged when it can. `known` may be NULL. */
+bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store *store,
+                    kvg_arena *arena, kvg_error *err);
+
+/* Under remote->mutex: attaches, renews the lease or catches up, whichever is due. */
+bool kvg_remote_round(kvg_remote *remote, kvg_error *err);
+/* Waits for a round that begins after this call, unless the store is in trouble. */
+bool kvg_remote_refresh(kvg_remote *remote, kvg_error *err);
+/* Makes sure that the mirror is current, which for a shared store takes a refresh. Accepts NULL. */
+bool kvg_remote_catch_up(kvg_remote *remote, kvg_error *err);
+/* Under remote->mutex, after a push: `mirrored` is whether the change was made here too. If not,
+ * *err becomes KVG_OUTCOME_UNKNOWN, as the next round will try again. */
+void kvg_remote_changed(kvg_remote *remote, bool mirrored, kvg_error *err);
+/* Fails with KVG_UNAVAILABLE, and the reason, if the last round failed. */
+bool kvg_remote_is_well(kvg_remote *remote, kvg_error *err);
+
+/* The epoch to read or commit with. Fails with KVG_FENCED if the store is not ours just now. */
+bool kvg_remote_epoch(kvg_session *session, kvg_remote *remote, uint64_t *out, kvg_error *err);
+/* Notes how a call that was made with `epoch` failed, and names the store in the message. */
+void kvg_remote_failed(kvg_session *session, kvg_remote *remote, uint64_t epoch, kvg_error *err);
+/* After a failure: true if it was KVG_FENCED and the work can be tried again. Otherwise *err says
+ * why not, and is never KVG_FENCED. *tries starts at 0. */
+bool kvg_remote_recover(kvg_session *session, unsigned *tries, kvg_error *err);
+
+/* Under remote->mutex. Commits `next` as the head, with `change` if that is not NULL. Fails with
+ * KVG_FENCED if the head is no longer the one last seen. */
+bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *change,
+                           kvg_arena *arena, kvg_error *err);
+
+/* ---- mirror.c. Under remote->mutex. ---- */
+
+/* Brings the mirror up to date, from remote->mirrored_stamp on. The first time, it also
+ * drops the store's tables that its catalog does not have. */
+bool kvg_mirror_pull(kvg_remote *remote, kvg_error *err);
+
+/* Each records a change in the store, before it is made here. They are called under the catalog
+ * mutex too, which they release while they wait. With `remote` NULL they do nothing. */
+bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_bytes name,
+                            bool dropped, kvg_arena *arena, kvg_error *err);
+bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes name,
+                          const kvg_buffer *value, kvg_arena *arena, kvg_error *err);
+
+/* ---- flight.c ----
+ *
+ * A writer claims its keys before it reads them, and until its commit is answered. So writers of a
+ * hot key queue rather than retry, and the undo that is noted when a commit takes off is right
+ * whether or not it lands. */
+
+typedef struct {
+    kvg_remote *remote; /* NULL if it has no key of a remote store. */
+    uint64_t bits[KVG_CLAIMS / 64];
+} kvg_claims;
+
+void kvg_claims_add(kvg_claims *claims, const kvg_layout *layout, kvg_bytes key);
+void kvg_claims_take(const kvg_claims *claims); /* Parks. */
+void kvg_claims_release(const kvg_claims *claims);
+
+/* Under the commit lock. */
+void kvg_flight_begin(kvg_remote *remote, kvg_flight *flight);
+void kvg_flight_end(kvg_remote *remote, kvg_flight *flight);
+/* Parks until every commit up to `version` has been answered. Accepts NULL. */
+void kvg_flights_await(kvg_remote *remote, uint64_t version);
