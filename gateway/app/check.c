@@ -45,7 +45,7 @@ static void print_routes(const kvg_config *config)
             fputs(", ttl ", stdout);
             print_duration(route->ttl_us);
         }
-        putchar('\n');
+        puts(route->reads_stale ? ", gets may be stale" : "");
     }
     for (size_t i = 0; i < config->registry->protocol_count; i++) {
         const kvg_protocol *protocol = config->registry->protocols[i];
@@ -56,6 +56,30 @@ static void print_routes(const kvg_config *config)
             printf("  A %s collection that no route matches cannot be created.\n",
                    protocol->model->name);
     }
+}
+
+static void print_sharing(const kvg_plan *plan, const kvg_planned_store *store)
+{
+    const kvg_store_traits *traits = kvg_planned_traits(store);
+    const kvg_planned_store *whole = kvg_plan_find_whole(plan, store);
+    const uint32_t abilities = kvg_plan_abilities(plan, store);
+    if (abilities & KVG_CAN_COMMIT_INLINE)
+        return;
+    if (whole != NULL) {
+        printf("    part of %s\n", whole->name);
+        return;
+    }
+    if (traits->shared) {
+        puts("    shared by any number of gateways; a long scan is not as of one moment");
+    } else {
+        fputs("    one gateway holds it, and a standby takes over after ", stdout);
+        print_duration(traits->lease_us);
+        putchar('\n');
+    }
+    if (traits->shared || !(abilities & KVG_CAN_COMMIT_MANY))
+        puts("    refuses transactions across records, and so FoundationDB");
+    if (!(abilities & KVG_CAN_UNIQUE))
+        puts("    refuses unique secondary indexes");
 }
 
 static void print_stores(kvg_config *config)
@@ -69,6 +93,7 @@ static void print_stores(kvg_config *config)
         const char *phrase = NULL;
         store->type->describe(store->settings, &config->arena, &phrase);
         printf("  %s (%s): %s\n", store->name, store->type->name, phrase != NULL ? phrase : "");
+        print_sharing(&config->plan, store);
     }
 }
 

@@ -8,6 +8,7 @@
 #include "gateway/app/registry.h"
 #include "gateway/app/server.h"
 #include "gateway/app/signals.h"
+#include "gateway/base/clock.h"
 
 static void log_advice(const char *sentence)
 {
@@ -30,6 +31,26 @@ static void reload(kvg_server *server, const char *file)
     kvg_config_free(next);
 }
 
+static bool run_until_stopped(kvg_server *server, const char *file, kvg_error *err)
+{
+    enum { WAITING_POLL_US = 50 * 1000 };
+    for (bool ready = false;;) {
+        if (!ready && !kvg_server_is_waiting(server)) {
+            const char *python = getenv("KVGATE_PYTHON");
+            kvg_server_print_listeners(server, python != NULL ? python : "python3");
+            kvg_server_set_ready(server);
+            ready = true;
+        }
+        const kvg_signal asked = kvg_signals_wait(ready ? 3600 * KVG_SECOND_US : WAITING_POLL_US);
+        if (asked == KVG_SIGNAL_STOP)
+            return true;
+        if (asked == KVG_SIGNAL_RELOAD)
+            reload(server, file);
+        if (!ready && !kvg_server_start_waiting(server, err))
+            return false;
+    }
+}
+
 /* Takes `config`. `file` is what a reload reads, or NULL. */
 static bool serve(kvg_config *config, const char *file, kvg_error *err)
 {
@@ -39,13 +60,9 @@ static bool serve(kvg_config *config, const char *file, kvg_error *err)
     if (ok) {
         kvg_signals_started();
         kvg_advice_give(config, log_advice);
-        const char *python = getenv("KVGATE_PYTHON");
-        kvg_server_print_listeners(server, python != NULL ? python : "python3");
-        kvg_server_set_ready(server);
-        while (kvg_signals_wait() == KVG_SIGNAL_RELOAD)
-            reload(server, file);
+        ok = run_until_stopped(server, file, err);
         kvg_log(KVG_LOG_INFO, "stopping");
-        ok = kvg_server_stop(server, err);
+        ok = kvg_server_stop(server, ok, err);
     }
     kvg_config_free(config);
     return ok;

@@ -28,6 +28,8 @@ struct kvg_server {
     kvg_endpoint *endpoints;
     running_protocol *running; /* In the order that they started. */
     size_t running_count;
+    kvg_service_env env; /* But for the endpoints. */
+    bool waiting;
 };
 
 /* Each client takes a descriptor, and the usual soft limit is only 1,024. */
@@ -111,37 +113,94 @@ static bool start_admin(kvg_server *server, kvg_error *err)
                               kvg_admin_accept, &server->admin, err);
 }
 
-/* Starts the registry's protocol at `position`, if it has a listener. */
-static bool start_protocol(kvg_server *server, size_t position, kvg_service_env env, kvg_error *err)
+/* The listeners of a protocol are together. Returns how many there are. */
+static size_t listeners_of(const kvg_config *config, const kvg_protocol *protocol, size_t *first)
+{
+    *first = 0;
+    while (*first < config->listener_count && config->listeners[*first].protocol != protocol)
+        ++*first;
+    size_t end = *first;
+    while (end < config->listener_count && config->listeners[end].protocol == protocol)
+        end++;
+    return end - *first;
+}
+
+static bool is_running(const kvg_server *server, const kvg_protocol *protocol)
+{
+    for (size_t i = 0; i < server->running_count; i++) {
+        if (server->running[i].protocol == protocol)
+            return true;
+    }
+    return false;
+}
+
+/* Starts the registry's protocol at `position`, if it has a listener and its store is in service.
+ */
+static bool start_protocol(kvg_server *server, size_t position, kvg_error *err)
 {
     const kvg_config *config = server->config;
     const kvg_protocol *protocol = config->registry->protocols[position];
-    size_t first = 0;
-    while (first < config->listener_count && config->listeners[first].protocol != protocol)
-        first++;
-    size_t end = first;
-    while (end < config->listener_count && config->listeners[end].protocol == protocol)
-        end++;
-    if (first == end)
+    size_t first;
+    const size_t count = listeners_of(config, protocol, &first);
+    if (count == 0 || is_running(server, protocol))
         return true;
 
-    env.endpoints = &server->endpoints[first];
-    env.endpoint_count = end - first;
     running_protocol *running = &server->running[server->running_count];
-    *running = (running_protocol){.protocol = protocol, .env = env};
-    if (!protocol->start(&running->env, config->sections[position].settings, &running->service,
-                         err))
-        return kvg_fail(err, err->code, "%s: %s", protocol->model->name, err->message);
+    *running = (running_protocol){.protocol = protocol, .env = server->env};
+    running->env.endpoints = &server->endpoints[first];
+    running->env.endpoint_count = count;
+    kvg_error logged_by_the_engine;
+    const bool tried =
+        kvg_engine_can_serve(server->data.engine, protocol->model, &logged_by_the_engine);
+    if (!tried || !protocol->start(&running->env, config->sections[position].settings,
+                                   &running->service, err)) {
+        server->waiting = true;
+        return !tried ||
+               !kvg_engine_can_serve(server->data.engine, protocol->model, &logged_by_the_engine) ||
+               kvg_fail(err, err->code, "%s: %s", protocol->model->name, err->message);
+    }
     server->running_count++;
-    for (size_t i = first; i < end; i++)
+    for (size_t i = first; i < first + count; i++)
         server->endpoints[i].service = running->service;
     return true;
 }
 
+static bool accept_clients(kvg_server *server, const running_protocol *running, kvg_error *err)
+{
+    const size_t first = (size_t)(running->env.endpoints - server->endpoints);
+    for (size_t i = first; i < first + running->env.endpoint_count; i++) {
+        if (!kvg_listener_start(server->listeners[i], server->workers, server->worker_count,
+                                server->config->listeners[i].type->accept, &server->endpoints[i],
+                                err))
+            return false;
+    }
+    return true;
+}
+
+bool kvg_server_start_waiting(kvg_server *server, kvg_error *err)
+{
+    const size_t already = server->running_count;
+    server->waiting = false;
+    for (size_t i = 0; i < server->config->registry->protocol_count; i++) {
+        if (!start_protocol(server, i, err))
+            return false;
+    }
+    /* Only now, so that a start that fails has served nobody. */
+    for (size_t i = already; i < server->running_count; i++) {
+        if (!accept_clients(server, &server->running[i], err))
+            return false;
+    }
+    return true;
+}
+
+bool kvg_server_is_waiting(const kvg_server *server)
+{
+    return server->waiting;
+}
+
 static bool start_protocols(kvg_server *server, kvg_error *err)
 {
-    const size_t count = server->config->registry->protocol_count;
-    const kvg_service_env env = {
+    server->env = (kvg_service_env){
         .engine = server->data.engine,
         .gate = &server->data.gate,
         .workers = server->workers,
@@ -149,31 +208,14 @@ static bool start_protocols(kvg_server *server, kvg_error *err)
         .data_dir = server->config->data_dir,
         .library_dir = find_library_dir(&server->arena, err),
     };
-    server->running = KVG_NEW(&server->arena, running_protocol, count, err);
-    if (env.library_dir == NULL || server->running == NULL)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if (!start_protocol(server, i, env, err))
-            return false;
-    }
-    return true;
+    server->running =
+        KVG_NEW(&server->arena, running_protocol, server->config->registry->protocol_count, err);
+    return server->env.library_dir != NULL && server->running != NULL &&
+           kvg_server_start_waiting(server, err);
 }
 
-/* Only once every protocol has started, so that a start that fails has served nobody. */
-static bool accept_clients(kvg_server *server, kvg_error *err)
-{
-    for (size_t i = 0; i < server->config->listener_count; i++) {
-        const kvg_endpoint_type *type = server->config->listeners[i].type;
-        if (type != NULL &&
-            !kvg_listener_start(server->listeners[i], server->workers, server->worker_count,
-                                type->accept, &server->endpoints[i], err))
-            return false;
-    }
-    return true;
-}
-
-/* Undoes however much of the start was done. `ok` and *err are as for kvg_data_close. */
-static bool shut_down(kvg_server *server, bool ok, kvg_error *err)
+/* It also undoes however much of a failed start was done. */
+bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
 {
     server->admin.ready = false;
     for (size_t i = 0; server->listeners != NULL && i < server->config->listener_count; i++)
@@ -204,11 +246,11 @@ bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err
     if (open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
         kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
         kvg_engine_configure(server->data.engine, &config->plan, err) &&
-        start_protocols(server, err) && accept_clients(server, err)) {
+        start_protocols(server, err)) {
         *out = server;
         return true;
     }
-    shut_down(server, false, err);
+    kvg_server_stop(server, false, err);
     return false;
 }
 
@@ -245,9 +287,4 @@ bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *er
         return false;
     kvg_log_set_level(next->log_level);
     return true;
-}
-
-bool kvg_server_stop(kvg_server *server, kvg_error *err)
-{
-    return shut_down(server, true, err);
 }

@@ -14,6 +14,12 @@ typedef struct kvg_server kvg_server;
 /* `config` is borrowed until the server stops. A failure leaves nothing running. */
 bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err);
 
+/* A protocol keeps its own records beside its collections, so it waits to start while a remote
+ * store that has them is down, or is held by another gateway. The second call starts those that now
+ * can. */
+bool kvg_server_is_waiting(const kvg_server *server);
+bool kvg_server_start_waiting(kvg_server *server, kvg_error *err);
+
 /* Prints each listener on standard output, with a command that tries it. */
 void kvg_server_print_listeners(const kvg_server *server, const char *python);
 /* From here on /readyz says yes. */
@@ -22,6 +28,6 @@ void kvg_server_set_ready(kvg_server *server);
 /* Takes on the plan and the log level of `next`, which is not kept, or changes nothing. */
 bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *err);
 
-/* Finishes the requests in flight and frees the server. False if the disk refused the last writes.
- */
-bool kvg_server_stop(kvg_server *server, kvg_error *err);
+/* Finishes the requests in flight and frees the server. `ok` is whether all has gone well so far;
+ * if so, it is false, with *err, if the disk refused the last writes. */
+bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err);

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "gateway/base/clock.h"
+
 static atomic_bool started, stop_wanted, reload_wanted;
 static sem_t arrivals;
 
@@ -38,12 +40,14 @@ void kvg_signals_started(void)
     started = true;
 }
 
-kvg_signal kvg_signals_wait(void)
+kvg_signal kvg_signals_wait(uint64_t timeout_us)
 {
+    const struct timespec due = kvg_deadline(timeout_us);
     while (!stop_wanted) {
         if (atomic_exchange(&reload_wanted, false))
             return KVG_SIGNAL_RELOAD;
-        sem_wait(&arrivals);
+        if (sem_clockwait(&arrivals, CLOCK_MONOTONIC, &due) != 0 && errno == ETIMEDOUT)
+            return KVG_SIGNAL_NONE;
     }
     return KVG_SIGNAL_STOP;
 }

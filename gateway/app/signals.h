@@ -6,10 +6,13 @@
  * So SIGTERM and SIGINT then end the process at once, while a SIGHUP is kept for later. */
 #pragma once
 
-typedef enum { KVG_SIGNAL_RELOAD, KVG_SIGNAL_STOP } kvg_signal;
+#include <stdint.h>
+
+typedef enum { KVG_SIGNAL_NONE, KVG_SIGNAL_RELOAD, KVG_SIGNAL_STOP } kvg_signal;
 
 /* Also turns a closed socket and an oversized file into errors, rather than signals. */
 void kvg_signals_install(void);
 void kvg_signals_started(void);
-/* Blocks. Reloads that were asked for since the last call count as one, and a stop comes first. */
-kvg_signal kvg_signals_wait(void);
+/* Blocks for at most that long. Reloads that were asked for since the last call count as one, and a
+ * stop comes first. */
+kvg_signal kvg_signals_wait(uint64_t timeout_us);

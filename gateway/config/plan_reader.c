@@ -6,8 +6,7 @@
 static bool read_store(kvg_config *config, const kvg_setting *written, const char *const *types,
                        kvg_planned_store *out, kvg_error *err)
 {
-    static const char *const UNBUILT_TYPES[] = {
-        "redis", "postgres", "postgresql", "tarantool", "riak", "aerospike", "ring", "cache", NULL};
+    static const char *const UNBUILT_TYPES[] = {"tarantool", "riak", "aerospike", NULL};
     *out = (kvg_planned_store){.name = written->key->text, .written = written};
     if (out->name[0] == 0)
         return kvg_setting_fail(written->key, err, "a store needs a name");
@@ -22,6 +21,50 @@ static bool read_store(kvg_config *config, const kvg_setting *written, const cha
         return false;
     out->type = config->registry->store_types[position];
     return out->type->configure(written, &config->arena, &out->settings, err);
+}
+
+static bool check_member(const kvg_plan *plan, const kvg_planned_store *whole, const char *name,
+                         kvg_error *err)
+{
+    const kvg_planned_store *member = kvg_plan_find_store(plan, name);
+    if (member == NULL)
+        return kvg_setting_fail(whole->written, err,
+                                "%s is made of '%.200s', and there is no such store", whole->name,
+                                name);
+    const kvg_store_traits *traits = kvg_planned_traits(member);
+    const kvg_planned_store *first = kvg_plan_find_whole(plan, member);
+    if (traits->abilities & KVG_CAN_COMMIT_INLINE)
+        return kvg_setting_fail(whole->written, err,
+                                "%s is a %s store, and only remote ones can be part of %s", name,
+                                member->type->name, whole->name);
+    if (first != whole)
+        return kvg_setting_fail(whole->written, err, "%s is part of %s already", name, first->name);
+    const kvg_setting *stray = kvg_setting_find(member->written, "sharing");
+    stray = stray != NULL ? stray : kvg_setting_find(member->written, "lease");
+    if (stray != NULL)
+        return kvg_setting_fail(stray->key, err,
+                                "%s is part of %s, and is shared or leased as that one is", name,
+                                whole->name);
+    /* Each store is part of at most one, so a walk outwards that has not ended by now never will.
+     */
+    const kvg_planned_store *outer = whole;
+    for (size_t steps = 0; outer != NULL && steps <= plan->store_count; steps++)
+        outer = kvg_plan_find_whole(plan, outer);
+    return outer == NULL ||
+           kvg_setting_fail(whole->written, err, "%s is part of itself", whole->name);
+}
+
+static bool check_members(const kvg_plan *plan, kvg_error *err)
+{
+    for (size_t i = 0; i < plan->store_count; i++) {
+        const kvg_planned_store *whole = &plan->stores[i];
+        const kvg_store_traits *traits = kvg_planned_traits(whole);
+        for (size_t m = 0; m < traits->member_count; m++) {
+            if (!check_member(plan, whole, traits->members[m], err))
+                return false;
+        }
+    }
+    return true;
 }
 
 static bool read_stores(kvg_config *config, const kvg_setting *root, kvg_error *err)
@@ -47,7 +90,7 @@ static bool read_stores(kvg_config *config, const kvg_setting *root, kvg_error *
     }
     config->plan.stores = stores;
     config->plan.store_count = written->count;
-    return true;
+    return check_members(&config->plan, err);
 }
 
 /* How the names of collections can start, slash included. The list ends with NULL. */
@@ -100,22 +143,58 @@ static bool check_pattern(const kvg_setting *pattern, const char *const *prefixe
 static bool read_route(const kvg_setting *written, const char *const *prefixes,
                        const char *const *store_names, kvg_route *out, kvg_error *err)
 {
-    static const char *const KEYS[] = {"match", "store", "ttl", NULL};
+    static const char *const KEYS[] = {"match", "store", "ttl", "reads", NULL};
+    static const char *const READS[] = {"fresh", "stale", NULL};
     static const char *const UNBUILT_KEYS[] = {"migrate", NULL};
     const kvg_setting *match, *store;
-    unsigned position = 0;
+    unsigned position = 0, reads = 0;
     *out = (kvg_route){.match = "", .written = written};
     if (!kvg_config_check_keys(written, KEYS, UNBUILT_KEYS, err) ||
         !kvg_config_require(written, "match", "\"*\"", &match, err) ||
         !kvg_config_require(written, "store", store_names[0], &store, err) ||
         !kvg_setting_text(match, &out->match, err) || !check_pattern(match, prefixes, err) ||
         !kvg_setting_keyword(store, store_names, &position, err) ||
-        !kvg_setting_duration(kvg_setting_find(written, "ttl"), &out->ttl_us, err))
+        !kvg_setting_duration(kvg_setting_find(written, "ttl"), &out->ttl_us, err) ||
+        !kvg_setting_keyword(kvg_setting_find(written, "reads"), READS, &reads, err))
         return false;
     if (kvg_bytes_start_with(kvg_text(out->match), KVG_LITERAL("system/")))
         return kvg_setting_fail(match, err,
-                                "system/ collections live beside the catalog, and take no route");
+                                "system/ collections go with their protocol, and take no route");
     out->store = position;
+    out->reads_stale = reads == 1;
+    return true;
+}
+
+/* Whether the route can get a collection of the protocol, given those before it. */
+static bool route_serves(const kvg_route *routes, size_t position, const char *prefix)
+{
+    return kvg_pattern_reaches(kvg_text(routes[position].match), kvg_text(prefix)) &&
+           kvg_route_covering(routes, position, kvg_text(prefix)) == NULL;
+}
+
+static bool check_route(const kvg_config *config, const kvg_route *routes, size_t position,
+                        const char *const *prefixes, kvg_error *err)
+{
+    const kvg_route *route = &routes[position];
+    const kvg_planned_store *store = &config->plan.stores[route->store];
+    const kvg_planned_store *whole = kvg_plan_find_whole(&config->plan, store);
+    if (whole != NULL)
+        return kvg_setting_fail(route->written, err, "%s is part of %s, so route to that instead",
+                                store->name, whole->name);
+    const bool shared = kvg_planned_traits(store)->shared;
+    if (!shared && (kvg_plan_abilities(&config->plan, store) & KVG_CAN_COMMIT_MANY))
+        return true;
+    for (size_t i = 0; i < config->registry->protocol_count; i++) {
+        const kvg_protocol *protocol = config->registry->protocols[i];
+        if (protocol->model->undo_window_us != 0 && kvg_config_serves(config, protocol) &&
+            route_serves(routes, position, prefixes[i]))
+            return kvg_setting_fail(
+                route->written, err,
+                "%s needs transactions, and the store %s, which is %s, has none; put a route for "
+                "\"%s*\" to another store before this one",
+                protocol->model->name, store->name,
+                shared ? "shared between gateways" : "spread over shards", prefixes[i]);
+    }
     return true;
 }
 
@@ -139,7 +218,8 @@ static bool read_routes(kvg_config *config, const kvg_setting *root, const char 
     for (size_t i = 0; i < plan->store_count; i++)
         store_names[i] = plan->stores[i].name;
     for (size_t i = 0; i < count; i++) {
-        if (!read_route(&items[i], prefixes, store_names, &routes[i], err))
+        if (!read_route(&items[i], prefixes, store_names, &routes[i], err) ||
+            !check_route(config, routes, i, prefixes, err))
             return false;
     }
     plan->routes = routes;

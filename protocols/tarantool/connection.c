@@ -138,7 +138,7 @@ static void serve_one(connection *c, kvg_bytes packet)
 }
 
 /* Statements that are one operation each, all on one space. So if the space is redefined under
- * them, all from some point on fail, and can be run again without changing their order. */
+ * them, all that have to follow one that fails fail too, and can be run again in their order. */
 typedef struct {
     kvg_tnt_target target;
     uint32_t schema_version;
@@ -183,8 +183,13 @@ static size_t serve_batch(connection *c, kvg_bytes input)
     size_t done = 0;
     for (; done < ran; done++) {
         const kvg_op *op = &b.ops[done];
-        if (op->result.error != NULL && op->result.error->code == KVG_SCHEMA_CHANGED)
-            break;
+        if (op->result.error != NULL && op->result.error->code == KVG_SCHEMA_CHANGED) {
+            const uint8_t *start = done == 0 ? input.data : b.ends[done - 1];
+            kvg_bytes rest = kvg_bytes_of(start, (size_t)(b.ends[done] - start)), packet;
+            kvg_tnt_frame(&rest, &packet);
+            serve_one(c, packet);
+            continue;
+        }
         const kvg_tnt_reply_to to = {b.requests[done].sync, b.schema_version};
         kvg_error err;
         kvg_tnt_answer answer;
@@ -193,7 +198,7 @@ static size_t serve_batch(connection *c, kvg_bytes input)
         else
             kvg_tnt_put_error(kvg_conn_output(c->conn), to, &err);
     }
-    return done == 0 ? 0 : (size_t)(b.ends[done - 1] - input.data);
+    return (size_t)(b.ends[done - 1] - input.data);
 }
 
 static bool is_stranger(kvg_session *session)

@@ -17,6 +17,7 @@ BELOW_ENGINE = [*IR, "gateway/net/*", "gateway/journal/*"]
 ENGINE = [*BELOW_ENGINE, "gateway/engine/*", "gateway/routing/*"]
 SERVICES = ["gateway/migration/*", "gateway/replication/*", "gateway/admin/*", "gateway/config/*"]
 OWN_PURE_CODE = ["{own}/wire/*", "{own}/model/*"]
+SHARED_BY_STORES = ["backends/local/*", "backends/partition/*"]
 
 # What a file may include, by the first pattern that it matches. {own} is the file's module: the
 # first two parts of its path.
@@ -35,7 +36,7 @@ LAYERS: list[tuple[str, list[str]]] = [
     ("protocols/*", [*IR, "gateway/net/*", "gateway/engine/*", "{own}/*"]),
     (
         "backends/*",
-        [*BELOW_ENGINE, "backends/local/*", "{own}/*", "protocols/*/wire/*", "protocols/*/model/*"],
+        [*BELOW_ENGINE, *SHARED_BY_STORES, "{own}/*", "protocols/*/wire/*", "protocols/*/model/*"],
     ),
 ]
 

@@ -234,6 +234,8 @@ static bool compile(kvg_bytes definition, kvg_schema **out, kvg_error *err)
         release(&space->base);
         return false;
     }
+    for (uint32_t i = 1; i < space->index_count; i++)
+        space->base.has_unique_terms |= space->indexes[i].unique;
     *out = &space->base;
     return true;
 }
