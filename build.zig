@@ -126,8 +126,10 @@ pub fn build(b: *std.Build) void {
     const lua54_archive = rename.addOutputFileArg("liblua54.a");
     const generated = b.addWriteFiles();
     _ = generated.addCopyFile(rename.addOutputFileArg("lua54.h"), "lua54.h");
-    for (sources(b, &.{ "protocols", "backends" }, ".lua", &.{})) |file| {
-        _ = generated.add(b.fmt("embedded/{s}.h", .{std.fs.path.basename(file)}), byteList(b, file));
+    for ([_][]const u8{ ".lua", ".sql" }) |suffix| {
+        for (sources(b, &.{ "protocols", "backends" }, suffix, &.{})) |file| {
+            _ = generated.add(b.fmt("embedded/{s}.h", .{std.fs.path.basename(file)}), byteList(b, file));
+        }
     }
     const plain = Variant{
         .b = b,
