@@ -448,7 +448,12 @@ bool kvg_local_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kv
     pthread_rwlock_wrlock(&local->lock);
     const bool ok = commit_locked(local, commit, entries, changes, arena, err);
     pthread_rwlock_unlock(&local->lock);
-    if (local->journal != NULL)
-        kvg_journal_relieve(local->journal);
     return ok;
+}
+
+void kvg_local_relieve(kvg_store *store)
+{
+    kvg_journal *journal = ((kvg_local_store *)store)->local->journal;
+    if (journal != NULL)
+        kvg_journal_relieve(journal);
 }

@@ -6,6 +6,7 @@
 
 enum {
     SEGMENT_BYTES = 32 * 1024 * 1024,
+    INSPECTION_TRIES = 5,
     /* The rest is for requests in flight, undo, and what the allocator has yet to give back. */
     MEMORY_SHARE_PERCENT = 70,
 };
@@ -49,7 +50,7 @@ static bool recover(kvg_local *local, kvg_error *err)
     return kvg_journal_close(read, err);
 }
 
-bool kvg_local_open(const kvg_local_options *options, kvg_local **out, kvg_error *err)
+static bool open_once(const kvg_local_options *options, kvg_local **out, kvg_error *err)
 {
     kvg_local *local = malloc(sizeof *local);
     if (local == NULL)
@@ -71,6 +72,16 @@ bool kvg_local_open(const kvg_local_options *options, kvg_local **out, kvg_error
     kvg_error lesser;
     kvg_local_close(local, &lesser);
     return false;
+}
+
+bool kvg_local_open(const kvg_local_options *options, kvg_local **out, kvg_error *err)
+{
+    /* A running gateway may remove a file between its being listed and opened. */
+    for (int tries = options->inspect ? INSPECTION_TRIES : 1; !open_once(options, out, err);) {
+        if (--tries == 0 || err->code != KVG_IO)
+            return false;
+    }
+    return true;
 }
 
 bool kvg_local_close(kvg_local *local, kvg_error *err)

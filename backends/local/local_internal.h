@@ -148,15 +148,16 @@ void kvg_local_free_store(kvg_local_store *store);
 
 /* ---- read.c: the store's calls. ---- */
 
-void kvg_local_prefetch(kvg_store *store, const kvg_lookup *lookups, size_t count);
+void kvg_local_prefetch(kvg_store *base, const kvg_lookup *lookups, size_t count);
 bool kvg_local_get(kvg_table *table, kvg_bytes key, kvg_get_request request, kvg_arena *arena,
                    kvg_record *out, kvg_error *err);
-bool kvg_local_scan(kvg_table *table, const kvg_page_request *request, kvg_arena *arena,
+bool kvg_local_scan(kvg_table *base, const kvg_page_request *request, kvg_arena *arena,
                     kvg_page *out, kvg_error *err);
 
 /* ---- commit.c ---- */
 
 bool kvg_local_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err);
+void kvg_local_relieve(kvg_store *store);
 
 /* Applies an entry with no checks. With `journaled`, it is appended as housekeeping. The caller
  * holds the lock, or is recovering. */

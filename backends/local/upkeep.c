@@ -215,24 +215,32 @@ static bool remove_once_unread(kvg_local *local, kvg_segment *segment, kvg_error
     return !segment->unreachable || kvg_journal_remove(local->journal, segment, err);
 }
 
+static bool compact_segment(kvg_local *local, kvg_segment *segment, kvg_error *err)
+{
+    const uint64_t live_bytes = segment->live_bytes;
+    if (live_bytes > 0 && live_bytes < segment->size_bytes / 2 && !segment->damaged &&
+        !kvg_segment_visit(segment, move_if_live, local, err)) {
+        /* Its other values can still be read, each by its own checksum. */
+        segment->damaged = err->code == KVG_CORRUPT;
+        return false;
+    }
+    /* Once it is retired, what replaced its values has been synced. */
+    return segment->live_bytes > 0 ||
+           ((segment->retired || kvg_journal_sync(local->journal, err)) &&
+            remove_once_unread(local, segment, err));
+}
+
+/* A segment that fails holds up no other. */
 static bool compact(kvg_local *local, kvg_error *err)
 {
+    bool ok = true;
     kvg_segment *next = kvg_journal_next_old(local->journal, NULL);
-    while (next != NULL) {
+    while (next != NULL && !local->stopping) {
         kvg_segment *segment = next;
         next = kvg_journal_next_old(local->journal, segment);
-        const uint64_t live_bytes = segment->live_bytes;
-        if (live_bytes > 0 && live_bytes < segment->size_bytes / 2 && !segment->damaged &&
-            !kvg_segment_visit(segment, move_if_live, local, err)) {
-            /* Its other values can still be read, each by its own checksum. */
-            segment->damaged = err->code == KVG_CORRUPT;
-            return false;
-        }
-        if (segment->live_bytes == 0 &&
-            (!kvg_journal_sync(local->journal, err) || !remove_once_unread(local, segment, err)))
-            return false;
+        ok &= compact_segment(local, segment, err);
     }
-    return true;
+    return ok;
 }
 
 /* ---- The thread ---- */
@@ -246,7 +254,7 @@ static bool run_round(kvg_local *local, bool force_snapshot, kvg_error *err)
         return false;
     if (local->journal == NULL)
         return true;
-    /* On a full disk a snapshot fails, and compaction may be what makes room. */
+    /* A disk with no room for a snapshot may have enough for compaction, which makes more. */
     const bool snapped = !(force_snapshot || snapshot_is_due(local)) || take_snapshot(local, err);
     return compact(local, err) && snapped;
 }

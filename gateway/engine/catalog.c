@@ -55,12 +55,14 @@ static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena 
     if (ok) {
         kvg_fiber_mutex_lock(&engine->catalog_mutex);
         const uint64_t stamp = remote == NULL ? 0 : remote->head.stamp;
-        if (routing != engine->routing)
+        if (routing != engine->routing) {
             ok = kvg_fail(err, KVG_FENCED, "the routes keep changing");
-        else if (step->collection != NULL && step->collection->dropped)
+        } else if (step->collection != NULL && step->collection->dropped) {
+            kvg_session_saw_catalog(session, engine->catalog->changed_at);
             ok = kvg_fail_redefined(step->collection->layout, err);
-        else
+        } else {
             ok = step->run(session, step, arena, err);
+        }
         kvg_fiber_mutex_unlock(&engine->catalog_mutex);
         if (remote != NULL && remote->head.stamp != stamp)
             kvg_remote_changed(remote, ok, err);

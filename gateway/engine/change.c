@@ -13,6 +13,15 @@ bool kvg_change_read(const kvg_view *view, kvg_bytes key, bool with_value, kvg_a
     return true;
 }
 
+bool kvg_change_read_for_undo(const kvg_view *view, kvg_bytes key, kvg_arena *arena,
+                              kvg_change *out, kvg_error *err)
+{
+    if (kvg_change_read(view, key, true, arena, out, err))
+        return true;
+    return out->forgoes_undo =
+               err->code == KVG_CORRUPT && kvg_change_read(view, key, false, arena, out, err);
+}
+
 bool kvg_op_needs_value(const kvg_op *op)
 {
     return op->kind == KVG_OP_EDIT || (op->flags & (KVG_OP_RETURN_OLD | KVG_OP_REINDEX)) ||
@@ -152,7 +161,7 @@ bool kvg_change_index(kvg_change *change, bool for_undo, kvg_arena *arena, kvg_e
             return false;
         sort_terms(terms);
     }
-    change->has_undo = for_undo;
+    for_undo = change->has_undo = for_undo && !change->forgoes_undo;
     /* Only a record that expired before its schema changed can fail this, and no reader sees it. */
     if (for_undo && change->old.version != 0 &&
         !add_model_terms(layout, layout->compiled, change->key, change->old.value,
@@ -161,6 +170,11 @@ bool kvg_change_index(kvg_change *change, bool for_undo, kvg_arena *arena, kvg_e
             return false;
         change->old_terms.count = 0;
     }
+    /* A build in progress may not have reached the record, and may yet refuse it. */
+    kvg_error for_the_build_to_find;
+    if (for_undo && change->exists && layout->is_building)
+        add_model_terms(layout, layout->building, change->key, change->old.value,
+                        &change->old_terms, &for_the_build_to_find);
     sort_terms(&change->old_terms);
     return kvg_record_check_limits(change->key, record->value, terms->items, terms->count, err);
 }

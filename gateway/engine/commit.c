@@ -18,10 +18,14 @@ static bool admit(const kvg_session *session, kvg_proposal *proposal, kvg_setbac
     for (size_t i = 0; i < proposal->change_count; i++) {
         const kvg_change *change = &proposal->changes[i];
         kvg_collection *collection = change->layout->info.collection;
-        const bool lacks_undo = !change->has_undo && !proposal->forgoes_undo &&
+        const bool lacks_undo = !change->has_undo && !change->forgoes_undo &&
                                 change->kind != KVG_WRITE_REINDEX &&
                                 kvg_layout_keeps_undo(change->layout);
-        if (collection->layout != change->layout || collection->dropped || lacks_undo)
+        /* Someone may have been told that the record it builds on is gone. */
+        const bool expired_since =
+            change->exists && kvg_record_expired(&change->old, session->engine->time_floor_us);
+        if (collection->layout != change->layout || collection->dropped || lacks_undo ||
+            expired_since)
             setback->contended = collection;
         else if (change->kind != KVG_WRITE_REINDEX &&
                  kvg_lock_excludes(collection->activity, session, change->key))
@@ -41,6 +45,28 @@ static bool apply_versionstamp(kvg_change *change, uint64_t version, kvg_arena *
     if (!kvg_arena_copy(arena, *target, target, err))
         return false;
     kvg_store_be64((uint8_t *)target->data + change->versionstamp.offset, version);
+    return true;
+}
+
+static int by_table_and_key(const void *left, const void *right)
+{
+    const kvg_lookup *a = left, *b = right;
+    return a->table != b->table ? kvg_by_uint64(&a->table->id, &b->table->id)
+                                : kvg_bytes_compare(a->key, b->key);
+}
+
+/* Whether a versionstamp has made two of the writes' keys the same. */
+static bool find_collision(const kvg_write *writes, size_t count, kvg_arena *arena, bool *found,
+                           kvg_error *err)
+{
+    kvg_lookup *keys = kvg_arena_alloc(arena, count * sizeof *keys, err);
+    if (keys == NULL)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        keys[i] = (kvg_lookup){writes[i].table, writes[i].key};
+    qsort(keys, count, sizeof *keys, by_table_and_key);
+    for (size_t i = 1; i < count; i++)
+        *found |= by_table_and_key(&keys[i - 1], &keys[i]) == 0;
     return true;
 }
 
@@ -104,6 +130,9 @@ static void explain_refusal(kvg_session *session, kvg_proposal *proposal, const 
         return;
     }
     kvg_session_saw(session, change->layout, kvg_layout_changed_at(change->layout));
+    proposal->refused = change;
+    proposal->duplicate_key = commit->duplicate_key;
+    proposal->judged_at_us = commit->now_us;
     if (proposal->refusal != NULL) {
         proposal->refusal->duplicate_index = commit->duplicate_index;
         proposal->refusal->duplicate_key = commit->duplicate_key;
@@ -121,8 +150,10 @@ static bool prepare(kvg_session *session, kvg_proposal *proposal, kvg_write *wri
         (proposal->validate != NULL && !proposal->validate(proposal, setback, arena, err)) ||
         !kvg_version_next(engine, session->now_us, &proposal->version, err))
         return false;
+    bool stamps_keys = false;
     for (size_t i = 0; i < proposal->change_count; i++) {
         kvg_change *change = &proposal->changes[i];
+        stamps_keys |= change->versionstamp.target == KVG_STAMP_KEY;
         if (change->versionstamp.target != KVG_STAMP_NONE &&
             !apply_versionstamp(change, proposal->version, arena, err))
             return false;
@@ -132,9 +163,17 @@ static bool prepare(kvg_session *session, kvg_proposal *proposal, kvg_write *wri
                                 change->old.version, change->record,        change->terms.items,
                                 change->terms.count};
     }
-    const uint64_t floor_us = engine->time_floor_us;
+    bool collide = false;
+    if (stamps_keys && !find_collision(writes, proposal->change_count, arena, &collide, err))
+        return false;
+    if (collide) {
+        /* Another version makes other keys. */
+        engine->last_version = proposal->version;
+        setback->contended = proposal->changes[0].layout->info.collection;
+        return false;
+    }
     *commit = (kvg_commit){.version = proposal->version,
-                           .now_us = KVG_MAX(session->now_us, floor_us),
+                           .now_us = engine->time_floor_us,
                            .writes = writes,
                            .write_count = proposal->change_count};
     return true;
@@ -200,6 +239,18 @@ static bool commit_remotely(kvg_session *session, kvg_proposal *proposal, kvg_re
     return ok;
 }
 
+/* A store goes by the time that has been saved, so that no two commits disagree on what has
+ * expired. Looking at the record moves that time on, if it is due. */
+static bool holder_has_expired(kvg_session *session, const kvg_proposal *proposal, kvg_arena *arena)
+{
+    const kvg_view latest = {.session = session, .layout = proposal->refused->layout};
+    kvg_record holder;
+    kvg_error the_refusal_stands;
+    return kvg_view_get(&latest, proposal->duplicate_key, false, arena, &holder,
+                        &the_refusal_stands) &&
+           holder.expires_at_us > proposal->judged_at_us && !kvg_view_shows(&latest, &holder);
+}
+
 bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
                         kvg_arena *arena, kvg_error *err)
 {
@@ -218,6 +269,10 @@ bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setbac
             ? commit_remotely(session, proposal, home->remote, writes, setback, arena, err)
             : commit_locally(session, proposal, home->store, writes, setback, arena, err);
     pthread_mutex_unlock(&engine->commit_lock);
+    if (home->remote == NULL)
+        home->store->calls->relieve(home->store);
+    if (!ok && proposal->refused != NULL && holder_has_expired(session, proposal, arena))
+        setback->contended = proposal->refused->layout->info.collection;
     if (ok && count == 0)
         kvg_session_saw_catalog(session, proposal->version);
     for (size_t i = 0; ok && i < count; i++)

@@ -26,6 +26,7 @@ typedef struct {
     kvg_terms terms;     /* Sorted. */
     kvg_terms old_terms; /* For the undo. */
     bool has_undo;       /* The old value and terms are there. */
+    bool forgoes_undo;   /* They will not be, which ends the collection's snapshots. */
     bool silent;
     kvg_stamp versionstamp;
 } kvg_change;
@@ -35,6 +36,10 @@ typedef struct {
 /* Starts a change from the record that the view has under `key`. */
 bool kvg_change_read(const kvg_view *view, kvg_bytes key, bool with_value, kvg_arena *arena,
                      kvg_change *out, kvg_error *err);
+/* Likewise, for a write that itself needs no value, but whose undo does. A value that is damaged
+ * must not keep its record from being replaced, so the undo is then forgone. */
+bool kvg_change_read_for_undo(const kvg_view *view, kvg_bytes key, kvg_arena *arena,
+                              kvg_change *out, kvg_error *err);
 /* Whether a PUT, DELETE or EDIT looks at the old value. */
 bool kvg_op_needs_value(const kvg_op *op);
 /* Tests the guard of a single-record operation on `record`, which is NULL if there is none, and
@@ -78,12 +83,15 @@ struct kvg_proposal {
     size_t change_count;
     const kvg_span *written; /* Counts as written, in collections that keep undo. */
     size_t written_count;
-    bool forgoes_undo; /* Changes that lack their undo end the collection's snapshots instead. */
-                       /* Optional: the last word, under the commit lock. */
+    /* Optional: the last word, under the commit lock. */
     bool (*validate)(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *arena,
                      kvg_error *err);
     uint64_t version;    /* Set on success. */
     kvg_result *refusal; /* Optional: filled on KVG_DUPLICATE. */
+    /* commit.c's own, on KVG_DUPLICATE. */
+    const kvg_change *refused;
+    kvg_bytes duplicate_key;
+    uint64_t judged_at_us;
 };
 
 /* On failure it either sets *setback or fills *err. */

@@ -7,7 +7,12 @@
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
 
-enum { UNDO_SHARE_OF_MEMORY = 16, MOST_UNDO_BYTES = 1024 * 1024 * 1024 };
+enum {
+    TXN_SHARE_OF_MEMORY = 8,
+    TXN_BYTES_A_WRITE = 640, /* In all its stages, apart from its key and value. */
+    UNDO_SHARE_OF_MEMORY = 16,
+    MOST_UNDO_BYTES = 1024 * 1024 * 1024
+};
 
 kvg_activity *kvg_activity_of(kvg_collection *collection, kvg_error *err)
 {
@@ -63,6 +68,7 @@ static void tick(kvg_engine *engine)
         pthread_mutex_lock(&engine->commit_lock);
     }
     pthread_mutex_unlock(&engine->commit_lock);
+    kvg_history_free_discarded(engine);
 }
 
 static void run_ticker(void *argument)
@@ -99,12 +105,13 @@ bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_er
     kvg_engine *engine = malloc(sizeof *engine);
     if (engine == NULL)
         return kvg_fail_memory(err);
-    const uint64_t undo_share_bytes = kvg_machine_memory_bytes() / UNDO_SHARE_OF_MEMORY;
+    const uint64_t memory_bytes = kvg_machine_memory_bytes();
     *engine = (kvg_engine){
         .options = *options,
         .models = calloc(options->model_count + 1, sizeof *engine->models),
         .commit_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-        .max_undo_bytes = KVG_MIN(undo_share_bytes, (uint64_t)MOST_UNDO_BYTES),
+        .max_undo_bytes = KVG_MIN(memory_bytes / UNDO_SHARE_OF_MEMORY, (uint64_t)MOST_UNDO_BYTES),
+        .most_writes_a_txn = memory_bytes / TXN_SHARE_OF_MEMORY / TXN_BYTES_A_WRITE,
         .snapshots = TAILQ_HEAD_INITIALIZER(engine->snapshots),
         .catalog_mutex = KVG_FIBER_MUTEX_INITIALIZER,
         .aliases_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -153,6 +160,7 @@ void kvg_engine_close(kvg_engine *engine)
     kvg_loop_close(engine->background);
     while (!LIST_EMPTY(&engine->keeping_undo))
         kvg_history_reset(engine, LIST_FIRST(&engine->keeping_undo), engine->last_version, true);
+    kvg_history_free_discarded(engine);
     kvg_tree_clear(&engine->sweeps, NULL);
     kvg_aliases_free(engine);
     for (kvg_known_store *known = engine->home.next, *next; known != NULL; known = next) {

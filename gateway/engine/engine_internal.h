@@ -151,6 +151,8 @@ struct kvg_engine {
     uint64_t first_version;
     LIST_HEAD(, kvg_activity) keeping_undo;
     size_t undo_bytes, max_undo_bytes;
+    struct kvg_discarded_undo *discarded_undo;
+    size_t most_writes_a_txn;
     TAILQ_HEAD(, kvg_snapshot_pin) snapshots; /* By version. */
     uint64_t version_at_tick[KVG_REMEMBERED_TICKS];
     uint64_t ticks;

@@ -3,7 +3,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { STATES_A_TRIM = 512 };
+enum { STATES_A_TRIM = 512, UNDO_FREED_AT_ONCE_BYTES = 256 * 1024 };
+
+typedef struct kvg_discarded_undo {
+    kvg_layer layer;
+    struct kvg_discarded_undo *next;
+} discarded_undo;
 
 void kvg_snapshot_take(kvg_engine *engine, kvg_snapshot_pin *pin)
 {
@@ -107,6 +112,14 @@ void kvg_history_reset(kvg_engine *engine, kvg_activity *activity, uint64_t vers
 {
     if (activity == NULL || !activity->keeps_undo)
         return;
+    discarded_undo *discarded =
+        activity->undo.bytes > UNDO_FREED_AT_ONCE_BYTES ? malloc(sizeof *discarded) : NULL;
+    if (discarded != NULL) {
+        engine->undo_bytes -= activity->undo.bytes;
+        kvg_layer_move(&activity->undo, &discarded->layer);
+        discarded->next = engine->discarded_undo;
+        engine->discarded_undo = discarded;
+    }
     while (forget_one(engine, activity, version))
         continue;
     activity->undo_since = version;
@@ -172,28 +185,46 @@ bool kvg_history_reaches(const kvg_layout *layout, uint64_t version, kvg_error *
                     KVG_PRINT(layout->info.name), version);
 }
 
-bool kvg_history_conflicts(const kvg_activity *activity, uint32_t index, const kvg_range *range,
-                           uint64_t version, bool physically, kvg_arena *arena, bool *out,
-                           kvg_error *err)
+bool kvg_history_changed(const kvg_activity *activity, uint32_t index, const kvg_range *range,
+                         uint64_t version, bool declared, kvg_arena *arena, bool *out,
+                         kvg_error *err)
 {
     *out = false;
-    if (activity == NULL || kvg_range_is_empty(range))
-        return true;
-    for (const kvg_written_range *at = TAILQ_LAST(&activity->written_ranges, kvg_written_ranges);
-         !physically && !*out && at != NULL && at->version > version;
-         at = TAILQ_PREV(at, kvg_written_ranges, link))
-        *out = kvg_range_ends_after(range, at->range.begin) &&
-               kvg_range_ends_after(&at->range, range->begin);
-
     const kvg_state *newest = TAILQ_LAST(&activity->undo.states, kvg_states);
-    if (*out || newest == NULL || newest->stamp <= version)
+    if (newest == NULL || newest->stamp <= version)
         return true;
     kvg_tree_walk walk;
     if (!kvg_layer_walk(&activity->undo, index, range, false, arena, &walk, err))
         return false;
     for (const kvg_spot *spot; !*out && (spot = kvg_layer_step(&walk)) != NULL;) {
         for (const kvg_state *at = spot->newest; !*out && at && at->stamp > version; at = at->older)
-            *out = physically || !at->silent;
+            *out = !declared || !at->silent;
+    }
+    return true;
+}
+
+static int range_against_span(const void *wanted, const void *span)
+{
+    const kvg_range *range = wanted, *other = &((const kvg_span *)span)->range;
+    return !kvg_range_ends_after(range, other->begin) ? -1
+                                                      : !kvg_range_ends_after(other, range->begin);
+}
+
+bool kvg_history_conflicts(const kvg_span *spans, size_t count, uint64_t version, kvg_arena *arena,
+                           bool *out, kvg_error *err)
+{
+    const kvg_activity *activity = spans[0].collection->activity;
+    *out = false;
+    if (activity == NULL)
+        return true;
+    for (const kvg_written_range *at = TAILQ_LAST(&activity->written_ranges, kvg_written_ranges);
+         !*out && at != NULL && at->version > version;
+         at = TAILQ_PREV(at, kvg_written_ranges, link))
+        *out = bsearch(&at->range, spans, count, sizeof *spans, range_against_span) != NULL;
+    for (size_t i = 0; !*out && i < count; i++) {
+        if (!kvg_history_changed(activity, KVG_PRIMARY_INDEX, &spans[i].range, version, true, arena,
+                                 out, err))
+            return false;
     }
     return true;
 }
@@ -213,4 +244,18 @@ bool kvg_history_trim(kvg_engine *engine)
             left--;
     }
     return left == 0;
+}
+
+void kvg_history_free_discarded(kvg_engine *engine)
+{
+    pthread_mutex_lock(&engine->commit_lock);
+    discarded_undo *next = engine->discarded_undo;
+    engine->discarded_undo = NULL;
+    pthread_mutex_unlock(&engine->commit_lock);
+    while (next != NULL) {
+        discarded_undo *discarded = next;
+        next = discarded->next;
+        kvg_layer_pop_since(&discarded->layer, 0);
+        free(discarded);
+    }
 }

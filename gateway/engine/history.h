@@ -2,7 +2,7 @@
  *
  * A collection keeps undo while a snapshot of it is open, or always if its model has an undo
  * window. All collections together keep a bounded amount; past that the oldest goes, and the
- * snapshots that needed it fail with KVG_TOO_OLD. Every call is made under the commit lock. */
+ * snapshots that needed it fail with KVG_TOO_OLD. Calls are made under the commit lock. */
 #pragma once
 
 #include "gateway/engine/engine_internal.h"
@@ -39,11 +39,17 @@ void kvg_history_note_range(kvg_engine *engine, kvg_activity *activity, const kv
  * without it the answer can change. */
 bool kvg_history_reaches(const kvg_layout *layout, uint64_t version, kvg_error *err);
 
-/* Whether a commit after `version` wrote in the range. With `physically`, what counts is whether a
- * record there changed; otherwise it is what the writers declared. */
-bool kvg_history_conflicts(const kvg_activity *activity, uint32_t index, const kvg_range *range,
-                           uint64_t version, bool physically, kvg_arena *arena, bool *out,
-                           kvg_error *err);
+/* Whether a commit after `version` changed a record in the range. With `declared`, a write that
+ * makes nobody conflict does not count. */
+bool kvg_history_changed(const kvg_activity *activity, uint32_t index, const kvg_range *range,
+                         uint64_t version, bool declared, kvg_arena *arena, bool *out,
+                         kvg_error *err);
+/* Whether a commit after `version` counts as having written in one of the spans, which are of one
+ * collection, in order, and apart. */
+bool kvg_history_conflicts(const kvg_span *spans, size_t count, uint64_t version, kvg_arena *arena,
+                           bool *out, kvg_error *err);
 
 /* Once a tick. Frees some of what nobody can ask for, and returns whether there is more. */
 bool kvg_history_trim(kvg_engine *engine);
+/* Without the lock. Frees what a reset left because it would have taken long. */
+void kvg_history_free_discarded(kvg_engine *engine);

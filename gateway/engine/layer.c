@@ -11,6 +11,13 @@ void kvg_layer_init(kvg_layer *layer)
     *layer = (kvg_layer){.states = TAILQ_HEAD_INITIALIZER(layer->states)};
 }
 
+void kvg_layer_move(kvg_layer *from, kvg_layer *to)
+{
+    *to = (kvg_layer){from->spots, TAILQ_HEAD_INITIALIZER(to->states), from->bytes};
+    TAILQ_CONCAT(&to->states, &from->states, link);
+    kvg_layer_init(from);
+}
+
 static size_t state_bytes(const kvg_state *state)
 {
     return sizeof *state + state->record.value.size + SPOT_OVERHEAD_BYTES + state->spot->key.size;

@@ -41,6 +41,8 @@ typedef struct {
 } kvg_layer;
 
 void kvg_layer_init(kvg_layer *layer);
+/* Leaves `from` empty. */
+void kvg_layer_move(kvg_layer *from, kvg_layer *to);
 
 /* Copies `record` to the position of `key` under `term`, or in the primary index if that is NULL.
  * With `record` NULL the position is empty. Returns NULL if memory runs out. */

@@ -211,8 +211,10 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
 
     pthread_mutex_lock(&engine->commit_lock);
     const bool named = !renamed || name_layout(engine, layout, name, err);
-    const bool ok = named && save_layout(session, layout, false, renamed || redefined, arena,
-                                         &layout->version, err);
+    /* A build is not saved, so ending one works on a full disk too. */
+    const bool saves = renamed || redefined || truncated || layout->untidy != old->untidy;
+    const bool ok = named && (!saves || save_layout(session, layout, false, renamed || redefined,
+                                                    arena, &layout->version, err));
     if (ok) {
         if (renamed && layout->model != NULL)
             layout->model->removed_at = layout->version;

@@ -71,8 +71,11 @@ static bool write_claimed(const kvg_view *view, kvg_op *op, kvg_setback *setback
 {
     kvg_session *session = view->session;
     const bool for_undo = kvg_layout_keeps_undo(view->layout) && !(op->flags & KVG_OP_REINDEX);
+    const bool needs_value = kvg_op_needs_value(op);
     kvg_change change;
-    if (!kvg_change_read(view, op->key, for_undo || kvg_op_needs_value(op), arena, &change, err) ||
+    if (!(for_undo && !needs_value
+              ? kvg_change_read_for_undo(view, op->key, arena, &change, err)
+              : kvg_change_read(view, op->key, needs_value, arena, &change, err)) ||
         (session->locked != NULL &&
          !kvg_lock_check_observed(session, view->layout, op->key,
                                   change.exists ? change.old.version : 0, err)) ||

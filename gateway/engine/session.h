@@ -58,9 +58,10 @@ bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *er
 /* ---- Interactive transactions ----
  *
  * Serializable and optimistic. Operations read one snapshot, under the transaction's own writes,
- * which nobody else sees before the commit. A read may fail with KVG_CONFLICT or KVG_TOO_OLD when
- * no snapshot fits what was read so far. A PUT with no guard and no KVG_OP_RETURN_OLD reads
- * nothing, so two of them never conflict. The writes may come to KVG_MAX_COMMIT_BYTES. */
+ * which nobody else sees before the commit. An operation may fail with KVG_CONFLICT or KVG_TOO_OLD
+ * when no snapshot fits what was read so far. A PUT with no guard and no KVG_OP_RETURN_OLD reads
+ * nothing, so two of them do not conflict at the commit. The writes may come to
+ * KVG_MAX_COMMIT_BYTES. */
 
 bool kvg_txn_begin(kvg_session *session, kvg_error *err); /* KVG_INVALID if one is open. */
 bool kvg_txn_is_open(const kvg_session *session);

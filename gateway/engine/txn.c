@@ -21,6 +21,8 @@ static bool fit_snapshot(kvg_txn *txn, const kvg_txn_part *joining, kvg_arena *a
             return kvg_history_reaches(joining->layout, txn->snapshot.version, err) ||
                    kvg_fail_conflict(joining, err);
     }
+    if (txn->snapshot.version == 0)
+        txn->moment.now_us = txn->session->now_us = kvg_engine_now_us(txn->session->engine);
     kvg_snapshot_take(txn->session->engine, &txn->snapshot);
     return true;
 }
@@ -139,6 +141,12 @@ static bool charge(kvg_txn *txn, const kvg_change *change, kvg_error *err)
     if (bytes > KVG_MAX_COMMIT_BYTES - txn->written_bytes)
         return kvg_fail(err, KVG_TOO_LARGE, "the transaction writes more than %d bytes",
                         KVG_MAX_COMMIT_BYTES);
+    const size_t most_writes = txn->session->engine->most_writes_a_txn;
+    if (txn->write_count + txn->stamped_count >= most_writes)
+        return kvg_fail(err, KVG_TOO_LARGE,
+                        "the transaction writes or clears more than %zu records, which is all that "
+                        "this machine's memory allows",
+                        most_writes);
     txn->written_bytes += bytes;
     return true;
 }
@@ -265,7 +273,8 @@ bool kvg_txn_run(kvg_session *session, kvg_op *op, const kvg_layout *layout, kvg
     kvg_txn_part *used;
     if (!use(txn, layout, arena, &used, err))
         return false;
-    const kvg_view view = {session, layout, txn->snapshot.version, &used->own, false};
+    session->now_us = KVG_MAX(session->now_us, txn->moment.now_us);
+    const kvg_view view = {session, layout, txn->snapshot.version, &used->own, &txn->moment, false};
     switch (op->kind) {
     case KVG_OP_GET:
         return note_key_read(txn, used, op->key, arena, err) && kvg_op_get(&view, op, arena, err);

@@ -28,6 +28,7 @@ struct kvg_txn {
     kvg_session *session;
     const kvg_commit_request *request; /* NULL if it is interactive. */
     kvg_snapshot_pin snapshot;
+    kvg_moment moment;
     kvg_txn_part *parts;
     uint64_t write_count; /* Stamps its states. */
     size_t written_bytes;
@@ -71,7 +72,7 @@ bool kvg_txn_declare(kvg_txn *txn, kvg_span span, kvg_error *err);
 bool kvg_part_is_current(const kvg_txn *txn, const kvg_txn_part *used, bool writes_too,
                          kvg_arena *arena, kvg_error *err);
 /* Runs a COMMIT, for a session that has no transaction open. */
-bool kvg_txn_run_gathered(kvg_session *session, const kvg_commit_request *request, kvg_arena *arena,
+bool kvg_txn_run_gathered(kvg_session *session, const kvg_commit_request *given, kvg_arena *arena,
                           kvg_result *result, kvg_error *err);
 
 /* ---- run.c ---- */

@@ -21,8 +21,8 @@ bool kvg_part_is_current(const kvg_txn *txn, const kvg_txn_part *used, bool writ
         return true;
     bool changed = !kvg_history_reaches(used->layout, version, err);
     for (size_t i = 0; !changed && i < used->read_count; i++) {
-        if (!kvg_history_conflicts(activity, used->reads[i].index, &used->reads[i].range, version,
-                                   true, arena, &changed, err))
+        if (!kvg_history_changed(activity, used->reads[i].index, &used->reads[i].range, version,
+                                 false, arena, &changed, err))
             return false;
     }
     for (const kvg_state *state = TAILQ_FIRST(&used->own.states); writes_too && !changed && state;
@@ -36,30 +36,31 @@ bool kvg_part_is_current(const kvg_txn *txn, const kvg_txn_part *used, bool writ
     return kvg_fail_conflict(used, err);
 }
 
+/* The reads are as `merge_reads` leaves them. */
 static bool client_reads_hold(kvg_txn *txn, kvg_arena *arena, kvg_error *err)
 {
     const kvg_commit_request *request = txn->request;
-    if (request->read_count > 0 &&
-        !kvg_version_settle(txn->session->engine, request->read_version, err))
+    const uint64_t version = request->read_version;
+    if (request->read_count > 0 && !kvg_version_settle(txn->session->engine, version, err))
         return false;
-    const kvg_layout *conflicted = NULL;
-    for (size_t i = 0; i < request->read_count && (!conflicted || request->conflicting_reads);
-         i++) {
-        const kvg_span *read = &request->reads[i];
-        const kvg_layout *layout = read->collection->layout;
-        bool conflicts;
-        if ((read->collection->dropped && !kvg_fail_redefined(layout, err)) ||
-            !kvg_history_reaches(layout, request->read_version, err) ||
-            !kvg_history_conflicts(read->collection->activity, KVG_PRIMARY_INDEX, &read->range,
-                                   request->read_version, false, arena, &conflicts, err))
+    for (size_t first = 0, end = 0; first < request->read_count; first = end) {
+        const kvg_collection *collection = request->reads[first].collection;
+        const kvg_layout *layout = collection->layout;
+        while (end < request->read_count && request->reads[end].collection == collection)
+            end++;
+        bool conflicts = false;
+        if ((collection->dropped && !kvg_fail_redefined(layout, err)) ||
+            !kvg_history_reaches(layout, version, err) ||
+            !kvg_history_conflicts(request->reads + first, end - first, version, arena, &conflicts,
+                                   err) ||
+            (conflicts &&
+             !kvg_fail(err, KVG_CONFLICT, "what the transaction read in %.*s has changed",
+                       KVG_PRINT(layout->info.name)))) {
+            kvg_session_saw(txn->session, layout, kvg_layout_changed_at(layout));
             return false;
-        if (request->conflicting_reads != NULL)
-            request->conflicting_reads[i] = conflicts;
-        conflicted = conflicts ? layout : conflicted;
+        }
     }
-    return conflicted == NULL ||
-           kvg_fail(err, KVG_CONFLICT, "what the transaction read in %.*s has changed",
-                    KVG_PRINT(conflicted->info.name));
+    return true;
 }
 
 static bool validate(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *arena, kvg_error *err)
@@ -67,8 +68,11 @@ static bool validate(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *ar
     kvg_txn *txn = (kvg_txn *)proposal;
     if (txn->request != NULL && !client_reads_hold(txn, arena, err))
         return false;
+    const uint64_t ends_us = txn->moment.ends_us;
+    const bool outlived = ends_us != 0 && ends_us <= txn->session->engine->time_floor_us;
     for (const kvg_txn_part *used = txn->parts; used != NULL; used = used->next) {
-        if (kvg_part_is_current(txn, used, false, arena, err))
+        if (outlived ? kvg_fail_conflict(used, err)
+                     : kvg_part_is_current(txn, used, false, arena, err))
             continue;
         if (txn->request != NULL && err->code == KVG_CONFLICT)
             setback->contended = kvg_part_collection(used);
@@ -80,14 +84,16 @@ static bool validate(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *ar
 /* ---- Committing ---- */
 
 /* The transaction's last word on a key, as a change to the record that is there now. */
-static bool rebase(kvg_txn *txn, const kvg_view *latest, const kvg_state *state, size_t *undo_bytes,
+static bool rebase(const kvg_view *latest, const kvg_state *state, size_t *undo_bytes,
                    kvg_arena *arena, kvg_change *out, kvg_error *err)
 {
-    txn->proposal.forgoes_undo = *undo_bytes > MOST_UNDO_BYTES;
-    const bool for_undo = !txn->proposal.forgoes_undo;
-    if (!kvg_change_read(latest, kvg_spot_position(state->spot), for_undo, arena, out, err))
+    const bool for_undo = *undo_bytes <= MOST_UNDO_BYTES;
+    const kvg_bytes key = kvg_state_key(state);
+    if (!(for_undo ? kvg_change_read_for_undo(latest, key, arena, out, err)
+                   : kvg_change_read(latest, key, false, arena, out, err)))
         return false;
-    *undo_bytes += out->old.value.size;
+    out->forgoes_undo |= !for_undo;
+    *undo_bytes += out->old.value.size + sizeof(kvg_state);
     out->kind = state->record.version != 0 ? KVG_WRITE_PUT : KVG_WRITE_DELETE;
     out->record = state->record;
     out->record.generation = kvg_generation_after(out->exists ? out->old.generation : 0);
@@ -165,7 +171,7 @@ static bool commit_claimed(kvg_txn *txn, kvg_result *refusal, kvg_setback *setba
                             err))
             return false;
         for (const kvg_spot *spot; (spot = kvg_layer_step(&walk)) != NULL;) {
-            if (!rebase(txn, &latest, spot->newest, &undo_bytes, arena,
+            if (!rebase(&latest, spot->newest, &undo_bytes, arena,
                         &proposal->changes[proposal->change_count++], err))
                 return false;
         }
@@ -280,6 +286,40 @@ static bool authorize_spans(kvg_session *session, const kvg_span *spans, size_t 
     return true;
 }
 
+static int by_collection_and_beginning(const void *left, const void *right)
+{
+    const kvg_span *a = left, *b = right;
+    return a->collection != b->collection
+               ? ((uintptr_t)a->collection < (uintptr_t)b->collection ? -1 : 1)
+               : kvg_bytes_compare(a->range.begin, b->range.begin);
+}
+
+/* Sorts the reads and joins those that overlap, which keeps the check under the lock near linear.
+ */
+static bool merge_reads(kvg_commit_request *request, kvg_arena *arena, kvg_error *err)
+{
+    kvg_span *reads = kvg_arena_alloc(arena, request->read_count * sizeof *reads, err);
+    if (reads == NULL)
+        return false;
+    kvg_bytes_copy(reads, kvg_bytes_of(request->reads, request->read_count * sizeof *reads));
+    qsort(reads, request->read_count, sizeof *reads, by_collection_and_beginning);
+    size_t count = 0;
+    for (const kvg_span *next = reads; next < reads + request->read_count; next++) {
+        kvg_range *last = count > 0 && reads[count - 1].collection == next->collection
+                              ? &reads[count - 1].range
+                              : NULL;
+        if (kvg_range_is_empty(&next->range))
+            continue;
+        if (last == NULL || !kvg_range_ends_after(last, next->range.begin))
+            reads[count++] = *next;
+        else if (!last->endless && kvg_range_ends_after(&next->range, last->end))
+            *last = (kvg_range){last->begin, next->range.end, next->range.endless};
+    }
+    request->reads = reads;
+    request->read_count = count;
+    return true;
+}
+
 static bool try_gathered(kvg_txn *txn, kvg_result *result, kvg_setback *setback, kvg_arena *arena,
                          kvg_error *err)
 {
@@ -308,11 +348,13 @@ static bool try_gathered(kvg_txn *txn, kvg_result *result, kvg_setback *setback,
     return true;
 }
 
-bool kvg_txn_run_gathered(kvg_session *session, const kvg_commit_request *request, kvg_arena *arena,
+bool kvg_txn_run_gathered(kvg_session *session, const kvg_commit_request *given, kvg_arena *arena,
                           kvg_result *result, kvg_error *err)
 {
+    kvg_commit_request merged = *given, *request = &merged;
     if (!authorize_spans(session, request->reads, request->read_count, KVG_RIGHT_READ, err) ||
-        !authorize_spans(session, request->writes, request->write_count, KVG_RIGHT_WRITE, err))
+        !authorize_spans(session, request->writes, request->write_count, KVG_RIGHT_WRITE, err) ||
+        !merge_reads(request, arena, err))
         return false;
     kvg_prefetch(request->ops, KVG_MIN(request->op_count, (size_t)KVG_BATCH_OPS));
     kvg_attempts attempts = kvg_attempts_begin(session, arena);

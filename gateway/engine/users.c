@@ -145,6 +145,16 @@ static bool add_saved(void *context, kvg_bytes name, const kvg_record *record, k
     return kvg_bytes_equal(name, list->replaced) || decode(list, name, record->value, err);
 }
 
+/* A configured user whose password changes, or who is removed and comes back, is someone else. */
+static uint64_t configured_login_id(const kvg_user_table *current, const kvg_user *user)
+{
+    const kvg_account *known = current == NULL ? NULL : kvg_account_find(current, user->name);
+    return known != NULL && known->user->configured &&
+                   kvg_bytes_equal(known->user->verifier, user->verifier)
+               ? known->login_id
+               : (current == NULL ? 0 : current->generation) + 1;
+}
+
 static bool gather(kvg_engine *engine, const kvg_plan *plan, candidates *list, kvg_error *err)
 {
     const kvg_user_table *current = engine->users;
@@ -160,6 +170,8 @@ static bool gather(kvg_engine *engine, const kvg_plan *plan, candidates *list, k
             !add_configured(list, user->name, user->password, user->grants, user->grant_count, err))
             return false;
     }
+    for (size_t i = 0; i < list->count; i++)
+        list->items[i].login_id = configured_login_id(current, &list->items[i].user);
     return kvg_catalog_visit(engine, KVG_CATALOG_USER, add_saved, list, err);
 }
 

@@ -10,7 +10,7 @@ typedef struct {
 
 struct kvg_account {
     const kvg_user *user;
-    uint64_t login_id;      /* A saved user keeps it until it is removed; 0 for a configured one. */
+    uint64_t login_id;      /* Tells it from an earlier user of the same name. */
     kvg_held_grant *grants; /* Its own, and those of its roles. */
     size_t grant_count;
 };

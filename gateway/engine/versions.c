@@ -17,16 +17,15 @@ uint64_t kvg_engine_now_us(kvg_engine *engine)
     return KVG_MAX(wall_us, floor_us);
 }
 
-static bool save_clock(kvg_engine *engine, uint64_t now_us, kvg_error *err)
+static bool save_clock(kvg_engine *engine, uint64_t now_us, uint64_t floor_us, kvg_error *err)
 {
-    const uint64_t after_last = engine->last_version + 1, floor_us = engine->time_floor_us;
+    const uint64_t after_last = engine->last_version + 1;
     const uint64_t version = KVG_MAX(after_last, now_us);
-    now_us = KVG_MAX(now_us, floor_us);
-    if (!kvg_catalog_save_clock(engine, version, version + LEASE_US, now_us, err))
+    if (!kvg_catalog_save_clock(engine, version, version + LEASE_US, floor_us, err))
         return false;
     engine->last_version = engine->clock_saved_at = version;
     engine->leased_version = version + LEASE_US;
-    engine->time_floor_us = now_us;
+    engine->time_floor_us = floor_us;
     return true;
 }
 
@@ -35,7 +34,7 @@ bool kvg_version_next(kvg_engine *engine, uint64_t now_us, uint64_t *out, kvg_er
     /* Renewed at half time, the lease is on the disk before it is needed, even if nobody waits. */
     const uint64_t last = engine->last_version;
     if (KVG_MAX(last, now_us) + LEASE_US / 2 > engine->leased_version &&
-        !save_clock(engine, now_us, err))
+        !save_clock(engine, now_us, engine->time_floor_us, err))
         return false;
     const uint64_t after_last = engine->last_version + 1;
     *out = KVG_MAX(after_last, now_us);
@@ -84,13 +83,15 @@ bool kvg_session_finds_expired(kvg_session *session, const kvg_layout *layout,
     if (record->expires_at_us > engine->time_floor_us) {
         if (record->expires_at_us > session->now_us)
             return false;
+        /* Little more than it takes, or a clock that was wrong for a while would stop expiry. */
+        const uint64_t floor_us = KVG_MIN(session->now_us, record->expires_at_us + KVG_SECOND_US);
         /* Should the disk refuse, the record is expired all the same, and swept when it recovers.
          */
         kvg_error noted_by_the_journal;
         pthread_mutex_lock(&engine->commit_lock);
         if (record->expires_at_us > engine->time_floor_us &&
-            !save_clock(engine, session->now_us, &noted_by_the_journal))
-            engine->time_floor_us = session->now_us;
+            !save_clock(engine, session->now_us, floor_us, &noted_by_the_journal))
+            engine->time_floor_us = floor_us;
         pthread_mutex_unlock(&engine->commit_lock);
     }
     kvg_session_saw(session, layout, engine->clock_saved_at);

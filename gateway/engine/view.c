@@ -113,6 +113,11 @@ bool kvg_view_page(const kvg_view *view, const kvg_page_request *request, kvg_ar
     const kvg_layout *layout = view->layout;
     if (!scan_stored(view, *request, arena, &out->page, err))
         return false;
+    /* An index that has just been dropped may be partly gone. */
+    if (request->index >= KVG_FIRST_INDEX &&
+        layout->info.collection->layout->compiled != layout->compiled)
+        return kvg_fail(err, KVG_FENCED, "%.*s keeps being redefined",
+                        KVG_PRINT(layout->info.name));
     if (out->page.more)
         out->reached = out->page.rows[out->page.count - 1].position;
     const uint64_t changed_at = kvg_layout_changed_at(layout);

@@ -125,7 +125,6 @@ typedef struct {
     size_t read_count;
     const kvg_span *writes; /* Count as written too, though they change nothing. */
     size_t write_count;
-    bool *conflicting_reads; /* Optional, one for each of `reads`: set on a conflict. */
 } kvg_commit_request;
 
 typedef struct {

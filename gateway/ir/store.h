@@ -146,6 +146,10 @@ typedef struct {
      * with KVG_FULL, KVG_TOO_LARGE, KVG_NO_MEMORY, KVG_UNAVAILABLE or KVG_OUTCOME_UNKNOWN. */
     bool (*commit)(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err);
 
+    /* Local stores only. Follows a commit, with no lock held, and writes if much is waiting to be.
+     */
+    void (*relieve)(kvg_store *store);
+
     /* Remote stores only. Raises the epoch to at least this, on every part of the store. */
     bool (*fence)(kvg_store *store, uint64_t epoch, kvg_error *err);
     /* Remote stores only. Connects, and checks that the server is fit for the settings. Fails with

@@ -35,7 +35,6 @@ kvg_segment *kvg_journal_add_segment(kvg_journal *journal, uint32_t number)
         return NULL;
     segment->number = number;
     segment->size_bytes = KVG_FILE_HEADER_BYTES;
-    arc4random_buf(&segment->salt, sizeof segment->salt);
     kvg_segment *before = last_segment(journal);
     while (before != NULL && before->number > number)
         before = TAILQ_PREV(before, kvg_segment_list, link);
@@ -110,16 +109,6 @@ static bool roll(kvg_journal *journal)
     return true;
 }
 
-bool kvg_journal_roll(kvg_journal *journal, uint32_t *number, kvg_error *err)
-{
-    pthread_mutex_lock(&journal->state_lock);
-    const bool ok = journal->failure.code != KVG_OK ? (*err = journal->failure, false)
-                                                    : roll(journal) || kvg_fail_memory(err);
-    *number = last_segment(journal)->number;
-    pthread_mutex_unlock(&journal->state_lock);
-    return ok;
-}
-
 static uint8_t *make_room(kvg_journal *journal, size_t size)
 {
     if (last_segment(journal)->size_bytes >= journal->options.segment_bytes && !roll(journal))
@@ -175,21 +164,65 @@ bool kvg_journal_append(kvg_journal *journal, uint64_t version, kvg_entry *entri
 
 /* ---- Writing ---- */
 
-static bool create_file(kvg_journal *journal, kvg_segment *segment, kvg_error *err)
+bool kvg_journal_create_file(kvg_journal *journal, kvg_segment *segment, kvg_error *err)
 {
     kvg_fs *fs = journal->options.fs;
     uint8_t header[KVG_FILE_HEADER_BYTES];
+    arc4random_buf(&segment->salt, sizeof segment->salt);
     kvg_file_header_encode(header, segment->number, segment->salt);
     kvg_file *file;
     if (!fs->open(fs, kvg_journal_path_of(journal, segment->number, KVG_SEGMENT_SUFFIX).text,
                   KVG_OPEN_CREATE, &file, err))
         return false;
-    if (!fs->write(file, 0, kvg_bytes_of(header, sizeof header), err)) {
+    if (!fs->write(file, 0, kvg_bytes_of(header, sizeof header), err) || !fs->sync(file, err) ||
+        !fs->sync_folder(fs, journal->options.folder, err)) {
         fs->close(file);
         return false;
     }
     segment->file = file;
     return true;
+}
+
+/* Makes the file that follows the one being written. That takes two syncs, so other threads do it
+ * ahead of time, to spare the worker that fills the segment. The caller holds the prepare lock. */
+static bool prepare_next_file(kvg_journal *journal, kvg_error *err)
+{
+    const uint32_t next = (uint32_t)(journal->written_position >> 32) + 1;
+    if (journal->prepared.number >= next)
+        return true;
+    kvg_segment made = {.number = next};
+    if (!kvg_journal_create_file(journal, &made, err))
+        return false;
+    journal->prepared.number = next;
+    journal->prepared.salt = made.salt;
+    journal->prepared.file = made.file;
+    return true;
+}
+
+static void prepare_ahead(kvg_journal *journal)
+{
+    kvg_error met_again_by_the_writer;
+    pthread_mutex_lock(&journal->prepare_lock);
+    prepare_next_file(journal, &met_again_by_the_writer);
+    pthread_mutex_unlock(&journal->prepare_lock);
+}
+
+/* A segment ends only once the next is on the disk, so recovery can tell when one has gone missing,
+ * or has lost its header. */
+static bool begin_next_file(kvg_journal *journal, kvg_segment *ending, kvg_error *err)
+{
+    pthread_mutex_lock(&journal->prepare_lock);
+    const bool ok = prepare_next_file(journal, err);
+    pthread_mutex_lock(&journal->state_lock);
+    kvg_segment *next = TAILQ_NEXT(ending, link);
+    if (ok && next->file == NULL) {
+        next->file = journal->prepared.file;
+        next->salt = journal->prepared.salt;
+        journal->prepared.file = NULL;
+    }
+    pthread_mutex_unlock(&journal->state_lock);
+    pthread_mutex_unlock(&journal->prepare_lock);
+    return ok;
 }
 
 static bool write_frame(kvg_journal *journal, kvg_pending_frame *frame, kvg_error *err)
@@ -199,12 +232,15 @@ static bool write_frame(kvg_journal *journal, kvg_pending_frame *frame, kvg_erro
     const kvg_frame head = {frame->kind, frame->offset, journal->synced_position,
                             kvg_bytes_after(whole, KVG_FRAME_HEAD_BYTES)};
     kvg_frame_encode_head(frame->bytes.data, &head, segment->salt);
-    if ((segment->file == NULL && !create_file(journal, segment, err)) ||
+    if ((frame->kind == KVG_FRAME_END && !begin_next_file(journal, segment, err)) ||
         !journal->options.fs->write(segment->file, frame->offset, whole, err))
         return false;
     journal->written_position = kvg_journal_position(segment->number, frame->offset + whole.size);
     journal->written_version = frame->last_version;
     journal->claimed_synced = head.synced;
+    const uint64_t time_to_prepare = journal->options.segment_bytes / 4;
+    if (frame->offset <= time_to_prepare && frame->offset + whole.size > time_to_prepare)
+        pthread_cond_signal(&journal->work);
     if (head.payload.size > 0)
         journal->entries_end = journal->written_position;
     return true;
@@ -276,7 +312,7 @@ void kvg_journal_relieve(kvg_journal *journal)
 static bool sync_files(kvg_journal *journal, uint64_t position, kvg_error *err)
 {
     const uint32_t first = journal->synced_position >> 32, last = position >> 32;
-    for (uint32_t number = KVG_MAX(first, 1U); number <= last; number++) {
+    for (uint32_t number = first; number <= last; number++) {
         pthread_mutex_lock(&journal->state_lock);
         const kvg_segment *segment = last_segment(journal);
         while (segment->number > number)
@@ -285,10 +321,7 @@ static bool sync_files(kvg_journal *journal, uint64_t position, kvg_error *err)
         if (!journal->options.fs->sync(segment->file, err))
             return false;
     }
-    /* A position at a segment's very start stands for a file that is yet to be made. */
-    const bool named_new_file = first < last || (uint32_t)journal->synced_position == 0;
-    return !named_new_file ||
-           journal->options.fs->sync_folder(journal->options.fs, journal->options.folder, err);
+    return true;
 }
 
 /* After a failed sync the kernel may have dropped the pages, and a second would claim success. */
@@ -370,6 +403,8 @@ static void *run_syncs(void *argument)
             kvg_journal_sync(journal, &noted_by_the_journal);
             unsynced_ticks = 0;
         }
+        if ((uint32_t)journal->written_position > journal->options.segment_bytes / 4)
+            prepare_ahead(journal);
         pthread_mutex_lock(&journal->state_lock);
     }
     pthread_mutex_unlock(&journal->state_lock);
@@ -420,6 +455,17 @@ bool kvg_journal_read(kvg_journal *journal, kvg_place place, void *into, size_t 
 
 /* ---- Upkeep ---- */
 
+bool kvg_journal_roll(kvg_journal *journal, uint32_t *number, kvg_error *err)
+{
+    prepare_ahead(journal);
+    pthread_mutex_lock(&journal->state_lock);
+    const bool ok = journal->failure.code != KVG_OK ? (*err = journal->failure, false)
+                                                    : roll(journal) || kvg_fail_memory(err);
+    *number = last_segment(journal)->number;
+    pthread_mutex_unlock(&journal->state_lock);
+    return ok;
+}
+
 uint64_t kvg_journal_recovery_bytes(kvg_journal *journal)
 {
     pthread_mutex_lock(&journal->state_lock);
@@ -467,6 +513,7 @@ bool kvg_journal_open(const kvg_journal_options *options, kvg_journal **out, kvg
         .segments = TAILQ_HEAD_INITIALIZER(journal->segments),
         .pending = STAILQ_HEAD_INITIALIZER(journal->pending),
         .write_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+        .prepare_lock = PTHREAD_MUTEX_INITIALIZER,
         .sync_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     bool ok = kvg_journal_recover(journal, err);
@@ -509,6 +556,12 @@ bool kvg_journal_close(kvg_journal *journal, kvg_error *err)
     for (kvg_segment *at = TAILQ_FIRST(&journal->segments), *next; at != NULL; at = next) {
         next = TAILQ_NEXT(at, link);
         free_segment(at);
+    }
+    if (journal->prepared.file != NULL) {
+        kvg_error left_for_the_next_start;
+        journal->options.fs->remove(journal->options.fs, journal->prepared.file->path,
+                                    &left_for_the_next_start);
+        journal->options.fs->close(journal->prepared.file);
     }
     free_frame(journal->spare);
     free(journal);

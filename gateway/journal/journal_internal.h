@@ -1,4 +1,4 @@
-/* journal_internal.h: what the journal's files share. Locks nest as sync, write, state. */
+/* journal_internal.h: what the journal's files share. Locks nest as sync, write, prepare, state. */
 #pragma once
 
 #include <limits.h>
@@ -51,6 +51,9 @@ struct kvg_journal {
     uint64_t entries_end;    /* The position after the last frame that had entries. */
     uint64_t claimed_synced; /* By the last frame. */
 
+    pthread_mutex_t prepare_lock;
+    kvg_segment prepared; /* The file of a segment that is yet to be written, if `file` is set. */
+
     pthread_mutex_t sync_lock;
     _Atomic uint64_t synced_position;
 };
@@ -65,6 +68,9 @@ kvg_journal_path kvg_journal_path_of(const kvg_journal *journal, uint32_t number
 /* Adds a segment with no file to the list, in its place. The caller holds the state lock, or is
  * recovering. NULL if memory runs out. */
 kvg_segment *kvg_journal_add_segment(kvg_journal *journal, uint32_t number);
+
+/* Gives the segment its file, with the header and the name on the disk. */
+bool kvg_journal_create_file(kvg_journal *journal, kvg_segment *segment, kvg_error *err);
 
 /* Ends the last segment and begins the next, whose number it gives. */
 bool kvg_journal_roll(kvg_journal *journal, uint32_t *number, kvg_error *err);

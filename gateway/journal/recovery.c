@@ -1,11 +1,13 @@
-/* Replays the snapshot, then the segments up to the first flaw: a bad frame, or a file that is
- * missing or lacks its end. A crash can leave a flaw only where no sync had reached, and only by
- * losing bytes. So the flaw is a torn tail, and is cut off with all that follows, if
+/* Replays the snapshot, then the segments up to the first flaw: a bad frame, or a file that lacks
+ * its end. A crash can leave a flaw only where no sync had reached, and only by losing bytes. So
+ * the flaw is a torn tail, and is cut off with all that follows, if
  *
  * 1. no later frame says that a sync had passed it, and
  * 2. either no frame follows at all, or the flaw is missing bytes: a hole, or a short file.
  *
- * Anything else is damage, and the files are left as they are for their owner to look at. */
+ * Anything else is damage, and the files are left as they are for their owner to look at. That
+ * includes a missing segment and a bad file header, since both reach the disk before they are
+ * needed. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -112,7 +114,7 @@ static int by_number(const void *number, const void *segment)
 }
 
 /* A snapshot may point into a file that has since been compacted away. The journal then replaces
- * each such pointer, so until it has, they all share a segment that has no file. */
+ * each such pointer, and until it has, they lead to a segment that has no file. */
 static kvg_segment *segment_for_pointer(recovery *self, uint32_t number)
 {
     kvg_segment **found =
@@ -208,28 +210,18 @@ typedef struct {
 static bool examine(kvg_segment *segment, const flaw *at, evidence *found, kvg_error *err)
 {
     const bool flawed = segment->number == at->number;
+    /* It may have been in the making. */
+    if (segment->size_bytes <= KVG_FILE_HEADER_BYTES)
+        return true;
     kvg_frame_reader reader;
     bool ok = kvg_frame_reader_start(&reader, segment->file, segment->number, err);
-    bool more = ok;
-    if (!ok && err->code == KVG_CORRUPT) {
-        /* Without the salt no frame can be told, so take it that any bytes might be frames. */
-        bool lost = false;
-        ok = kvg_frame_find_hole(&reader, 0, KVG_MIN(reader.size_bytes, 1U), &lost, err);
-        found->frames_follow |= !lost && reader.size_bytes > KVG_FILE_HEADER_BYTES;
-        if (flawed)
-            found->bytes_missing = lost || reader.size_bytes < KVG_FILE_HEADER_BYTES;
-    }
-    if (more && flawed)
+    if (flawed)
         reader.offset = at->offset;
-    uint64_t gap_end = 0;
-    while (ok && more && !found->was_synced) {
+    for (bool more = true, first = true; ok && more && !found->was_synced; first = false) {
         kvg_frame frame;
         ok = kvg_frame_search(&reader, &frame, &more, err);
-        if (ok && flawed && gap_end == 0) {
-            gap_end = more ? frame.offset : reader.size_bytes;
-            ok = kvg_frame_find_hole(&reader, at->offset, gap_end, &found->bytes_missing, err);
-            found->bytes_missing |= !more;
-        }
+        if (ok && flawed && first && more)
+            ok = kvg_frame_find_hole(&reader, at->offset, frame.offset, &found->bytes_missing, err);
         found->frames_follow |= more;
         found->was_synced = more && frame.synced > kvg_journal_position(at->number, at->offset);
     }
@@ -239,15 +231,21 @@ static bool examine(kvg_segment *segment, const flaw *at, evidence *found, kvg_e
 
 static bool judge(recovery *self, const flaw *at, kvg_error *err)
 {
-    evidence found = {.bytes_missing = true};
-    for (size_t i = 0; i < self->segment_count; i++) {
+    const uint32_t snapshot_number = self->journal->snapshot_number;
+    const bool is_new_folder =
+        snapshot_number == 0 && at->number == 1 &&
+        (self->segment_count == 0 || (self->segment_count == 1 && self->by_number[0]->number == 1 &&
+                                      self->by_number[0]->size_bytes <= KVG_FILE_HEADER_BYTES));
+    /* The snapshot was finished only after a sync that passed its segment's first frame. */
+    evidence found = {.was_synced = at->offset == 0 ? !is_new_folder
+                                                    : at->number == snapshot_number &&
+                                                          at->offset == KVG_FILE_HEADER_BYTES,
+                      .bytes_missing = true};
+    for (size_t i = 0; i < self->segment_count && !found.was_synced; i++) {
         if (self->by_number[i]->number >= at->number &&
             !examine(self->by_number[i], at, &found, err))
             return false;
     }
-    /* The snapshot was finished only after a sync that passed its segment's first frame. */
-    found.was_synced |=
-        at->number == self->journal->snapshot_number && at->offset <= KVG_FILE_HEADER_BYTES;
     if (!found.was_synced && (!found.frames_follow || found.bytes_missing))
         return true;
     *err = at->cause;
@@ -273,7 +271,8 @@ static bool cut_tail(kvg_journal *journal, const flaw *at, kvg_error *err)
     kvg_segment *last;
     while ((last = TAILQ_LAST(&journal->segments, kvg_segment_list)) != NULL &&
            (last->number > at->number || (last->number == at->number && at->offset == 0))) {
-        dropped_bytes += last->size_bytes;
+        dropped_bytes +=
+            last->size_bytes - KVG_MIN(last->size_bytes, (uint64_t)KVG_FILE_HEADER_BYTES);
         if (!kvg_journal_remove(journal, last, err))
             return false;
     }
@@ -281,8 +280,10 @@ static bool cut_tail(kvg_journal *journal, const flaw *at, kvg_error *err)
         !fs->sync_folder(fs, journal->options.folder, err))
         return false;
     if (at->offset == 0) {
-        if (kvg_journal_add_segment(journal, at->number) == NULL)
+        if ((last = kvg_journal_add_segment(journal, at->number)) == NULL)
             return kvg_fail_memory(err);
+        if (!kvg_journal_create_file(journal, last, err))
+            return false;
     } else if (last != NULL && last->size_bytes > at->offset) {
         dropped_bytes += last->size_bytes - at->offset;
         last->size_bytes = at->offset;
@@ -298,7 +299,7 @@ static bool cut_tail(kvg_journal *journal, const flaw *at, kvg_error *err)
         kvg_log(KVG_LOG_WARNING, "dropped a torn tail of %" PRIu64 " bytes (%s)", dropped_bytes,
                 at->cause.message);
     journal->written_position = journal->synced_position =
-        kvg_journal_position(at->number, at->offset);
+        kvg_journal_position(at->number, KVG_MAX(at->offset, (uint64_t)KVG_FILE_HEADER_BYTES));
     return true;
 }
 
@@ -338,10 +339,12 @@ bool kvg_journal_recover(kvg_journal *journal, kvg_error *err)
     recovery self = {.journal = journal};
     kvg_fs *fs = journal->options.fs;
     flaw end;
+    /* An inspection cannot judge: a gateway may be writing, which looks like damage from here. */
     const bool ok = fs->list(fs, journal->options.folder, note_file, journal, err) &&
-                    replay_all(&self, &end, err) && judge(&self, &end, err) &&
-                    check_kept_values(journal, &end, err) &&
-                    (journal->options.inspect || cut_tail(journal, &end, err));
+                    replay_all(&self, &end, err) &&
+                    (journal->options.inspect ||
+                     (judge(&self, &end, err) && check_kept_values(journal, &end, err) &&
+                      cut_tail(journal, &end, err)));
     kvg_arena_free(&self.arena);
     return ok;
 }

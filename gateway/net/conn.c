@@ -196,7 +196,11 @@ bool kvg_conn_drain(kvg_conn *conn)
     while (conn->phase != CLOSED && kvg_conn_backlogged(conn)) {
         drainer self = {kvg_fiber_self(), conn->drainers};
         conn->drainers = &self;
+        if (conn->phase == READING)
+            kvg_timer_start(&conn->deadline, KVG_CONN_UNREAD_TIMEOUT_S * KVG_SECOND_US);
         kvg_fiber_park();
+        if (conn->phase == READING && conn->drainers == NULL)
+            kvg_timer_stop(&conn->deadline);
     }
     return conn->phase != CLOSED;
 }

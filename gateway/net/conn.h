@@ -10,7 +10,10 @@
 #include "gateway/base/buffer.h"
 #include "gateway/net/loop.h"
 
-enum { KVG_CONN_BACKLOG_BYTES = 1024 * 1024 };
+enum {
+    KVG_CONN_BACKLOG_BYTES = 1024 * 1024,
+    KVG_CONN_UNREAD_TIMEOUT_S = 3600, /* One that stays backlogged for this long is closed. */
+};
 
 typedef struct kvg_conn kvg_conn;
 

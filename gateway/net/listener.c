@@ -15,8 +15,8 @@
 enum {
     ACCEPTS_A_TURN = 64,
     PAUSE_US = 100 * 1000,
-    /* Clients never take the last descriptors, or the journal could not open its next file. */
-    RESERVED_DESCRIPTORS = 64,
+    /* Clients never take the last descriptors, as the journal keeps one for each of its files. */
+    RESERVED_SHARE_OF_DESCRIPTORS = 8,
 };
 
 struct kvg_listener {
@@ -128,7 +128,8 @@ bool kvg_listener_start(kvg_listener *listener, kvg_loop *const *loops, size_t l
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
         return kvg_fail_system(err, errno, "cannot read the limit on open files");
-    listener->first_refused_fd = (int)KVG_MIN(limit.rlim_cur, INT32_MAX) - RESERVED_DESCRIPTORS;
+    listener->first_refused_fd =
+        (int)KVG_MIN(limit.rlim_cur - limit.rlim_cur / RESERVED_SHARE_OF_DESCRIPTORS, INT32_MAX);
     listener->loops = loops;
     listener->loop_count = loop_count;
     listener->accept = accept;

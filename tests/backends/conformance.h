@@ -15,4 +15,4 @@ typedef struct {
     void (*maintain)(void);
 } conformance_subject;
 
-int conformance_run(const conformance_subject *subject);
+int conformance_run(const conformance_subject *tested);

@@ -297,6 +297,30 @@ static void a_missing_file_is_named(void **state)
     fake_fs_free(intact);
 }
 
+static void a_lost_file_header_or_last_segment_is_damage(void **state)
+{
+    rig self;
+    open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
+    steps(&self, 20);
+    close_rig(&self);
+    fake_fs *fs = self.fs;
+    memset(fake_fs_find(fs, ".journal", 0)->bytes.data, 0, 512);
+    assert_fails(try_open(&self, fs, 0, NULL, &err), KVG_CORRUPT,
+                 "0000000001.journal: damaged file header");
+    fake_fs_free(fs);
+
+    open_rig(&self, fake_fs_new(), SEGMENT_BYTES);
+    while (fake_fs_bytes(self.fs) < SEGMENT_BYTES + 4096) {
+        steps(&self, 1);
+        await_sync(&self);
+    }
+    close_rig(&self);
+    fs = self.fs;
+    fake_fs_find(fs, ".journal", -1)->path[0] = 0;
+    assert_fails(try_open(&self, fs, 0, NULL, &err), KVG_CORRUPT, "0000000002.journal is missing");
+    fake_fs_free(fs);
+}
+
 /* ---- The log store's files ---- */
 
 static kvg_bytes large_value(rig *self, uint64_t seed)
@@ -333,7 +357,7 @@ static void garbage_is_bounded_and_a_start_reads_no_values(void **state)
     test_random random = test_random_seeded(22);
     rig self;
     open_rig(&self, fake_fs_new(), LOG_SEGMENT_BYTES);
-    for (uint16_t step = 0; step < 20 * RECORDS; step++) {
+    for (int step = 0; step < 20 * RECORDS; step++) {
         const uint16_t key = step < RECORDS ? step : test_random_below(&random, RECORDS);
         const kvg_bytes value = large_value(&self, step);
         assert_ok(commit_to(&self, LOG, 1, kvg_bytes_of(&key, 2), &value, &err));
@@ -435,7 +459,8 @@ static void a_store_at_its_limit_refuses_only_growth(void **state)
     assert_ok(commit_to(&self, MEMORY, 1, kvg_bytes_of(&first, 2), NULL, &err));
     assert_ok(commit_to(&self, MEMORY, 1, kvg_bytes_of(&count, 2), &value, &err));
     /* The same limit holds many times that much in a log store. */
-    for (uint16_t i = 0; i < 10 * count; i++)
+    const uint16_t many = 10 * count;
+    for (uint16_t i = 0; i < many; i++)
         assert_ok(commit_to(&self, LOG, 1, kvg_bytes_of(&i, 2), &value, &err));
     close_rig(&self);
     fake_fs_free(self.fs);
@@ -449,6 +474,7 @@ int main(void)
         cmocka_unit_test(a_flipped_bit_anywhere_is_refused_or_harmless),
         cmocka_unit_test(a_torn_tail_is_dropped_and_writing_goes_on),
         cmocka_unit_test(a_missing_file_is_named),
+        cmocka_unit_test(a_lost_file_header_or_last_segment_is_damage),
         cmocka_unit_test(garbage_is_bounded_and_a_start_reads_no_values),
         cmocka_unit_test(a_full_disk_refuses_writes_until_it_has_room),
         cmocka_unit_test(a_failed_sync_is_never_taken_back),

@@ -43,7 +43,7 @@ static void values_round_trip_and_no_part_of_one_reads(void **state)
         kvg_bytes in = kvg_buffer_bytes(&out), text;
         uint32_t count;
         int64_t decoded;
-        kvg_mp_item ext;
+        kvg_mp_item ext = {0};
         require(kvg_mp_read_array(&in, &count) && kvg_mp_read_int(&in, &decoded) &&
                 kvg_mp_read_map(&in, &count) && kvg_mp_read_str(&in, &text) &&
                 kvg_mp_next(&in, &ext));

@@ -86,6 +86,31 @@ FIBER_TEST(a_build_that_fails_leaves_nothing_behind)
     assert_int_equal(kvg_catalog_version(session), version);
 }
 
+static void fill_the_disk(void *unused)
+{
+    kvg_fiber_yield();
+    rig.fs->full = true;
+    kvg_session *session = new_session(KVG_ORIGIN_TRUSTED, NULL);
+    while (attempt(session, put_op(collection_named(session, "test/log/c"), 0, 0, 0)) == KVG_OK)
+        rig.gate.request(&rig.gate, (kvg_hold){.written = UINT64_MAX});
+    kvg_session_close(session);
+}
+
+FIBER_TEST(a_build_that_a_full_disk_stops_is_not_enforced)
+{
+    fill(session);
+    kvg_collection *c = collection_named(session, "test/log/c");
+    assert_ok(kvg_fiber_start(fill_the_disk, NULL, &err));
+    assert_fails(redefine(session, "test/log/c", "test/log/c", "c", NULL, &err), KVG_UNAVAILABLE,
+                 "No space");
+    rig.fs->full = false;
+    kvg_code code;
+    while ((code = attempt(session, put_op(c, RECORDS, 0, 1))) == KVG_UNAVAILABLE)
+        kvg_fiber_sleep(1000);
+    assert_int_equal(code, KVG_OK);
+    assert_ok(redefine(session, "test/log/c", "test/log/c", "g", NULL, &err));
+}
+
 FIBER_TEST(stale_handles_are_told_of_changes)
 {
     kvg_collection *c = define(session, "test/c", "g");
@@ -217,6 +242,22 @@ static void anonymous_clients_get_in_only_as_promised(void **state)
     with_session(expect_anonymous_reads);
 }
 
+static void a_user_who_is_removed_and_added_again_must_log_in_again(void **state)
+{
+    kvg_hold hold = {0};
+    kvg_session *client;
+    take_user("app", "*", KVG_LEVEL_READ);
+    assert_ok(kvg_session_open(rig.engine, &TEST_MODEL, KVG_ORIGIN_NETWORK, &hold, &client, &err));
+    kvg_session_enter(client);
+    assert_ok(kvg_session_login(client, KVG_LITERAL("app"), KVG_LITERAL("secret"), &err));
+    take_user("app", "*", KVG_LEVEL_WRITE);
+    assert_int_equal(kvg_session_rights_everywhere(client), KVG_LEVEL_WRITE);
+    take_user("other", "*", KVG_LEVEL_READ);
+    take_user("app", "*", KVG_LEVEL_WRITE);
+    assert_int_equal(kvg_session_rights_everywhere(client), 0);
+    kvg_session_close(client);
+}
+
 FIBER_TEST(saved_users_have_their_roles_rights_until_revoked)
 {
     kvg_arena *arena = kvg_fiber_arena();
@@ -258,6 +299,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(an_index_built_under_writes_is_whole_and_lasts),
         RIG_TEST(a_build_that_fails_leaves_nothing_behind),
+        RIG_TEST(a_build_that_a_full_disk_stops_is_not_enforced),
+        RIG_TEST(a_user_who_is_removed_and_added_again_must_log_in_again),
         RIG_TEST(stale_handles_are_told_of_changes),
         RIG_TEST(a_plan_that_would_hide_data_is_refused_until_it_is_forgotten),
         RIG_TEST(anonymous_clients_get_in_only_as_promised),

@@ -136,6 +136,75 @@ static void expired_records_are_deleted_after_a_restart_too(void **state)
     with_session(await_the_sweep);
 }
 
+static bool extend_after_others_saw_it_expire(const kvg_edit *edit, kvg_edit_call *call,
+                                              kvg_error *err)
+{
+    kvg_session *other = new_session(KVG_ORIGIN_TRUSTED, NULL);
+    rig.clock_shift_us = RIG_TTL_US;
+    /* Its term is free, so it has expired. */
+    run(other, put_op(collection_named(other, "test/ttl/c"), 2, 0, 7));
+    kvg_session_close(other);
+    call->action = call->old != NULL ? KVG_EDIT_PUT : KVG_EDIT_KEEP;
+    call->value = value_of(0, 7);
+    call->expiry = KVG_EXPIRY_NEVER;
+    return true;
+}
+
+FIBER_TEST(an_edit_that_spans_an_expiry_does_not_bring_the_record_back)
+{
+    kvg_collection *c = define(session, "test/ttl/c", "c");
+    run(session, put_op(c, 1, 0, 7));
+    kvg_op extend = add_op(c, 1, 0);
+    extend.edit = &(kvg_edit){"extend", extend_after_others_saw_it_expire};
+    assert_false(run(session, extend).written);
+    assert_int_equal(run(session, scan_op(c, CODE_INDEX)).count, 1);
+}
+
+FIBER_TEST(a_transaction_has_one_time_and_conflicts_with_an_expiry)
+{
+    kvg_collection *c = define(session, "test/ttl/c", "");
+    run(session, put_op(c, 1, 0, 0));
+    kvg_session *other = new_session(KVG_ORIGIN_TRUSTED, NULL);
+    assert_ok(kvg_txn_begin(session, &err));
+    assert_true(run(session, get_op(c, 1)).found);
+    rig.clock_shift_us = RIG_TTL_US;
+    assert_false(run(other, get_op(c, 1)).found);
+    assert_true(run(session, get_op(c, 1)).found);
+    run(session, put_op(c, 2, 0, 0));
+    assert_fails(kvg_txn_commit(session, kvg_fiber_arena(), &err), KVG_CONFLICT, "");
+    kvg_session_close(other);
+}
+
+FIBER_TEST(a_clock_that_was_ahead_does_not_stop_expiry)
+{
+    kvg_collection *c = define(session, "test/ttl/c", "");
+    rig.clock_shift_us = 1000 * (int64_t)RIG_TTL_US;
+    run(session, put_op(c, 1, 0, 0));
+    rig.clock_shift_us = 0;
+    run(session, put_op(c, 2, 0, 0));
+    rig.clock_shift_us = RIG_TTL_US;
+    assert_false(run(session, get_op(c, 2)).found);
+}
+
+FIBER_TEST(a_damaged_value_can_be_replaced_where_undo_is_kept)
+{
+    kvg_collection *c = define(session, "windowed/log/c", "");
+    for (int key = 0; key < 2; key++) {
+        kvg_op put = put_op(c, key, 0, 0);
+        put.put.value = key ? KVG_LITERAL("\xa9marker 1") : KVG_LITERAL("\xa9marker 0");
+        run(session, put);
+        run(session, get_op(c, key));
+        pthread_mutex_lock(&rig.fs->lock);
+        const kvg_buffer *file = &fake_fs_find(rig.fs, ".journal", 0)->bytes;
+        *(uint8_t *)memmem(file->data, file->size, put.put.value.data, put.put.value.size) ^= 1;
+        pthread_mutex_unlock(&rig.fs->lock);
+        assert_int_equal(attempt(session, get_op(c, key)), KVG_CORRUPT);
+    }
+    run(session, put_op(c, 0, 0, 0));
+    run(session, (kvg_op){KVG_OP_CLEAR, .collection = c, .clear = KVG_WHOLE_RANGE});
+    assert_int_equal(run(session, scan_op(c, 0)).count, 0);
+}
+
 /* ---- Holds and versions ---- */
 
 static void assert_held(kvg_op op)
@@ -224,6 +293,10 @@ int main(void)
         RIG_TEST(a_batch_stops_once_its_results_are_large),
         RIG_TEST(an_expired_record_stays_gone_when_the_clock_goes_back),
         RIG_TEST(expired_records_are_deleted_after_a_restart_too),
+        RIG_TEST(an_edit_that_spans_an_expiry_does_not_bring_the_record_back),
+        RIG_TEST(a_transaction_has_one_time_and_conflicts_with_an_expiry),
+        RIG_TEST(a_clock_that_was_ahead_does_not_stop_expiry),
+        RIG_TEST(a_damaged_value_can_be_replaced_where_undo_is_kept),
         RIG_TEST(whoever_sees_an_unsynced_write_is_held),
         RIG_TEST(versions_rise_across_a_crash_with_the_clock_set_back),
         RIG_TEST(a_watch_fires_once_for_its_own_key),

@@ -374,6 +374,52 @@ FIBER_TEST(versionstamps_take_the_commit_version)
     assert_int_equal(attempt(session, commit), KVG_INVALID);
 }
 
+FIBER_TEST(a_stamped_key_never_becomes_another_key_of_its_commit)
+{
+    enum { GUESSES = 5 };
+    kvg_collection *c = define(session, "windowed/c", "");
+    /* With the clock set back, each version is one more than the last. */
+    rig.clock_shift_us = -(int64_t)RIG_TTL_US;
+    uint64_t version;
+    assert_ok(kvg_session_read_version(session, &version, &err));
+    uint8_t keys[GUESSES + 1][sizeof version];
+    kvg_op ops[GUESSES + 1];
+    for (size_t i = 0; i <= GUESSES; i++) {
+        kvg_store_be64(keys[i], version + i);
+        ops[i] = put_op(c, 0, 0, 0);
+        ops[i].key = kvg_bytes_of(keys[i], sizeof version);
+    }
+    ops[0].put.stamp.target = KVG_STAMP_KEY;
+    run(session, (kvg_op){.kind = KVG_OP_COMMIT, .commit = {.ops = ops, .op_count = GUESSES + 1}});
+    assert_int_equal(run(session, scan_op(c, 0)).count, GUESSES + 1);
+}
+
+FIBER_TEST(reads_conflict_exactly_however_they_overlap)
+{
+    enum { SPANS = 4, LAST = 40 };
+    test_random random = test_random_seeded(32);
+    kvg_collection *c = define(session, "windowed/c", "");
+    for (int round = 0; round < 2000; round++) {
+        uint64_t version, bounds[SPANS][2];
+        assert_ok(kvg_session_read_version(session, &version, &err));
+        kvg_span spans[SPANS];
+        bool meets = false;
+        for (size_t i = 0; i < SPANS; i++) {
+            bounds[i][0] = test_random_below(&random, LAST);
+            bounds[i][1] = bounds[i][0] + test_random_below(&random, 12);
+            spans[i] = (kvg_span){c, {key_of(bounds[i][0]), key_of(bounds[i][1]), false}};
+            meets |=
+                i > 0 && KVG_MAX(bounds[i][0], bounds[0][0]) < KVG_MIN(bounds[i][1], bounds[0][1]);
+        }
+        run(session,
+            (kvg_op){.kind = KVG_OP_COMMIT, .commit = {.writes = spans, .write_count = 1}});
+        const kvg_op reader = {
+            .kind = KVG_OP_COMMIT,
+            .commit = {.read_version = version, .reads = spans + 1, .read_count = SPANS - 1}};
+        assert_int_equal(attempt(session, reader), meets ? KVG_CONFLICT : KVG_OK);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -382,6 +428,8 @@ int main(void)
         RIG_TEST(a_slow_edit_is_not_starved_by_quick_ones),
         RIG_TEST(a_read_version_shows_the_past_and_finds_exact_conflicts),
         RIG_TEST(versionstamps_take_the_commit_version),
+        RIG_TEST(a_stamped_key_never_becomes_another_key_of_its_commit),
+        RIG_TEST(reads_conflict_exactly_however_they_overlap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
