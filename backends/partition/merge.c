@@ -103,14 +103,14 @@ static bool fill_page(merge *self, const kvg_page_request *request, kvg_page *ou
 bool kvg_partition_scan(kvg_table *table, const kvg_page_request *request, kvg_arena *arena,
                         kvg_page *out, kvg_error *err)
 {
-    if (table->id == 0) {
+    const kvg_partition *partition = (const kvg_partition *)table->store;
+    const size_t count = partition->member_count;
+    if (table->id == 0 || count == 1) {
         source whole = {.request = *request};
         const bool ok = kvg_partition_part(table, 0, &whole.part, err) && fetch(&whole, arena, err);
         *out = whole.page;
         return ok;
     }
-    const kvg_partition *partition = (const kvg_partition *)table->store;
-    const size_t count = partition->member_count;
     merge self = {table, arena, request->reverse, .sources = KVG_NEW(arena, source, count, err),
                   .heap = KVG_NEW(arena, source *, count, err)};
     if (self.sources == NULL || self.heap == NULL)

@@ -188,7 +188,7 @@ bool kvg_partition_measure(kvg_table *table, kvg_table_size *out, kvg_error *err
 size_t kvg_partition_owner(const kvg_table *table, kvg_bytes key)
 {
     const kvg_partition *self = partition_of(table);
-    return table->id == 0 ? 0 : self->pick(self, table->id, key);
+    return table->id == 0 || self->member_count == 1 ? 0 : self->pick(self, table->id, key);
 }
 
 bool kvg_partition_get(kvg_table *table, kvg_bytes key, kvg_get_request request, kvg_arena *arena,
@@ -213,25 +213,35 @@ static bool check_fits_one_member(const kvg_write *write, size_t write_count, kv
                     "a partitioned store cannot write several records in one commit");
 }
 
-bool kvg_partition_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err)
+bool kvg_partition_commit_to(kvg_partition *self, size_t position, kvg_commit *commit,
+                             kvg_arena *arena, kvg_error *err)
 {
     const kvg_write *given = commit->writes;
     kvg_write *writes = kvg_arena_alloc(arena, commit->write_count * sizeof *writes, err);
     if (writes == NULL)
         return false;
-    size_t position = 0;
     for (size_t i = 0; i < commit->write_count; i++) {
         writes[i] = given[i];
-        position = kvg_partition_owner(given[i].table, given[i].key);
-        if (!check_fits_one_member(&given[i], commit->write_count, err) ||
-            !kvg_partition_part(given[i].table, position, &writes[i].table, err))
+        if (!kvg_partition_part(given[i].table, position, &writes[i].table, err))
             return false;
     }
-    kvg_store *member = ((kvg_partition *)store)->members[position];
+    kvg_store *member = self->members[position];
     commit->writes = writes;
     const bool ok = member->calls->commit(member, commit, arena, err);
     commit->writes = given;
     return ok;
+}
+
+bool kvg_partition_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err)
+{
+    size_t position = 0;
+    for (size_t i = 0; i < commit->write_count; i++) {
+        const kvg_write *write = &commit->writes[i];
+        if (!check_fits_one_member(write, commit->write_count, err))
+            return false;
+        position = kvg_partition_owner(write->table, write->key);
+    }
+    return kvg_partition_commit_to((kvg_partition *)store, position, commit, arena, err);
 }
 
 /* ---- The servers ---- */

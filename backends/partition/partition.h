@@ -19,8 +19,8 @@ struct kvg_partition {
      * kvg_partition_part, and that nothing here calls. */
     kvg_store *const *members;
     size_t member_count, spare_count;
-    /* A member's position, the same for as long as the data lasts. It is never asked about table 0.
-     * Scans are cheapest if it scatters neighbouring keys evenly. */
+    /* A member's position, the same for as long as the data lasts. It is never asked about table 0,
+     * or if there is one member. Scans are cheapest if it scatters neighbouring keys evenly. */
     size_t (*pick)(const kvg_partition *self, uint64_t table_id, kvg_bytes key);
     kvg_table_set tables;
 };
@@ -32,6 +32,7 @@ void kvg_partition_free(kvg_partition *self);
 
 bool kvg_partition_open_table(kvg_store *store, uint64_t id, kvg_table **out, kvg_error *err);
 void kvg_partition_drop_table(kvg_table *table);
+/* In order of id. */
 bool kvg_partition_list_tables(kvg_store *store, kvg_arena *arena, kvg_table ***out, size_t *count,
                                kvg_error *err);
 bool kvg_partition_measure(kvg_table *table, kvg_table_size *out, kvg_error *err);
@@ -48,6 +49,9 @@ bool kvg_partition_probe(kvg_store *store, kvg_error *err);
 size_t kvg_partition_owner(const kvg_table *table, kvg_bytes key);
 /* The handle that the member or spare at `position` has for `table`. */
 bool kvg_partition_part(kvg_table *table, size_t position, kvg_table **out, kvg_error *err);
+/* Hands the whole commit to the member at `position`, whoever owns its keys. */
+bool kvg_partition_commit_to(kvg_partition *self, size_t position, kvg_commit *commit,
+                             kvg_arena *arena, kvg_error *err);
 
 /* Runs `visit` for each member, side by side, and parks until all have returned. If several fail, a
  * lasting failure is reported before a passing one. */
