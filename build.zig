@@ -43,7 +43,9 @@ const Variant = struct {
             .sanitize_c = if (v.sanitizer == .address) .full else .off,
         });
         const extra: []const []const u8 = switch (v.sanitizer) {
-            .none => &.{},
+            // Loading two fields as one vector stalls when they were just stored apart, and
+            // request paths do little else.
+            .none => &.{"-fno-slp-vectorize"},
             .address => &.{ "-O1", "-fsanitize=address", "-fno-sanitize-recover=all", "-DKVG_SANITIZE_ADDRESS" },
             .thread => &.{ "-O1", "-fsanitize=thread", "-DKVG_SANITIZE_THREAD" },
         };
@@ -70,7 +72,13 @@ const Variant = struct {
         m.linkLibrary(core);
         m.addObjectFile(v.lua54_archive);
         for (gateway_libraries) |library| m.linkSystemLibrary(library, .{ .use_pkg_config = .no });
-        return b.addExecutable(.{ .name = name, .root_module = m, .use_llvm = true });
+        const exe = b.addExecutable(.{ .name = name, .root_module = m, .use_llvm = true });
+        // Zig's own memcpy would take the place of glibc's, which is much faster on large blocks.
+        if (v.sanitizer == .none) {
+            exe.bundle_compiler_rt = false;
+            m.addObjectFile(gccLibrary(b, "libgcc.a"));
+        }
+        return exe;
     }
 
     fn install(v: Variant, step: *std.Build.Step, artifact: *std.Build.Step.Compile, folder: []const u8) void {

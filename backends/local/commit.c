@@ -5,7 +5,6 @@
  *   journal   append
  *   publish   swap the values in, and retire what they replace */
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdlib.h>
 
 #include "backends/local/local_internal.h"
@@ -15,8 +14,6 @@ enum {
     SLOT_OVERHEAD_BYTES = 32,    /* Its share of the hash set and the tree. */
     POSTING_OVERHEAD_BYTES = 18, /* Its share of the tree. */
     ENTRY_OVERHEAD_BYTES = 24,   /* In a file. */
-    COLLECT_BYTES =
-        32 * 1024, /* Freed this soon, memory is still in the cache when it is reused. */
 };
 
 /* What is being done about one entry. */
@@ -65,9 +62,34 @@ bool kvg_local_describe(const kvg_local_table *table, const kvg_local_slot *slot
 
 /* ---- Prepare ---- */
 
-static int64_t footprint(void *memory, size_t overhead_bytes)
+static size_t value_bytes(kvg_local_value head, size_t term_count)
 {
-    return memory == NULL ? 0 : (int64_t)(malloc_usable_size(memory) + overhead_bytes);
+    return sizeof head + (head.expires + head.indexed + term_count) * sizeof head.rest[0] +
+           (head.on_disk ? sizeof(kvg_place) : head.size);
+}
+
+static size_t size_of_value(const kvg_local_value *value)
+{
+    size_t term_count;
+    kvg_local_postings(value, &term_count);
+    return value_bytes(*value, term_count);
+}
+
+static int64_t value_footprint(const kvg_local_value *value)
+{
+    return value == NULL ? 0 : (int64_t)kvg_pool_footprint(size_of_value(value));
+}
+
+static int64_t slot_footprint(const kvg_local_slot *slot)
+{
+    return SLOT_OVERHEAD_BYTES +
+           (int64_t)kvg_pool_footprint(KVG_KEYED_SIZE(kvg_local_slot, key, slot->key.size));
+}
+
+static int64_t posting_footprint(const kvg_local_posting *posting)
+{
+    return POSTING_OVERHEAD_BYTES +
+           (int64_t)kvg_pool_footprint(KVG_KEYED_SIZE(kvg_local_posting, key, posting->key.size));
 }
 
 static bool add_slot(change *self, kvg_bytes key, kvg_error *err)
@@ -86,7 +108,7 @@ static bool add_slot(change *self, kvg_bytes key, kvg_error *err)
         return false;
     }
     self->slot = slot;
-    self->growth_bytes += footprint(slot, SLOT_OVERHEAD_BYTES);
+    self->growth_bytes += slot_footprint(slot);
     return true;
 }
 
@@ -119,7 +141,7 @@ static kvg_local_posting *add_posting(change *self, const kvg_term *term, kvg_er
         free(posting);
         return NULL;
     }
-    self->growth_bytes += footprint(posting, POSTING_OVERHEAD_BYTES);
+    self->growth_bytes += posting_footprint(posting);
     return posting;
 }
 
@@ -143,7 +165,7 @@ static bool prepare_postings(change *self, const kvg_entry *entry, uint64_t now_
         }
         if (order < 0) {
             old[old_at]->fate = KVG_POSTING_DOOMED;
-            self->growth_bytes -= footprint(old[old_at++], POSTING_OVERHEAD_BYTES);
+            self->growth_bytes -= posting_footprint(old[old_at++]);
         } else if (order == 0) {
             /* Another record may have taken a unique term while this one was expired. */
             if (has_expired(self->before, now_us))
@@ -159,17 +181,17 @@ static bool prepare_postings(change *self, const kvg_entry *entry, uint64_t now_
 }
 
 /* A kept value's place is filled in when it is published. */
-static kvg_local_value *new_value(const kvg_record *record, bool on_disk, size_t term_count)
+static kvg_local_value *new_value(kvg_local *local, const kvg_record *record, bool on_disk,
+                                  size_t term_count)
 {
     const bool expires = record->expires_at_us != 0, indexed = term_count > 0;
-    const size_t words = expires + indexed + term_count;
-    kvg_local_value *value = malloc(sizeof *value + words * sizeof value->rest[0] +
-                                    (on_disk ? sizeof(kvg_place) : record->value.size));
-    if (value == NULL)
-        return NULL;
-    *value = (kvg_local_value){
+    const kvg_local_value head = {
         record->version, record->generation, (uint32_t)record->value.size, expires, indexed,
         on_disk};
+    kvg_local_value *value = kvg_pool_take(&local->values, value_bytes(head, term_count));
+    if (value == NULL)
+        return NULL;
+    *value = head;
     if (expires)
         value->rest[0] = record->expires_at_us;
     if (indexed) {
@@ -199,15 +221,15 @@ static bool prepare(change *self, kvg_entry *entry, uint64_t now_us, kvg_error *
         const bool on_disk = reindexing ? self->before->on_disk : entry->kind != KVG_ENTRY_PUT;
         if (reindexing && on_disk)
             entry->place = *(const kvg_place *)kvg_local_payload(self->before);
-        self->after = new_value(&record, on_disk, entry->term_count);
+        self->after = new_value(store_of(self)->local, &record, on_disk, entry->term_count);
         if (self->after == NULL)
             return kvg_fail_memory(err);
         if (self->slot == NULL && !add_slot(self, entry->key, err))
             return false;
     } else {
-        self->growth_bytes -= footprint(self->slot, SLOT_OVERHEAD_BYTES);
+        self->growth_bytes -= slot_footprint(self->slot);
     }
-    self->growth_bytes += footprint(self->after, 0) - footprint(self->before, 0);
+    self->growth_bytes += value_footprint(self->after) - value_footprint(self->before);
     return prepare_postings(self, entry, now_us, err);
 }
 
@@ -337,28 +359,18 @@ static void publish(const change *self, const kvg_entry *entry)
             kvg_reclaimer_retire(&local->reclaimer, postings[i], free);
         }
     }
-    if (self->before != NULL) {
-        local->uncollected_bytes +=
-            KVG_CACHE_LINE_BYTES + (self->before->on_disk ? 0 : self->before->size);
-        kvg_reclaimer_retire(&local->reclaimer, self->before, free);
-    }
     if (self->after == NULL)
         remove_slot(self);
-}
-
-static void collect_if_due(kvg_local *local)
-{
-    if (local->uncollected_bytes < COLLECT_BYTES)
-        return;
-    local->uncollected_bytes = 0;
-    kvg_reclaimer_collect(&local->reclaimer);
+    if (self->before != NULL)
+        kvg_pool_retire(&local->values, &local->reclaimer, self->before,
+                        size_of_value(self->before));
 }
 
 /* ---- The whole ---- */
 
 bool kvg_local_apply(kvg_local_table *table, const kvg_entry *entry, bool journaled, kvg_error *err)
 {
-    kvg_local *local = kvg_local_store_of(&table->base)->local;
+    const kvg_local *local = kvg_local_store_of(&table->base)->local;
     kvg_entry placed = *entry;
     change self;
     locate(&self, table, entry->key);
@@ -368,7 +380,6 @@ bool kvg_local_apply(kvg_local_table *table, const kvg_entry *entry, bool journa
         return false;
     }
     publish(&self, &placed);
-    collect_if_due(local);
     return true;
 }
 
@@ -427,7 +438,6 @@ static bool commit_locked(kvg_local *local, kvg_commit *commit, kvg_entry *entri
     if (count > 1)
         local->publishing_many = false;
     local->last_version = commit->version;
-    collect_if_due(local);
     return true;
 }
 

@@ -89,7 +89,7 @@ bool kvg_local_close(kvg_local *local, kvg_error *err)
     if (local == NULL)
         return true;
     kvg_local_stop_upkeep(local);
-    kvg_reclaimer_free(&local->reclaimer);
+    kvg_pool_free(&local->values, &local->reclaimer);
     const bool ok = kvg_journal_close(local->journal, err);
     for (kvg_local_store *store = local->stores, *next; store != NULL; store = next) {
         next = store->next;

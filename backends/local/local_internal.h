@@ -18,6 +18,7 @@
 #pragma once
 
 #include "backends/local/local.h"
+#include "backends/local/value_pool.h"
 #include "gateway/base/hash_set.h"
 #include "gateway/base/tree.h"
 #include "gateway/journal/journal.h"
@@ -81,7 +82,7 @@ struct kvg_local {
     uint64_t last_version;
     uint64_t memory_bytes, max_memory_bytes;
     uint64_t snapshot_bytes; /* About what one would take now. */
-    size_t uncollected_bytes;
+    kvg_value_pool values;
     kvg_buffer tables_to_drop; /* Of kvg_local_table *. */
 
     pthread_mutex_t upkeep_lock;

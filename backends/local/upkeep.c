@@ -248,7 +248,7 @@ static bool compact(kvg_local *local, kvg_error *err)
 static bool run_round(kvg_local *local, bool force_snapshot, kvg_error *err)
 {
     pthread_rwlock_wrlock(&local->lock);
-    kvg_reclaimer_collect(&local->reclaimer);
+    kvg_pool_collect(&local->values, &local->reclaimer);
     pthread_rwlock_unlock(&local->lock);
     if (!drop_tables(local, err))
         return false;

@@ -110,9 +110,10 @@ static inline __attribute__((always_inline)) bool decode(kvg_bytes *in, kvg_mp_i
     return true;
 }
 
-bool kvg_mp_next_slow(kvg_bytes *in, kvg_mp_item *out)
+size_t kvg_mp_peek(kvg_bytes in, kvg_mp_item *out)
 {
-    return decode(in, out);
+    kvg_bytes rest = in;
+    return decode(&rest, out) ? in.size - rest.size : 0;
 }
 
 static inline uint64_t members_of(const kvg_mp_item *item)
@@ -122,17 +123,16 @@ static inline uint64_t members_of(const kvg_mp_item *item)
                                       : 0;
 }
 
-bool kvg_mp_skip(kvg_bytes *in, size_t count)
+size_t kvg_mp_measure(kvg_bytes in, size_t count)
 {
-    kvg_bytes rest = *in;
+    kvg_bytes rest = in;
     for (uint64_t left = count; left > 0; left--) {
         kvg_mp_item item;
         if (!decode(&rest, &item))
-            return false;
+            return 0;
         left += members_of(&item);
     }
-    *in = rest;
-    return true;
+    return in.size - rest.size;
 }
 
 bool kvg_mp_check(kvg_bytes value, kvg_error *err)

@@ -37,29 +37,44 @@ typedef struct {
     };
 } kvg_mp_item;
 
-bool kvg_mp_next_slow(kvg_bytes *in, kvg_mp_item *out);
+/* Each returns how many bytes it read, or 0 for a malformed or cut value. They take the input by
+ * value, which lets the inline readers below keep it in registers. */
+size_t kvg_mp_peek(kvg_bytes in, kvg_mp_item *out);
+size_t kvg_mp_measure(kvg_bytes in, size_t count);
+
+static inline bool kvg_mp_advance(kvg_bytes *in, size_t size)
+{
+    if (size == 0)
+        return false;
+    in->data += size;
+    in->size -= size;
+    return true;
+}
 
 /* Reads one item. False at the end of the input and on a malformed or cut item. */
 static inline bool kvg_mp_next(kvg_bytes *in, kvg_mp_item *out)
 {
     if (in->size == 0 || in->data[0] > 0x7f)
-        return kvg_mp_next_slow(in, out);
+        return kvg_mp_advance(in, kvg_mp_peek(*in, out));
     out->type = KVG_MP_UINT;
     out->uint = in->data[0];
-    *in = kvg_bytes_after(*in, 1);
-    return true;
+    return kvg_mp_advance(in, 1);
 }
 
 /* Passes `count` whole values, members included. */
-bool kvg_mp_skip(kvg_bytes *in, size_t count);
+static inline bool kvg_mp_skip(kvg_bytes *in, size_t count)
+{
+    return count == 0 || kvg_mp_advance(in, kvg_mp_measure(*in, count));
+}
 
 /* Lends the encoding of the next whole value. */
 static inline bool kvg_mp_read_raw(kvg_bytes *in, kvg_bytes *out)
 {
-    const kvg_bytes start = *in;
-    if (!kvg_mp_skip(in, 1))
+    const uint8_t *start = in->data;
+    const size_t size = kvg_mp_measure(*in, 1);
+    if (!kvg_mp_advance(in, size))
         return false;
-    *out = kvg_bytes_of(start.data, start.size - in->size);
+    *out = kvg_bytes_of(start, size);
     return true;
 }
 
@@ -67,25 +82,85 @@ static inline bool kvg_mp_read_raw(kvg_bytes *in, kvg_bytes *out)
  * KVG_INVALID or KVG_TOO_LARGE. */
 bool kvg_mp_check(kvg_bytes value, kvg_error *err);
 
-/* Defines kvg_mp_read_uint(in, out) and so on, which are false if the next item has another type.
- */
-#define KVG_MP_READER(name, wanted, ctype, member)                                                 \
-    static inline bool kvg_mp_read_##name(kvg_bytes *in, ctype(*out))                              \
-    {                                                                                              \
-        kvg_bytes rest = *in;                                                                      \
-        kvg_mp_item item;                                                                          \
-        if (!kvg_mp_next(&rest, &item) || item.type != (wanted))                                   \
-            return false;                                                                          \
-        *out = item.member;                                                                        \
-        *in = rest;                                                                                \
-        return true;                                                                               \
+/* Each of these is false if the next item has another type. */
+
+static inline bool kvg_mp_read_typed(kvg_bytes *in, kvg_mp_type type, kvg_mp_item *out)
+{
+    const size_t size = kvg_mp_peek(*in, out);
+    return size > 0 && out->type == type && kvg_mp_advance(in, size);
+}
+
+static inline bool kvg_mp_read_uint(kvg_bytes *in, uint64_t *out)
+{
+    const unsigned first = in->size > 0 ? in->data[0] : 0xc1;
+    if (first <= 0x7f) {
+        *out = first;
+        return kvg_mp_advance(in, 1);
     }
-KVG_MP_READER(bool, KVG_MP_BOOL, bool, boolean)
-KVG_MP_READER(uint, KVG_MP_UINT, uint64_t, uint)
-KVG_MP_READER(str, KVG_MP_STR, kvg_bytes, bytes)
-KVG_MP_READER(bin, KVG_MP_BIN, kvg_bytes, bytes)
-KVG_MP_READER(array, KVG_MP_ARRAY, uint32_t, count)
-KVG_MP_READER(map, KVG_MP_MAP, uint32_t, count)
+    if (first >= 0xcc && first <= 0xcf && in->size > sizeof *out) {
+        const unsigned width = 1U << (first - 0xcc);
+        *out = kvg_load_be64(in->data + 1) >> (64 - 8 * width);
+        return kvg_mp_advance(in, 1 + width);
+    }
+    kvg_mp_item item;
+    if (!kvg_mp_read_typed(in, KVG_MP_UINT, &item))
+        return false;
+    *out = item.uint;
+    return true;
+}
+
+static inline bool kvg_mp_read_count(kvg_bytes *in, kvg_mp_type type, uint32_t *out)
+{
+    const unsigned few = in->size > 0 ? in->data[0] ^ (type == KVG_MP_ARRAY ? 0x90U : 0x80U) : 16;
+    if (few <= 15 && few < in->size) {
+        *out = few;
+        return kvg_mp_advance(in, 1);
+    }
+    kvg_mp_item item;
+    if (!kvg_mp_read_typed(in, type, &item))
+        return false;
+    *out = item.count;
+    return true;
+}
+
+static inline bool kvg_mp_read_array(kvg_bytes *in, uint32_t *out)
+{
+    return kvg_mp_read_count(in, KVG_MP_ARRAY, out);
+}
+
+static inline bool kvg_mp_read_map(kvg_bytes *in, uint32_t *out)
+{
+    return kvg_mp_read_count(in, KVG_MP_MAP, out);
+}
+
+static inline bool kvg_mp_read_bytes(kvg_bytes *in, kvg_mp_type type, kvg_bytes *out)
+{
+    kvg_mp_item item;
+    if (!kvg_mp_read_typed(in, type, &item))
+        return false;
+    *out = kvg_bytes_of(item.bytes.data, item.bytes.size);
+    return true;
+}
+
+static inline bool kvg_mp_read_str(kvg_bytes *in, kvg_bytes *out)
+{
+    return kvg_mp_read_bytes(in, KVG_MP_STR, out);
+}
+
+static inline bool kvg_mp_read_bin(kvg_bytes *in, kvg_bytes *out)
+{
+    return kvg_mp_read_bytes(in, KVG_MP_BIN, out);
+}
+
+static inline bool kvg_mp_read_bool(kvg_bytes *in, bool *out)
+{
+    kvg_mp_item item;
+    if (!kvg_mp_read_typed(in, KVG_MP_BOOL, &item))
+        return false;
+    *out = item.boolean;
+    return true;
+}
+
 /* Any integer that fits in an int64_t. */
 bool kvg_mp_read_int(kvg_bytes *in, int64_t *out);
 

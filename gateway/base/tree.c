@@ -16,6 +16,7 @@
 
 enum {
     CAPACITY = 62, /* Makes a leaf 768 bytes, a size that allocators do not round. */
+    CACHE_LINE_BYTES = 64,
     SPARSE = CAPACITY / 4,
     MERGED_MOST = CAPACITY * 3 / 4,
 };
@@ -83,8 +84,12 @@ static unsigned child_for(const node *inner, kvg_bytes key)
 
 static const node *leaf_for(const node *at, kvg_bytes key)
 {
-    while (!at->leaf)
+    while (!at->leaf) {
         at = at->links[child_for(at, key)];
+        /* The hints, and the key that they will pick, then arrive together. */
+        for (size_t offset = 0; offset < sizeof *at; offset += CACHE_LINE_BYTES)
+            __builtin_prefetch((const char *)at + offset);
+    }
     return at;
 }
 

@@ -12,7 +12,7 @@
 #include "gateway/net/fiber.h"
 #include "gateway/net/timer_heap.h"
 
-enum { EVENTS_A_TURN = 256, THREAD_NAME_BYTES = 16 };
+enum { EVENTS_A_TURN = 256, THREAD_NAME_BYTES = 16, OUTBOXES = 8 };
 
 typedef struct {
     kvg_task *first, *last;
@@ -27,6 +27,11 @@ struct kvg_loop {
     int next_event, event_count;
     kvg_timer *timers;
     task_queue tasks;
+    struct {
+        kvg_loop *to;
+        task_queue tasks;
+    } outboxes[OUTBOXES];
+    size_t outbox_count;
     kvg_task stop;
     bool stopping;
 
@@ -72,19 +77,46 @@ static void enqueue(task_queue *queue, task_queue added)
     queue->last = added.last;
 }
 
-void kvg_loop_post(kvg_loop *loop, kvg_task *task)
+static void deliver(kvg_loop *loop, task_queue tasks)
 {
-    task->next = NULL;
     if (loop == current) {
-        enqueue(&loop->tasks, (task_queue){task, task});
+        enqueue(&loop->tasks, tasks);
         return;
     }
-    /* Ringing inside the lock keeps the loop alive for it, should the task lead to its end. */
+    /* Ringing inside the lock keeps the loop alive for it, should a task lead to its end. */
     pthread_mutex_lock(&loop->mailbox_lock);
     if (loop->mailbox.first == NULL)
         eventfd_write(loop->doorbell.fd, 1);
-    enqueue(&loop->mailbox, (task_queue){task, task});
+    enqueue(&loop->mailbox, tasks);
     pthread_mutex_unlock(&loop->mailbox_lock);
+}
+
+void kvg_loop_post(kvg_loop *loop, kvg_task *task)
+{
+    task->next = NULL;
+    deliver(loop, (task_queue){task, task});
+}
+
+static void empty_outboxes(kvg_loop *loop)
+{
+    for (size_t i = 0; i < loop->outbox_count; i++)
+        deliver(loop->outboxes[i].to, loop->outboxes[i].tasks);
+    loop->outbox_count = 0;
+}
+
+void kvg_loop_post_batched(kvg_loop *loop, kvg_task *task)
+{
+    task->next = NULL;
+    for (size_t i = 0; i < current->outbox_count; i++) {
+        if (current->outboxes[i].to == loop) {
+            enqueue(&current->outboxes[i].tasks, (task_queue){task, task});
+            return;
+        }
+    }
+    if (current->outbox_count == OUTBOXES)
+        empty_outboxes(current);
+    current->outboxes[current->outbox_count].to = loop;
+    current->outboxes[current->outbox_count++].tasks = (task_queue){task, task};
 }
 
 static void answer_doorbell(kvg_io *doorbell, uint32_t events)
@@ -274,6 +306,7 @@ static void *run_loop(void *argument)
         /* The fibers that the gate releases reply in this turn, which saves them a poll. */
         if (settle_waits(loop))
             run_tasks(loop);
+        empty_outboxes(loop);
     }
     kvg_fiber_free_pool();
     return NULL;

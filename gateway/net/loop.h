@@ -31,6 +31,10 @@ struct kvg_task {
 /* Runs `task` on `loop`, never inline, and in the order that this thread posted. Any thread. */
 void kvg_loop_post(kvg_loop *loop, kvg_task *task);
 
+/* Likewise, from a loop's thread, but the task leaves only at the end of this turn, with the others
+ * for the same loop. That saves waking the other thread for each. `loop` must last until then. */
+void kvg_loop_post_batched(kvg_loop *loop, kvg_task *task);
+
 typedef struct kvg_io kvg_io;
 struct kvg_io {
     int fd;

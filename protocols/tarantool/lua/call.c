@@ -154,7 +154,7 @@ static void notice_yield(kvg_tnt_fiber *fiber)
     call *c = KVG_CONTAINER(fiber, call, fiber);
     c->noticed = true;
     c->notice.run = tell_started;
-    kvg_loop_post(c->home, &c->notice);
+    kvg_loop_post_batched(c->home, &c->notice);
 }
 
 static void deliver(kvg_task *task)
@@ -171,7 +171,7 @@ static void go_home(call *c)
 {
     c->hold = c->lua->hold;
     c->trip.run = deliver;
-    kvg_loop_post(c->home, &c->trip);
+    kvg_loop_post_batched(c->home, &c->trip);
 }
 
 static void run(void *argument)
@@ -263,6 +263,6 @@ bool kvg_tnt_lua_call(kvg_tnt_lua *lua, const kvg_tnt_context *context, uint64_t
         free(c);
         return false;
     }
-    kvg_loop_post(lua->loop, &c->trip);
+    kvg_loop_post_batched(lua->loop, &c->trip);
     return true;
 }
