@@ -1,12 +1,50 @@
+import os
+
 import pytest
 
-from tests.support.gateway import Gateway
+from tests.support.gateway import Gateway, free_port
+from tests.support.postgres_server import PostgresServer
+
+LOCAL_STORES = ["memory", "log"]
+REMOTE_STORES = ["postgres"]
+# The applications run on every store that has all abilities.
+APPLICATION_STORES = [*LOCAL_STORES, *REMOTE_STORES, "cache"]
 
 
-@pytest.fixture(scope="module", params=["memory", "log"])
-def store(request):
-    """Runs a test once on each type of store."""
-    return request.param
+def pytest_generate_tests(metafunc):
+    """Runs a test that takes `store` once on each. KVGATE_TEST_STORES names others to use."""
+    if "store" in metafunc.fixturenames:
+        is_application = metafunc.definition.path.parent.name == "apps"
+        usual = APPLICATION_STORES if is_application else LOCAL_STORES
+        names = os.environ.get("KVGATE_TEST_STORES", "").split() or usual
+        metafunc.parametrize("store", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer(free_port()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def remote_stores(request):
+    """Makes the `stores` section for a new, empty store of a kind, whose name is `main`."""
+
+    def make(kind, **keys):
+        if kind == "cache":
+            return {"main": {"type": "cache", "store": "far", **keys}, "far": make("postgres")["main"]}
+        if kind == "ring":
+            members = {name: make(name)["main"] for name in REMOTE_STORES}
+            return {"main": {"type": "ring", "members": list(members), **keys}, **members}
+        return {"main": request.getfixturevalue(kind).store(**keys)}
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def store(request, remote_stores):
+    """What to give Gateway as its `store`."""
+    return request.param if request.param in LOCAL_STORES else lambda: remote_stores(request.param)
 
 
 @pytest.fixture

@@ -108,6 +108,11 @@ static bool system_sync(kvg_file *file, kvg_error *err)
     return fdatasync(fd_of(file)) == 0 || kvg_fail_system(err, errno, "cannot sync %s", file->path);
 }
 
+static void system_uncache(kvg_file *file)
+{
+    posix_fadvise(fd_of(file), 0, 0, POSIX_FADV_DONTNEED);
+}
+
 static bool system_sync_folder(kvg_fs *fs, const char *path, kvg_error *err)
 {
     kvg_file *folder;
@@ -188,6 +193,7 @@ kvg_fs *kvg_system_fs(void)
         .write = system_write,
         .truncate = system_truncate,
         .sync = system_sync,
+        .uncache = system_uncache,
         .make_folder = system_make_folder,
         .lock_folder = system_lock_folder,
         .list = system_list,

@@ -33,6 +33,9 @@ struct kvg_fs {
     bool (*write)(kvg_file *file, uint64_t offset, kvg_bytes bytes, kvg_error *err);
     bool (*truncate)(kvg_file *file, uint64_t size_bytes, kvg_error *err);
     bool (*sync)(kvg_file *file, kvg_error *err);
+    /* A hint that what has been synced will not be read, so the page cache is better used for other
+     * things. */
+    void (*uncache)(kvg_file *file);
 
     /* Makes the folder and its missing parents, durably. */
     bool (*make_folder)(kvg_fs *fs, const char *path, kvg_error *err);

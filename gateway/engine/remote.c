@@ -111,6 +111,19 @@ static bool check_identity(kvg_engine *engine, const kvg_known_store *known, con
                     head->version == 0 ? "an empty store" : "another store's data");
 }
 
+static bool check_is_no_member(kvg_store *store, kvg_arena *arena, kvg_error *err)
+{
+    kvg_table **tables;
+    size_t count;
+    if (!store->calls->list_tables(store, arena, &tables, &count, err))
+        return false;
+    while (count > 0 && tables[count - 1]->id != KVG_MEMBERSHIP_TABLE)
+        count--;
+    return count == 0 ||
+           kvg_fail(err, KVG_INVALID,
+                    "it is a member of a ring, and holds only a share of that one's data");
+}
+
 bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store *store,
                     kvg_arena *arena, kvg_error *err)
 {
@@ -118,7 +131,9 @@ bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store 
     kvg_head head;
     return (store->calls->probe(store, err) && store->calls->open_table(store, 0, &catalog, err) &&
             read_head(catalog, arena, &head, err) &&
-            (known == NULL || check_identity(engine, known, &head, err))) ||
+            (known == NULL || check_identity(engine, known, &head, err)) &&
+            ((known != NULL && is_same_store(known, &head)) ||
+             check_is_no_member(store, arena, err))) ||
            err->code != KVG_INVALID;
 }
 
@@ -219,13 +234,15 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
     kvg_store *store = store_of(remote);
     remote->epoch = 0;
     if (!store->calls->probe(store, err) || !see_head(remote, arena, err) ||
+
         !check_identity(engine, remote->known, &remote->head, err))
         return false;
     kvg_head next = remote->head;
     if (next.held && !is_ours(remote) &&
         kvg_monotonic_us() - remote->head_seen_at_us <= next.lease_us)
         return kvg_fail(err, KVG_UNAVAILABLE, "another gateway holds it, and this one stands by");
-    if (!take_identity(remote, &next, arena, err))
+    if ((!remote->has_pulled && !check_is_no_member(store, arena, err)) ||
+        !take_identity(remote, &next, arena, err))
         return false;
 
     pthread_mutex_lock(&engine->commit_lock);

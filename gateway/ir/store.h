@@ -53,6 +53,9 @@ typedef struct {
     _Atomic uint64_t changed_at;
 } kvg_table;
 
+/* No collection has this table. A store that is made of others may note there that they are. */
+#define KVG_MEMBERSHIP_TABLE UINT64_MAX
+
 typedef struct {
     uint64_t records;
     uint64_t bytes; /* Of keys and values. */

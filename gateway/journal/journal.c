@@ -320,6 +320,8 @@ static bool sync_files(kvg_journal *journal, uint64_t position, kvg_error *err)
         pthread_mutex_unlock(&journal->state_lock);
         if (!journal->options.fs->sync(segment->file, err))
             return false;
+        if (number < last && segment->live_bytes == 0)
+            journal->options.fs->uncache(segment->file);
     }
     return true;
 }
@@ -385,6 +387,11 @@ static bool sync_is_wanted(kvg_journal *journal)
            journal->failure.code == KVG_OK;
 }
 
+static bool has_ended_a_segment(const kvg_journal *journal)
+{
+    return journal->written_position >> 32 > journal->synced_position >> 32;
+}
+
 static void *run_syncs(void *argument)
 {
     kvg_journal *journal = argument;
@@ -398,7 +405,8 @@ static void *run_syncs(void *argument)
         }
         const bool wanted = sync_is_wanted(journal);
         pthread_mutex_unlock(&journal->state_lock);
-        if (wanted || (write_and_vouch(journal) && ++unsynced_ticks == TICKS_A_SYNC)) {
+        if (wanted || (write_and_vouch(journal) &&
+                       (++unsynced_ticks == TICKS_A_SYNC || has_ended_a_segment(journal)))) {
             kvg_error noted_by_the_journal;
             kvg_journal_sync(journal, &noted_by_the_journal);
             unsynced_ticks = 0;

@@ -35,7 +35,9 @@ static bool write_frame(kvg_snapshot *snapshot, kvg_frame_kind kind, kvg_error *
     if (kind != KVG_FRAME_END && snapshot->size_bytes - snapshot->synced_bytes < BYTES_A_SYNC)
         return true;
     snapshot->synced_bytes = snapshot->size_bytes;
-    return fs->sync(snapshot->file, err);
+    const bool ok = fs->sync(snapshot->file, err);
+    fs->uncache(snapshot->file);
+    return ok;
 }
 
 bool kvg_snapshot_begin(kvg_journal *journal, kvg_snapshot **out, kvg_error *err)

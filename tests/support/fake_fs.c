@@ -130,6 +130,10 @@ static bool fake_sync(kvg_file *file, kvg_error *err)
     return leave(fs, true);
 }
 
+static void fake_uncache(kvg_file *file)
+{
+}
+
 static bool fake_make_folder(kvg_fs *fs, const char *path, kvg_error *err)
 {
     return true;
@@ -188,9 +192,10 @@ fake_fs *fake_fs_new(void)
     fake_fs *fs = calloc(1, sizeof *fs);
     if (fs == NULL)
         abort();
-    fs->base = (kvg_fs){fake_open,  fake_close,    fake_size,   fake_read,        fake_read_cached,
-                        fake_write, fake_truncate, fake_sync,   fake_make_folder, fake_lock_folder,
-                        fake_list,  fake_rename,   fake_remove, fake_sync_folder};
+    fs->base =
+        (kvg_fs){fake_open,        fake_close,    fake_size,   fake_read,    fake_read_cached,
+                 fake_write,       fake_truncate, fake_sync,   fake_uncache, fake_make_folder,
+                 fake_lock_folder, fake_list,     fake_rename, fake_remove,  fake_sync_folder};
     pthread_mutex_init(&fs->lock, NULL);
     return fs;
 }

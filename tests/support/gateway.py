@@ -42,7 +42,10 @@ def free_port():
 
 
 class Gateway:
-    """`config` is the YAML as a dict, which a test may change before start() or reload()."""
+    """`config` is the YAML as a dict, which a test may change before start() or reload().
+
+    `store` is a local type, or a function that returns the `stores` section. Routes go to `main`.
+    """
 
     def __init__(self, folder, *listeners, store="memory", **sections):
         self.folder = Path(folder)
@@ -52,7 +55,7 @@ class Gateway:
             "data_dir": "data",
             "threads": 2,
             "listen": {name: f"127.0.0.1:{port}" for name, port in self.ports.items()},
-            "stores": {"main": {"type": store}},
+            "stores": store() if callable(store) else {"main": {"type": store}},
             "routes": [{"match": "*", "store": "main"}],
             **sections,
         }
