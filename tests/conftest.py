@@ -4,9 +4,10 @@ import pytest
 
 from tests.support.gateway import Gateway, free_port
 from tests.support.postgres_server import PostgresServer
+from tests.support.redis_servers import RedisServer
 
 LOCAL_STORES = ["memory", "log"]
-REMOTE_STORES = ["postgres"]
+REMOTE_STORES = ["redis", "postgres"]
 # The applications run on every store that has all abilities.
 APPLICATION_STORES = [*LOCAL_STORES, *REMOTE_STORES, "cache"]
 
@@ -18,6 +19,12 @@ def pytest_generate_tests(metafunc):
         usual = APPLICATION_STORES if is_application else LOCAL_STORES
         names = os.environ.get("KVGATE_TEST_STORES", "").split() or usual
         metafunc.parametrize("store", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with RedisServer(free_port) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,8 @@ static bool configure(const kvg_setting *section, kvg_arena *arena, const void *
     if (read == NULL)
         return false;
     *read = (cache_settings){
-        .traits = {.abilities = KVG_CAN_SCAN | KVG_CAN_INDEX | KVG_CAN_UNIQUE | KVG_CAN_COMMIT_MANY,
+        .traits = {.needs_lease = true,
+                   .abilities = KVG_CAN_SCAN | KVG_CAN_INDEX | KVG_CAN_UNIQUE | KVG_CAN_COMMIT_MANY,
                    .members = &read->member,
                    .member_count = 1},
         .max_memory_bytes = DEFAULT_MEMORY_BYTES};

@@ -4,6 +4,7 @@
 #include "backends/log/log.h"
 #include "backends/memory/memory.h"
 #include "backends/postgres/postgres.h"
+#include "backends/redis/redis.h"
 #include "backends/ring/ring.h"
 #include "protocols/aerospike/aerospike.h"
 #include "protocols/fdb/fdb.h"
@@ -18,8 +19,8 @@ static const kvg_protocol *const PROTOCOLS[] = {
 };
 
 static const kvg_store_type *const STORE_TYPES[] = {
-    &kvg_memory_store_type, &kvg_log_store_type,   &kvg_postgres_store_type,
-    &kvg_ring_store_type,   &kvg_cache_store_type,
+    &kvg_memory_store_type,   &kvg_log_store_type,  &kvg_redis_store_type,
+    &kvg_postgres_store_type, &kvg_ring_store_type, &kvg_cache_store_type,
 };
 
 const kvg_registry kvg_app_registry = {

@@ -24,6 +24,7 @@ struct kvg_server {
     kvg_admin admin;
     kvg_loop *workers[KVG_MAX_THREADS];
     size_t worker_count;
+    kvg_loop **own_loops;     /* Parallel to the registry's protocols. */
     kvg_listener **listeners; /* These two run parallel to the configuration's listeners. */
     kvg_endpoint *endpoints;
     running_protocol *running; /* In the order that they started. */
@@ -145,10 +146,15 @@ static bool start_protocol(kvg_server *server, size_t position, kvg_error *err)
     if (count == 0 || is_running(server, protocol))
         return true;
 
+    kvg_loop **own_loop = &server->own_loops[position];
+    if (protocol->own_loop_name != NULL && *own_loop == NULL &&
+        !kvg_loop_open(protocol->own_loop_name, &server->data.gate, own_loop, err))
+        return false;
     running_protocol *running = &server->running[server->running_count];
     *running = (running_protocol){.protocol = protocol, .env = server->env};
     running->env.endpoints = &server->endpoints[first];
     running->env.endpoint_count = count;
+    running->env.own_loop = *own_loop;
     kvg_error logged_by_the_engine;
     const bool tried =
         kvg_engine_can_serve(server->data.engine, protocol->model, &logged_by_the_engine);
@@ -208,10 +214,11 @@ static bool start_protocols(kvg_server *server, kvg_error *err)
         .data_dir = server->config->data_dir,
         .library_dir = find_library_dir(&server->arena, err),
     };
-    server->running =
-        KVG_NEW(&server->arena, running_protocol, server->config->registry->protocol_count, err);
+    const size_t count = server->config->registry->protocol_count;
+    server->running = KVG_NEW(&server->arena, running_protocol, count, err);
+    server->own_loops = KVG_NEW(&server->arena, kvg_loop *, count, err);
     return server->env.library_dir != NULL && server->running != NULL &&
-           kvg_server_start_waiting(server, err);
+           server->own_loops != NULL && kvg_server_start_waiting(server, err);
 }
 
 /* It also undoes however much of a failed start was done. */
@@ -230,6 +237,9 @@ bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
     ok = kvg_data_close(&server->data, ok, err);
     for (size_t i = 0; i < server->worker_count; i++)
         kvg_loop_close(server->workers[i]);
+    for (size_t i = 0; server->own_loops != NULL && i < server->config->registry->protocol_count;
+         i++)
+        kvg_loop_close(server->own_loops[i]);
     kvg_arena_free(&server->arena);
     free(server);
     return ok;

@@ -49,7 +49,15 @@ static inline uint8_t *kvg_bytes_copy(void *to, kvg_bytes bytes)
 /* Orders by unsigned bytes; a prefix sorts first. */
 static inline int kvg_bytes_compare(kvg_bytes a, kvg_bytes b)
 {
-    const int order = a.data && b.data ? memcmp(a.data, b.data, KVG_MIN(a.size, b.size)) : 0;
+    const size_t shared = a.data != NULL && b.data != NULL ? KVG_MIN(a.size, b.size) : 0;
+    int order = 0;
+    /* Most keys are a few bytes that were just written, on which memcmp's wide loads stall. */
+    if (shared > sizeof(uint64_t)) {
+        order = memcmp(a.data, b.data, shared);
+    } else {
+        for (size_t i = 0; order == 0 && i < shared; i++)
+            order = a.data[i] - b.data[i];
+    }
     return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
 }
 

@@ -48,8 +48,14 @@ static bool check_member(const kvg_plan *plan, const kvg_planned_store *whole, c
     /* Each store is part of at most one, so a walk outwards that has not ended by now never will.
      */
     const kvg_planned_store *outer = whole;
-    for (size_t steps = 0; outer != NULL && steps <= plan->store_count; steps++)
+    for (size_t steps = 0; outer != NULL && steps <= plan->store_count; steps++) {
+        if (traits->needs_lease && kvg_planned_traits(outer)->shared)
+            return kvg_setting_fail(member->written, err,
+                                    "a %s would miss other gateways' writes, so it cannot be part "
+                                    "of %s, which is shared",
+                                    member->type->name, outer->name);
         outer = kvg_plan_find_whole(plan, outer);
+    }
     return outer == NULL ||
            kvg_setting_fail(whole->written, err, "%s is part of itself", whole->name);
 }

@@ -30,6 +30,7 @@ typedef struct {
     kvg_gate *gate;
     kvg_loop *const *workers;
     size_t worker_count;
+    kvg_loop *own_loop;            /* If the protocol asked for one. */
     const kvg_endpoint *endpoints; /* This protocol's, as many as the configuration names. */
     size_t endpoint_count;
     const char *data_dir;    /* NULL under `kvgate dev`. */
@@ -40,6 +41,9 @@ typedef struct {
     const kvg_model *model; /* Its name is also that of the protocol's configuration section. */
     const kvg_endpoint_type *endpoint_types;
     size_t endpoint_type_count;
+    /* Set if it needs a loop beside the workers. The gateway owns it, since stores keep connections
+     * on every loop that has used them, until they close. */
+    const char *own_loop_name;
 
     /* Checks the section, which is NULL if there is none, and puts the settings in `arena`, which
      * outlives the service. Has no effects: `kvgate check` calls it too. */

@@ -190,6 +190,8 @@ typedef struct {
     /* Its KVG_CAN_* bits. One that is made of others has no ability that one of them lacks. */
     uint32_t abilities;
     bool shared;       /* Any number of gateways may use it at once. Otherwise one holds a lease. */
+    bool needs_lease;  /* It would miss the writes of other gateways, so it is no part of a shared
+                          one. */
     uint64_t lease_us; /* For a remote store that is not shared. */
     /* The names of the remote stores that it is made of. They serve it alone: no route names them.
      */

@@ -56,7 +56,7 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     if (service == NULL)
         return kvg_fail_memory(err);
     service->box.engine = env->engine;
-    if (!kvg_tnt_lua_open(&service->box, env->gate, settings, env->endpoints[0].address.text,
+    if (!kvg_tnt_lua_open(&service->box, env->own_loop, settings, env->endpoints[0].address.text,
                           &service->lua, err)) {
         stop(service);
         return false;
@@ -97,6 +97,7 @@ const kvg_protocol kvg_tarantool_protocol = {
     .model = &kvg_tnt_model,
     .endpoint_types = &ENDPOINT,
     .endpoint_type_count = 1,
+    .own_loop_name = "kvg-lua",
     .configure = configure,
     .start = start,
     .stop = stop,

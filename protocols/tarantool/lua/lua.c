@@ -62,18 +62,17 @@ static void open_on_loop(void *argument)
     o->booted = boot(o->lua, o->err);
 }
 
-bool kvg_tnt_lua_open(kvg_tnt_box *box, kvg_gate *gate, const kvg_tnt_lua_settings *settings,
+bool kvg_tnt_lua_open(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
                       const char *address, kvg_tnt_lua **out, kvg_error *err)
 {
     kvg_tnt_lua *lua = *out = malloc(sizeof *lua);
     if (lua == NULL)
         return kvg_fail_memory(err);
-    *lua =
-        (kvg_tnt_lua){.box = box, .settings = settings, .address = address, .last_fiber_id = 100};
+    *lua = (kvg_tnt_lua){
+        .box = box, .loop = loop, .settings = settings, .address = address, .last_fiber_id = 100};
     TAILQ_INIT(&lua->ready);
     opening o = {lua, err, false};
-    return kvg_loop_open("kvgate-lua", gate, &lua->loop, err) &&
-           kvg_fiber_call(lua->loop, open_on_loop, &o, err) && o.booted;
+    return kvg_fiber_call(lua->loop, open_on_loop, &o, err) && o.booted;
 }
 
 static void reach_deadline(kvg_timer *timer)
@@ -117,9 +116,8 @@ void kvg_tnt_lua_close(kvg_tnt_lua *lua)
     if (lua == NULL)
         return;
     kvg_error err;
-    if (lua->loop != NULL && !kvg_fiber_call(lua->loop, close_on_loop, lua, &err))
+    if (!kvg_fiber_call(lua->loop, close_on_loop, lua, &err))
         abort(); /* Its fibers would go on using an engine that is about to close. */
-    kvg_loop_close(lua->loop);
     free(lua);
 }
 

@@ -21,7 +21,7 @@ bool kvg_tnt_lua_check_syntax(const char *path, kvg_error *err);
 
 /* These block. Opening opens the box and runs the init script to its end; *out must be closed even
  * if that fails. All the arguments are borrowed. `address` is what box.info.listen reports. */
-bool kvg_tnt_lua_open(kvg_tnt_box *box, kvg_gate *gate, const kvg_tnt_lua_settings *settings,
+bool kvg_tnt_lua_open(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
                       const char *address, kvg_tnt_lua **out, kvg_error *err);
 void kvg_tnt_lua_close(kvg_tnt_lua *lua); /* Ends every fiber. Accepts NULL. */
 /* Ends every fiber that is still running a short while from now. Call it once. */

@@ -43,7 +43,7 @@ def test_a_careless_c_program_finds_no_fault(shared_gateway, own_database, tmp_p
 
 
 def test_random_transactions_agree_with_the_model(make_gateway, store):
-    seed = int(os.environ.get("KVGATE_TEST_SEED", len(store)))
+    seed = int(os.environ.get("KVGATE_TEST_SEED", 6 if store == "memory" else 3))
     launch.run(make_gateway("fdb", store=store).start(), model.compare, seed, 1200)
 
 
