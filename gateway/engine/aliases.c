@@ -152,6 +152,13 @@ const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_
     return lend(session, layout);
 }
 
+uint64_t kvg_catalog_catch_up(kvg_session *session)
+{
+    if (session->engine->routing->has_shared_store)
+        catch_up_under(session->engine, kvg_text(session->model->prefix));
+    return session->engine->pulled_pages;
+}
+
 bool kvg_catalog_confirm(kvg_engine *engine, kvg_bytes name, kvg_error *err)
 {
     kvg_known_store *home;

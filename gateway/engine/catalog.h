@@ -41,6 +41,10 @@ bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, s
 /* Rises by one when one of the session's model's collections is created, redefined or dropped. */
 uint64_t kvg_catalog_version(kvg_session *session);
 
+/* For a protocol that keeps what it has found. Parks to ask the shared stores that it can have
+ * collections in, and returns a number that moves whenever other gateways may have changed any. */
+uint64_t kvg_catalog_catch_up(kvg_session *session);
+
 /* How many records and bytes it holds, counting expired records that are not yet deleted, and not
  * the open transaction's writes. Takes the right to read. */
 bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_table_size *out,

@@ -143,6 +143,7 @@ struct kvg_engine {
     kvg_user_table *_Atomic users;
     _Atomic uint64_t time_floor_us; /* Expiry has been judged by this time, and it is saved. */
     _Atomic uint64_t clock_saved_at;
+    _Atomic uint64_t pulled_pages; /* Of remote stores' catalogs. */
     kvg_reclaimer reclaimer;
 
     pthread_mutex_t commit_lock;

@@ -276,6 +276,7 @@ static bool pull_page(puller *self, const kvg_page *page, kvg_error *err)
             ok = pull_user(self, rest, row->record.value, err);
     }
     kvg_fiber_mutex_unlock(&remote->engine->catalog_mutex);
+    remote->engine->pulled_pages++;
     if (ok)
         remote->mirrored_stamp = last_stamp;
     return ok;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "gateway/base/msgpack.h"
+#include "gateway/engine/access.h"
 #include "protocols/aerospike/aerospike.h"
 #include "protocols/aerospike/sets.h"
 
@@ -21,9 +22,12 @@ static bool read_library(kvg_session *session, kvg_as_library *library, kvg_erro
     library->modules = KVG_NEW(&library->arena, kvg_as_module, scan.result.count, err);
     if (library->modules == NULL)
         return false;
-    for (; library->count < scan.result.count; library->count++) {
-        kvg_row *row = &scan.result.rows[library->count];
-        kvg_as_module *module = &library->modules[library->count];
+    for (kvg_row *row = scan.result.rows; row < scan.result.rows + scan.result.count; row++) {
+        if (row->key.size == 0) {
+            library->marker_version = row->record.version;
+            continue;
+        }
+        kvg_as_module *module = &library->modules[library->count++];
         module->name = row->key;
         if (!kvg_mp_read_bin(&row->record.value, &module->source))
             return kvg_fail(err, KVG_CORRUPT, "the stored module %.*s is damaged",
@@ -62,7 +66,12 @@ static bool write_module(kvg_session *session, const kvg_as_library *before,
         if (!check_room(before, module, err) || !kvg_buffer_finish(&value, &op.put.value, err))
             return false;
     }
-    return kvg_as_run(session, &op, arena, err);
+    kvg_op marker = {KVG_OP_PUT, .collection = info->collection,
+                     .put = {KVG_LITERAL("\xc0"), .expiry = KVG_EXPIRY_NEVER}};
+    return kvg_as_run(session, &op, arena, err) &&
+           (kvg_as_run(session, &marker, arena, err) ||
+            kvg_fail(err, KVG_OUTCOME_UNKNOWN, "the change is saved, but not yet in force: %s",
+                     err->message));
 }
 
 /* Writes `change`, unless it is NULL, and makes what is then stored the current library. */
@@ -123,12 +132,50 @@ void kvg_as_modules_close(kvg_as_modules *modules)
     kvg_as_library_release(modules->current);
 }
 
-kvg_as_library *kvg_as_modules_acquire(kvg_as_modules *modules, kvg_hold *hold)
+static bool read_marker(kvg_engine *engine, kvg_hold *hold, kvg_arena *arena, uint64_t *version,
+                        kvg_error *err)
+{
+    kvg_session *session;
+    if (!kvg_session_open(engine, kvg_aerospike_protocol.model, KVG_ORIGIN_TRUSTED, hold, &session,
+                          err))
+        return false;
+    kvg_session_enter(session);
+    const kvg_collection_info *info = kvg_catalog_find(session, COLLECTION);
+    kvg_op get = {KVG_OP_GET, KVG_OP_NO_VALUES,
+                  .collection = info == NULL ? NULL : info->collection};
+    const bool ok = info == NULL ? kvg_session_require(session, COLLECTION, KVG_RIGHT_READ, err)
+                                 : kvg_as_run(session, &get, arena, err);
+    *version = get.result.record.version;
+    kvg_session_close(session);
+    return ok;
+}
+
+static kvg_as_library *hold_current(kvg_as_modules *modules)
 {
     pthread_mutex_lock(&modules->lock);
     kvg_as_library *library = modules->current;
     library->holders++;
     pthread_mutex_unlock(&modules->lock);
+    return library;
+}
+
+kvg_as_library *kvg_as_modules_acquire(kvg_as_modules *modules, kvg_hold *hold, kvg_arena *arena,
+                                       kvg_error *err)
+{
+    uint64_t version;
+    if (!read_marker(modules->engine, hold, arena, &version, err))
+        return NULL;
+    kvg_as_library *library = hold_current(modules);
+    if (library->marker_version < version) {
+        kvg_as_library_release(library);
+        kvg_fiber_mutex_lock(&modules->changing);
+        const bool ok =
+            modules->current->marker_version >= version || refresh(modules, NULL, hold, arena, err);
+        kvg_fiber_mutex_unlock(&modules->changing);
+        if (!ok)
+            return NULL;
+        library = hold_current(modules);
+    }
     kvg_hold_merge(hold, library->hold);
     return library;
 }

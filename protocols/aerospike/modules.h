@@ -1,7 +1,8 @@
 /* modules.h: the registered Lua modules, kept in the collection system/aerospike/modules.
  *
  * A record's key is the module's name without ".lua", and its value the source as a MessagePack
- * binary. */
+ * binary. Each change also rewrites the record whose key is empty, by which a gateway tells that
+ * another has made one. */
 #pragma once
 
 #include "gateway/engine/engine.h"
@@ -26,8 +27,9 @@ typedef struct {
 bool kvg_as_modules_open(kvg_as_modules *modules, kvg_engine *engine, kvg_error *err);
 void kvg_as_modules_close(kvg_as_modules *modules);
 
-/* The present library, for the caller to release. Raises *hold to cover it. Any thread. */
-kvg_as_library *kvg_as_modules_acquire(kvg_as_modules *modules, kvg_hold *hold);
+/* The present library, for the caller to release, or NULL. Raises *hold to cover it. Parks. */
+kvg_as_library *kvg_as_modules_acquire(kvg_as_modules *modules, kvg_hold *hold, kvg_arena *arena,
+                                       kvg_error *err);
 
 /* Stores the module, or removes it if source.data is NULL. Checks no right. Parks. */
 bool kvg_as_modules_change(kvg_as_modules *modules, const kvg_as_module *module, kvg_hold *hold,

@@ -176,8 +176,10 @@ static bool plan_udf(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_byt
     if (!kvg_session_require(client->session, set, KVG_RIGHT_EXECUTE, err))
         return false;
     if (pipeline->library == NULL)
-        pipeline->library =
-            kvg_as_modules_acquire(&client->service->modules, kvg_conn_hold(client->conn));
+        pipeline->library = kvg_as_modules_acquire(
+            &client->service->modules, kvg_conn_hold(client->conn), pipeline->arena, err);
+    if (pipeline->library == NULL)
+        return false;
     op->kind = KVG_OP_EDIT;
     op->edit = &command->udf.edit;
     return kvg_as_udf_edit(&command->request, pipeline->library, &client->worker->udfs,

@@ -76,15 +76,17 @@ bool kvg_as_info_udf_remove(const kvg_as_info_call *call, kvg_error *err)
            read_module_name(call, &module.name, err) && change(call, &module, err);
 }
 
-static kvg_as_library *acquire_library(const kvg_as_info_call *call)
+static kvg_as_library *acquire_library(const kvg_as_info_call *call, kvg_error *err)
 {
     return kvg_as_modules_acquire(&call->client->service->modules,
-                                  kvg_conn_hold(call->client->conn));
+                                  kvg_conn_hold(call->client->conn), call->arena, err);
 }
 
 bool kvg_as_info_udf_list(const kvg_as_info_call *call, kvg_error *err)
 {
-    kvg_as_library *library = acquire_library(call);
+    kvg_as_library *library = acquire_library(call, err);
+    if (library == NULL)
+        return false;
     for (size_t i = 0; i < library->count; i++) {
         const kvg_as_module *module = &library->modules[i];
         kvg_buffer_printf(call->out,
@@ -103,7 +105,9 @@ bool kvg_as_info_udf_get(const kvg_as_info_call *call, kvg_error *err)
     if (!require_everywhere(call, KVG_RIGHT_READ, "read", err) ||
         !read_module_name(call, &name, err))
         return false;
-    kvg_as_library *library = acquire_library(call);
+    kvg_as_library *library = acquire_library(call, err);
+    if (library == NULL)
+        return false;
     const kvg_as_module *module = kvg_as_library_find(library, name);
     if (module == NULL) {
         kvg_buffer_put(call->out, KVG_LITERAL("error=not_found"));

@@ -17,9 +17,10 @@ typedef struct {
 
 typedef struct {
     atomic_uint holders;
-    uint64_t serial;        /* Differs between any two libraries of one gateway; never 0. */
-    kvg_hold hold;          /* What must be durable before a reply shows this library. */
-    kvg_as_module *modules; /* Sorted by name. */
+    uint64_t serial;         /* Differs between any two libraries of one gateway; never 0. */
+    uint64_t marker_version; /* Of the record that modules.h describes, when it was read. */
+    kvg_hold hold;           /* What must be durable before a reply shows this library. */
+    kvg_as_module *modules;  /* Sorted by name. */
     size_t count;
     kvg_arena arena; /* Holds the modules. */
 } kvg_as_library;

@@ -101,6 +101,12 @@ static int invoke(lua_State *L)
     /* What the script makes of the request's text. */
     enum { TRUSTED = 2, USER, FUNCTION, OBJECT };
     call *c = lua_touserdata(L, 1);
+    const uint64_t caught_up = kvg_catalog_catch_up(kvg_tnt_fiber_enter(L)->context.session);
+    if (caught_up != c->lua->caught_up) {
+        kvg_tnt_push_export(L, KVG_TNT_EXPORT_REFRESH_SPACES);
+        lua_call(L, 0, 0);
+        c->lua->caught_up = caught_up;
+    }
     const bool eval = c->type == KVG_TNT_EVAL;
     if (eval)
         kvg_tnt_fiber_sandbox(&c->fiber, true);

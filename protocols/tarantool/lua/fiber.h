@@ -55,6 +55,7 @@ typedef enum {
     KVG_TNT_EXPORT_FIND_PROCEDURE,
     KVG_TNT_EXPORT_COMPILE,
     KVG_TNT_EXPORT_RUN_INIT,
+    KVG_TNT_EXPORT_REFRESH_SPACES,
     KVG_TNT_EXPORT_SESSIONS,
     KVG_TNT_EXPORT_STRING_METHODS,
     KVG_TNT_EXPORT_BOUNDED_STRING_METHODS,
@@ -87,8 +88,9 @@ struct kvg_tnt_lua {
     LIST_HEAD(, kvg_tnt_fiber) fibers;
     size_t fiber_count;
     uint64_t last_fiber_id;
-    uint32_t epoch;    /* Moves whenever what Lua has read may have changed. */
-    kvg_fiber *closer; /* Waits for the last fiber to end. */
+    uint64_t caught_up; /* From kvg_catalog_catch_up, when box.space was last listed. */
+    uint32_t epoch;     /* Moves whenever what Lua has read may have changed. */
+    kvg_fiber *closer;  /* Waits for the last fiber to end. */
 };
 
 static inline kvg_tnt_lua *kvg_tnt_lua_of(lua_State *L)

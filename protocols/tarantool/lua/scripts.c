@@ -106,6 +106,7 @@ static const char *const EXPORT_NAMES[KVG_TNT_EXPORTS] = {
     [KVG_TNT_EXPORT_FIND_PROCEDURE] = "find_procedure",
     [KVG_TNT_EXPORT_COMPILE] = "compile",
     [KVG_TNT_EXPORT_RUN_INIT] = "run_init",
+    [KVG_TNT_EXPORT_REFRESH_SPACES] = "refresh_spaces",
     [KVG_TNT_EXPORT_SESSIONS] = "sessions",
     [KVG_TNT_EXPORT_STRING_METHODS] = "string_methods",
     [KVG_TNT_EXPORT_BOUNDED_STRING_METHODS] = "bounded_string_methods",

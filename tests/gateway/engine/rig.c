@@ -2,7 +2,9 @@
 
 #include "backends/log/log.h"
 #include "backends/memory/memory.h"
+#include "backends/redis/redis.h"
 #include "gateway/base/msgpack.h"
+#include "gateway/config/document.h"
 #include "gateway/ir/key.h"
 
 engine_rig rig;
@@ -80,6 +82,29 @@ void rig_lose_power(test_random *random)
     rig_start(true);
 }
 
+static const char *redis_address;
+
+void rig_use_redis(const char *address)
+{
+    redis_address = address;
+}
+
+static void route_all_to_redis(void)
+{
+    static unsigned prefix;
+    const char *text =
+        kvg_arena_printf(&rig.arena, NULL,
+                         "{address: '%s', prefix: p%u, durability: none, timeout: 60s, lease: 60s}",
+                         redis_address, ++prefix);
+    const kvg_setting *section;
+    rig.stores[1].type = &kvg_redis_store_type;
+    assert_ok(kvg_document_parse("test", kvg_text(text), &rig.arena, &section, &err));
+    assert_ok(rig.stores[1].type->configure(section, &rig.arena, &rig.stores[1].settings, &err));
+    for (size_t i = 0; i < KVG_COUNT(rig.routes); i++)
+        rig.routes[i].store = 1;
+    rig.remote = true;
+}
+
 int rig_set_up(void **state)
 {
     rig = (engine_rig){
@@ -94,6 +119,8 @@ int rig_set_up(void **state)
     };
     for (kvg_planned_store *store = rig.stores; store < rig.stores + 2; store++)
         assert_ok(store->type->configure(NULL, &rig.arena, &store->settings, &err));
+    if (redis_address != NULL)
+        route_all_to_redis();
     rig_start(true);
     return 0;
 }

@@ -25,6 +25,7 @@ typedef struct {
     kvg_plan plan; /* What the next start or reload takes on. */
     kvg_planned_store stores[2];
     kvg_route routes[3];
+    bool remote;
     kvg_arena arena;
 } engine_rig;
 
@@ -34,6 +35,9 @@ extern const kvg_model TEST_MODEL, WINDOWED_MODEL;
 /* cmocka's set-up and tear-down. */
 int rig_set_up(void **state);
 int rig_tear_down(void **state);
+/* From now on the set-up puts every collection in the Redis at `address`, under a prefix of its
+ * own. */
+void rig_use_redis(const char *address);
 void rig_stop(void);
 /* With `configure` false, it stops short of taking on the plan. */
 void rig_start(bool configure);

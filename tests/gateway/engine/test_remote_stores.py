@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import aerospike
 import pytest
 import tarantool
 
@@ -224,3 +225,17 @@ def test_a_transaction_cannot_mix_a_remote_store_with_another(gateway_on, remote
     with pytest.raises(tarantool.DatabaseError, match="commit separately"):
         client.eval("box.atomic(function() box.space.near:insert{1} box.space.items:insert{1} end)")
     assert client.select("near").data == []
+
+
+def test_sharing_gateways_run_each_others_udfs(make_gateway, remote_stores, tmp_path):
+    stores = remote_stores("redis", sharing="shared")
+    gateways = [make_gateway("aerospike", store=lambda: stores).start() for _ in range(2)]
+    one, two = (aerospike.client({"hosts": [("127.0.0.1", g.ports["aerospike"])]}) for g in gateways)
+    for answer in (1, 2):
+        (tmp_path / "module.lua").write_text(f"function answer(record) return {answer} end")
+        one.udf_put(str(tmp_path / "module.lua"))
+        assert two.apply(("test", "set", 1), "module", "answer", []) == answer
+    two.udf_remove("module.lua")
+    assert one.udf_list() == []
+    one.close()
+    two.close()

@@ -1,6 +1,9 @@
 /* Snapshots, transactions and locks. */
+#include <stdio.h>
+
 #include "gateway/ir/key.h"
 #include "tests/gateway/engine/rig.h"
+#include "tests/support/keeper.h"
 
 /* ---- Interleaved transactions against a model ----
  *
@@ -8,7 +11,7 @@
  * match that copy. When one commits, its operations are run again on the model's present data, and
  * must give the results that they gave before: which is what serializable means. */
 
-enum { KEYS = 12, CLIENTS = 4, MOST_STEPS = 8, ROUNDS = 40000 };
+enum { KEYS = 12, CLIENTS = 4, MOST_STEPS = 8 };
 
 typedef struct {
     struct {
@@ -150,6 +153,7 @@ static bool commit_and_replay(client *self, data *present)
 
 FIBER_TEST(interleaved_transactions_are_serializable)
 {
+    const size_t rounds = rig.remote ? 6000 : 40000;
     test_random random = test_random_seeded(31);
     kvg_collection *c = define(session, "test/log/c", "gc");
     client clients[CLIENTS] = {0};
@@ -158,7 +162,7 @@ FIBER_TEST(interleaved_transactions_are_serializable)
     data present = {0};
     size_t commits = 0, conflicts = 0;
     const kvg_arena_mark mark = kvg_arena_save(kvg_fiber_arena());
-    for (size_t round = 0; round < ROUNDS; round++, kvg_arena_rewind(kvg_fiber_arena(), mark)) {
+    for (size_t round = 0; round < rounds; round++, kvg_arena_rewind(kvg_fiber_arena(), mark)) {
         client *self = &clients[test_random_below(&random, CLIENTS)];
         step s = random_step(&random);
         if (self == clients) {
@@ -186,14 +190,19 @@ FIBER_TEST(interleaved_transactions_are_serializable)
             self->step_count = 1;
         }
     }
-    require(commits > ROUNDS / 20 && conflicts > ROUNDS / 100);
+    require(commits > rounds / 20 && conflicts > rounds / 100);
     for (size_t i = 0; i < CLIENTS; i++)
         kvg_session_close(clients[i].session);
 }
 
 /* ---- Threads ---- */
 
-enum { ACCOUNTS = 600, BALANCE = 100, MOVES = 3000 };
+enum { ACCOUNTS = 600, BALANCE = 100 };
+
+static int moves_each(void)
+{
+    return rig.remote ? 200 : 3000;
+}
 
 static _Atomic int movers_left;
 
@@ -217,7 +226,7 @@ static void move_money(void *position)
     kvg_collection *hot = collection_named(session, "test/hot"),
                    *counter = collection_named(session, "test/counter");
     kvg_collection *cold = collection_named(session, "test/log/cold");
-    for (int move = 0; move < MOVES; move++) {
+    for (int move = 0; move < moves_each(); move++) {
         const uint64_t from = test_random_below(&random, 5),
                        to = test_random_below(&random, ACCOUNTS);
         kvg_op ops[] = {add_op(hot, from, -7), add_op(hot, to, 7), add_op(cold, to, 1),
@@ -268,8 +277,8 @@ static void audit(void *unused)
 
 static void count_moves(kvg_session *session)
 {
-    assert_int_equal(total_of(session, "test/log/cold", KVG_PRIMARY_INDEX), 3 * MOVES);
-    assert_int_equal(total_of(session, "test/counter", KVG_PRIMARY_INDEX), 3 * MOVES);
+    assert_int_equal(total_of(session, "test/log/cold", KVG_PRIMARY_INDEX), 3 * moves_each());
+    assert_int_equal(total_of(session, "test/counter", KVG_PRIMARY_INDEX), 3 * moves_each());
 }
 
 static void money_is_conserved_across_threads_stores_and_long_scans(void **state)
@@ -431,5 +440,11 @@ int main(void)
         RIG_TEST(a_stamped_key_never_becomes_another_key_of_its_commit),
         RIG_TEST(reads_conflict_exactly_however_they_overlap),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests_name("local", tests, NULL, NULL);
+    static char port[16];
+    require(sscanf(keeper_start("tests/support/redis_servers.py"), "%15s", port) == 1);
+    rig_use_redis(port);
+    failures += cmocka_run_group_tests_name("redis", tests, NULL, NULL);
+    keeper_stop();
+    return failures;
 }

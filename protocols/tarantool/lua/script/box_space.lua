@@ -239,7 +239,7 @@ end
 
 local function refresh(id, definition)
     local object = objects[id]
-    if object then
+    if object and rawget(listed, spaces.states[object].definition.name) == object then
         rawset(listed, spaces.states[object].definition.name, nil)
     end
     if definition == nil then
@@ -275,7 +275,8 @@ kernel.definitions = kernel.definitions or {}
 function kernel.refresh_space(id)
     local definitions, packed = kernel.definitions, core.definition(id)
     local definition = packed and core.decode(packed)
-    if definitions[id] then
+    -- Of two that have swapped names, the other may have taken this one's already.
+    if definitions[id] and definitions[definitions[id].name] == definitions[id] then
         definitions[definitions[id].name] = nil
     end
     definitions[id] = definition

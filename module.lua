@@ -1,0 +1,1 @@
+function answer(record) return 2 end
