@@ -110,7 +110,7 @@ typedef enum {
 } verdict;
 
 /* UNWRITABLE and UNFIT are the scripts' own, from before they have changed anything. */
-static verdict judge(const kvg_redis_reply *reply)
+static verdict judge(const kvg_redis_reply *reply, bool writes)
 {
     static const struct {
         const char *code;
@@ -124,7 +124,7 @@ static verdict judge(const kvg_redis_reply *reply)
         {"WRONGTYPE", FORBIDDEN}, {"UNFIT", FORBIDDEN},
     };
     /* A command that fails in the middle of a script lends its code to the script's error. */
-    if (kvg_redis_error_mentions(reply, "user_script"))
+    if (writes && kvg_redis_error_mentions(reply, "user_script"))
         return UNEXPLAINED;
     if (kvg_redis_error_mentions(reply, "ERR unknown command"))
         return FORBIDDEN;
@@ -170,7 +170,7 @@ static void stop_writing_to(lane *self, const kvg_endpoint *server)
 static bool heed(kvg_redis_client *client, lane *self, const kvg_redis_request *request,
                  const kvg_redis_reply *reply, journey *way, kvg_error *err)
 {
-    const verdict verdict = judge(reply);
+    const verdict verdict = judge(reply, request->writes);
     kvg_fail(err,
              verdict == FORBIDDEN                        ? KVG_INVALID
              : verdict == UNEXPLAINED && request->writes ? KVG_OUTCOME_UNKNOWN

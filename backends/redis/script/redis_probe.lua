@@ -28,13 +28,17 @@ for _, trial in ipairs(ARGV[1] == 'try' and TRIALS or {}) do
 end
 
 local format = call('HGET', records, FORMAT)
+-- Any write puts the format back into a hash that was lost, so a table's count is looked for.
+local listed = call('ZRANGEBYLEX', order, '[' .. RECORD_COUNT, '(' .. BYTE_COUNT, 'LIMIT', 0, 1)[1]
+local function refuse_half(gone, left)
+  return redis.error_reply('UNFIT ' .. gone .. ' is gone, but not ' .. left ..
+    ': restore the one, or delete the other')
+end
 if format and format ~= '1' then
   return redis.error_reply('UNFIT ' .. records .. ' was written by a later version of kvgate')
-elseif not format and (call('ZRANGEBYLEX', order, '-', '+', 'LIMIT', 0, 1))[1] then
-  return redis.error_reply('UNFIT ' .. records .. ' is gone, but not ' .. order ..
-    ': restore the one, or delete the other')
-elseif format and not (call('ZRANGEBYLEX', order, '[' .. FORMAT, '[' .. FORMAT))[1] then
-  return redis.error_reply('UNFIT ' .. order .. ' is gone, but not ' .. records ..
-    ': restore the one, or delete the other')
+elseif listed and not call('HGET', records, listed) then
+  return refuse_half(records, order)
+elseif format and not call('ZRANGEBYLEX', order, '[' .. FORMAT, '[' .. FORMAT)[1] then
+  return refuse_half(order, records)
 end
 return { false, 0 }

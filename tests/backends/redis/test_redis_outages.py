@@ -1,0 +1,89 @@
+"""One server that is cut off, frozen, killed or replaced."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.gateway.app.commands import get, put
+from tests.support.gateway import free_port
+from tests.support.redis_clients import ReplyLoser, count, example, increment
+from tests.support.redis_servers import RedisSentinels, wait_for
+
+STORED = (200, b"value")
+
+
+@pytest.mark.parametrize("sharing", ["exclusive", "shared"])
+def test_a_commit_whose_answer_is_lost_is_not_sent_again(start, serve, sharing):
+    redis = start()
+    with ReplyLoser(redis, b"the-marked-key") as proxy:
+        gateway = serve(redis.store(address=proxy.address, sharing=sharing)).start()
+        assert increment(gateway, "another") == "counted"
+        assert increment(gateway, "the-marked-key", 5) == "unknown"
+        assert wait_for(lambda: count(gateway, "the-marked-key"), gateway.log) == 5
+        assert proxy.marked == 1
+        assert increment(gateway, "the-marked-key") == "counted"
+        assert count(gateway, "the-marked-key") == 6
+        gateway.stop()
+
+
+def test_a_closed_connection_goes_unnoticed(start, serve):
+    redis = start()
+    gateway = serve(redis.store(lease="1h")).start()
+    assert put(gateway, "b") == 204
+    for _ in range(5):
+        assert redis("CLIENT", "KILL", "TYPE", "normal") > 0
+        assert get(gateway, "b") == STORED
+
+
+@pytest.mark.parametrize(("fall", "rise"), [("freeze", "thaw"), ("kill", "start")])
+def test_a_server_that_is_out_costs_only_its_own_routes(start, serve, fall, rise):
+    redis = start()
+    gateway = serve(redis.store(timeout="1s")).start()
+    assert put(gateway, "b") == 204
+    getattr(redis, fall)()
+    with ThreadPoolExecutor(8) as pool:
+        stuck = [pool.submit(get, gateway, "b") for _ in range(8)]
+        assert put(gateway, "local") == 204 and get(gateway, "local") == STORED
+        for status, body in (future.result() for future in stuck):
+            assert status == 503 and redis.address.encode() in body
+    assert increment(gateway, "k").startswith("refused")
+    getattr(redis, rise)()
+    wait_for(lambda: get(gateway, "b") == STORED, gateway.log)
+    assert wait_for(lambda: increment(gateway, "k") == "counted") and count(gateway, "k") == 1
+
+
+def test_a_gateway_waits_for_a_server_that_starts_later(start, serve):
+    redis = start()
+    redis.kill()
+    gateway = serve(redis.store())
+    gateway.spawn()
+    wait_for(lambda: "Connection refused" in gateway.log(), gateway.log)
+    redis.start()
+    wait_for(lambda: put(gateway, "b") == 204, gateway.log)
+
+
+def test_a_server_that_comes_back_empty_is_not_believed(start, serve):
+    redis = start(appendonly="no")
+    gateway = serve(redis.store(durability="none")).start()
+    assert put(gateway, "b") == 204
+    redis("FLUSHALL")
+    status, body = get(gateway, "b")
+    assert status == 503 and b"an empty store" in body
+
+
+def test_sentinel_leads_to_the_promoted_replica_once_it_is_fit(start, make_gateway):
+    group = start(RedisSentinels)
+    ports = [free_port(), group.sentinel.port, free_port()]
+    gateway = example(make_gateway, "redis-sentinel.yaml", ports).start()
+    assert put(gateway, "b") == 204
+    group.replica.await_copy_of(group.primary)
+    group.replica("CONFIG", "SET", "appendfsync", "no")
+    group.primary.kill()
+    wait_for(lambda: b"set appendfsync always" in get(gateway, "b")[1], gateway.log)
+    assert put(gateway, "b", b"too soon") == 503
+    group.replica("CONFIG", "SET", "appendfsync", "always")
+    wait_for(lambda: get(gateway, "b") == STORED, gateway.log)
+
+    group.sentinel.kill()
+    assert put(gateway, "c") == 204 and get(gateway, "c") == STORED
+    gateway.stop()
