@@ -28,7 +28,8 @@ static int64_t redis(const char *label, const char *format, ...)
     va_end(arguments);
     require(reply != NULL && reply->type != REDIS_REPLY_ERROR);
     const char *found = label != NULL ? strstr(reply->str, label) : NULL;
-    const int64_t number = found != NULL ? strtoll(found + strlen(label), NULL, 10) : reply->integer;
+    const int64_t number =
+        found != NULL ? strtoll(found + strlen(label), NULL, 10) : reply->integer;
     freeReplyObject(reply);
     return number;
 }
@@ -189,7 +190,8 @@ static void a_unique_term_is_found_behind_many_expired_holders(void *unused)
         write.record.expires_at_us = i < EXPIRED ? 999 : 0;
         kvg_commit commit = {.now_us = 1000, .writes = &write, .write_count = 1};
         kvg_error err;
-        assert_int_equal(store->calls->commit(store, &commit, kvg_fiber_arena(), &err), i <= EXPIRED);
+        assert_int_equal(store->calls->commit(store, &commit, kvg_fiber_arena(), &err),
+                         i <= EXPIRED);
         if (i > EXPIRED)
             assert_bytes_equal(commit.duplicate_key, KVG_LITERAL("\0\xff\x1e\0"));
     }
@@ -338,10 +340,9 @@ int main(void)
         STORE_TEST(a_server_that_takes_no_writes_is_known_to_have_made_none),
         STORE_TEST(lost_keys_are_never_taken_for_absent_records),
     };
-    const int failures = cmocka_run_group_tests(tests, NULL, NULL) +
-                         conforms(server_port, "mode: standalone") +
-                         conforms(node_port, "mode: cluster") +
-                         conforms(node_port, "mode: cluster, spread: true");
+    const int failures =
+        cmocka_run_group_tests(tests, NULL, NULL) + conforms(server_port, "mode: standalone") +
+        conforms(node_port, "mode: cluster") + conforms(node_port, "mode: cluster, spread: true");
     for (size_t i = 0; i < KVG_COUNT(store_loops); i++)
         kvg_loop_close(store_loops[i]);
     redisFree(admin);

@@ -39,6 +39,14 @@ def redirections(cluster, code):
     return sum(int(line.removeprefix("count=")) for line in stats)
 
 
+def cluster_tool(verb, node, **options):
+    named = [
+        word for key, value in options.items() for word in (f"--cluster-{key.strip('_')}", value)
+    ]
+    command = ["redis-cli", "--cluster", verb, node.address, "--cluster-yes", *named]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
 def test_the_example_spreads_evenly(cluster, make_gateway):
     gateway = example(make_gateway, "redis-cluster.yaml", [node.port for node in cluster.nodes])
     assert increment(gateway.start(), "k") == "counted"
@@ -86,10 +94,9 @@ def test_a_spread_store_counts_exactly_during_a_reshard(cluster, serve):
     before = cluster.slots_in_use(source, f"{section['prefix']}:*")
     with Incrementers(gateways, KEYS) as load:
         await_progress(load, 6 * len(KEYS))
-        reshard = ["--cluster-from", source.id, "--cluster-to", target.id, "--cluster-yes"]
-        command = ["redis-cli", "--cluster", "reshard", source.address, *reshard]
-        wait_for(lambda: len({str(n("CLUSTER", "SLOTS")).count("[") for n in cluster.nodes}) == 1)
-        subprocess.run([*command, "--cluster-slots", "600"], check=True, capture_output=True)
+        wait_for(lambda: cluster_tool("check", source).returncode == 0)
+        done = cluster_tool("reshard", source, from_=source.id, to=target.id, slots="600")
+        assert done.returncode == 0, done.stdout
         left = cluster.slots_in_use(source, f"{section['prefix']}:*")
         assert len(left) < len(before)
         for slot in left[:10]:

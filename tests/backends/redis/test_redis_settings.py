@@ -156,7 +156,16 @@ def test_a_reload_takes_a_password_and_an_address_but_never_moves_the_keys(start
 
 def make_certificate(folder, name, *options):
     key, certificate = folder / f"{name}.key", folder / f"{name}.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc".split()
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-noenc",
+    ]
     paths = ["-subj", f"/CN={name}", "-keyout", key, "-out", certificate]
     subprocess.run([*command, *paths, *options], check=True, capture_output=True)
     return {"certificate": str(certificate), "key": str(key)}
