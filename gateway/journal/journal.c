@@ -10,6 +10,8 @@
 enum {
     FRAME_BYTES = 1024 * 1024, /* A frame takes no further commit once it is this long. */
     MOST_PENDING_BYTES = 4 * FRAME_BYTES,
+    SMALL_SYNC_BYTES = 64 * 1024,
+    MOST_PADDING_BYTES = 1024 * 1024,
     TICK_US = 100 * 1000, /* What nobody waits for is written within a tick, */
     TICKS_A_SYNC = 10,    /* and synced within this many. */
 };
@@ -309,15 +311,21 @@ void kvg_journal_relieve(kvg_journal *journal)
 
 /* ---- Syncing ---- */
 
+static kvg_segment *segment_numbered(kvg_journal *journal, uint32_t number)
+{
+    pthread_mutex_lock(&journal->state_lock);
+    kvg_segment *segment = last_segment(journal);
+    while (segment->number > number)
+        segment = TAILQ_PREV(segment, kvg_segment_list, link);
+    pthread_mutex_unlock(&journal->state_lock);
+    return segment;
+}
+
 static bool sync_files(kvg_journal *journal, uint64_t position, kvg_error *err)
 {
     const uint32_t first = journal->synced_position >> 32, last = position >> 32;
     for (uint32_t number = first; number <= last; number++) {
-        pthread_mutex_lock(&journal->state_lock);
-        const kvg_segment *segment = last_segment(journal);
-        while (segment->number > number)
-            segment = TAILQ_PREV(segment, kvg_segment_list, link);
-        pthread_mutex_unlock(&journal->state_lock);
+        const kvg_segment *segment = segment_numbered(journal, number);
         if (!journal->options.fs->sync(segment->file, err))
             return false;
         if (number < last && segment->live_bytes == 0)
@@ -337,11 +345,40 @@ static void give_up(kvg_journal *journal, const kvg_error *cause)
         journal->options.on_fatal(cause);
 }
 
+/* A sync of a file that has grown must commit its size too, which takes twice as long. So while
+ * syncs are small, zeros are written ahead for later frames to replace. The caller holds the write
+ * lock. */
+static void pad(kvg_journal *journal)
+{
+    static uint8_t
+        zeros[MOST_PADDING_BYTES]; /* Not const, which would put it in the program's file. */
+    const uint64_t position = journal->written_position, step = position - journal->synced_position;
+    if (step == 0 || step > SMALL_SYNC_BYTES || journal->padded_position > position + step)
+        return;
+    const uint64_t from = KVG_MAX(position, journal->padded_position);
+    const size_t size = KVG_MIN((uint32_t)position / 4, sizeof zeros);
+    kvg_error met_again_by_the_writer;
+    journal->options.fs->write(segment_numbered(journal, position >> 32)->file, (uint32_t)from,
+                               kvg_bytes_of(zeros, size), &met_again_by_the_writer);
+    journal->padded_position = from + size;
+}
+
+static void trim_padding(kvg_journal *journal)
+{
+    const uint64_t position = journal->written_position;
+    kvg_error left_for_the_next_start;
+    if (journal->padded_position > position)
+        journal->options.fs->truncate(segment_numbered(journal, position >> 32)->file,
+                                      (uint32_t)position, &left_for_the_next_start);
+}
+
 bool kvg_journal_sync(kvg_journal *journal, kvg_error *err)
 {
     pthread_mutex_lock(&journal->sync_lock);
     pthread_mutex_lock(&journal->write_lock);
     bool ok = write_pending(journal, err);
+    if (ok)
+        pad(journal);
     const uint64_t position = journal->written_position, version = journal->written_version;
     pthread_mutex_unlock(&journal->write_lock);
 
@@ -556,6 +593,8 @@ bool kvg_journal_close(kvg_journal *journal, kvg_error *err)
         ok = kvg_journal_sync(journal, err);
         write_and_vouch(journal);
         ok = ok && kvg_journal_sync(journal, err);
+        if (ok)
+            trim_padding(journal);
     }
     for (kvg_pending_frame *at = STAILQ_FIRST(&journal->pending), *next; at != NULL; at = next) {
         next = STAILQ_NEXT(at, link);

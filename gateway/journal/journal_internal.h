@@ -48,8 +48,9 @@ struct kvg_journal {
     pthread_mutex_t write_lock;
     _Atomic uint64_t written_position;
     uint64_t written_version;
-    uint64_t entries_end;    /* The position after the last frame that had entries. */
-    uint64_t claimed_synced; /* By the last frame. */
+    uint64_t entries_end;     /* The position after the last frame that had entries. */
+    uint64_t padded_position; /* The file has zeros up to here. */
+    uint64_t claimed_synced;  /* By the last frame. */
 
     pthread_mutex_t prepare_lock;
     kvg_segment prepared; /* The file of a segment that is yet to be written, if `file` is set. */

@@ -172,6 +172,7 @@ typedef struct {
     uint32_t number;
     uint64_t offset;
     kvg_error cause;
+    bool is_padding; /* No frame was begun there, and none follows. */
 } flaw;
 
 /* Sets found->cause.code to KVG_OK if the segment is complete. */
@@ -193,6 +194,10 @@ static bool replay_segment(recovery *self, kvg_segment *segment, flaw *found, kv
             self->journal->claimed_synced = frame.synced;
     }
     found->offset = reader.offset;
+    found->is_padding = false;
+    if (ok && !whole && reader.offset < reader.size_bytes)
+        ok =
+            kvg_frame_find_hole(&reader, reader.offset, reader.offset + 1, &found->is_padding, err);
     kvg_frame_reader_free(&reader);
     if (ok && !whole && found->cause.code != KVG_CORRUPT) {
         *err = found->cause;
@@ -229,7 +234,7 @@ static bool examine(kvg_segment *segment, const flaw *at, evidence *found, kvg_e
     return ok;
 }
 
-static bool judge(recovery *self, const flaw *at, kvg_error *err)
+static bool judge(recovery *self, flaw *at, kvg_error *err)
 {
     const uint32_t snapshot_number = self->journal->snapshot_number;
     const bool is_new_folder =
@@ -246,6 +251,7 @@ static bool judge(recovery *self, const flaw *at, kvg_error *err)
             !examine(self->by_number[i], at, &found, err))
             return false;
     }
+    at->is_padding &= !found.frames_follow;
     if (!found.was_synced && (!found.frames_follow || found.bytes_missing))
         return true;
     *err = at->cause;
@@ -295,7 +301,7 @@ static bool cut_tail(kvg_journal *journal, const flaw *at, kvg_error *err)
         if (!fs->sync(last->file, err))
             return false;
     }
-    if (dropped_bytes > 0)
+    if (dropped_bytes > 0 && !at->is_padding)
         kvg_log(KVG_LOG_WARNING, "dropped a torn tail of %" PRIu64 " bytes (%s)", dropped_bytes,
                 at->cause.message);
     journal->written_position = journal->synced_position =
@@ -338,7 +344,7 @@ bool kvg_journal_recover(kvg_journal *journal, kvg_error *err)
 {
     recovery self = {.journal = journal};
     kvg_fs *fs = journal->options.fs;
-    flaw end;
+    flaw end = {0};
     /* An inspection cannot judge: a gateway may be writing, which looks like damage from here. */
     const bool ok = fs->list(fs, journal->options.folder, note_file, journal, err) &&
                     replay_all(&self, &end, err) &&

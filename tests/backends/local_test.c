@@ -310,7 +310,7 @@ static void a_lost_file_header_or_last_segment_is_damage(void **state)
     fake_fs_free(fs);
 
     open_rig(&self, fake_fs_new(), SEGMENT_BYTES);
-    while (fake_fs_bytes(self.fs) < SEGMENT_BYTES + 4096) {
+    while (fake_fs_bytes(self.fs) < SEGMENT_BYTES * 3 / 2) {
         steps(&self, 1);
         await_sync(&self);
     }

@@ -102,11 +102,16 @@ static bool fake_write(kvg_file *file, uint64_t offset, kvg_bytes bytes, kvg_err
     fake_fs *fs = enter(file->fs, true);
     const bool full = fs->full;
     kvg_buffer *stored = bytes_of(file);
-    /* kvgate only appends, or writes again what failed. */
-    if (offset > stored->size)
-        abort();
-    stored->size = offset;
-    kvg_buffer_put(stored, kvg_bytes_of(bytes.data, full ? bytes.size / 2 : bytes.size));
+    /* kvgate overwrites only zeros and what failed, so a lost write always leaves zeros. */
+    fake_inode *inode = ((fake_file *)file)->inode;
+    inode->synced_size = KVG_MIN(inode->synced_size, offset);
+    bytes.size = full ? bytes.size / 2 : bytes.size;
+    while (stored->size < offset + bytes.size) {
+        const size_t growth = offset + bytes.size - stored->size;
+        memset(kvg_buffer_extend(stored, growth), 0, growth);
+    }
+    if (bytes.size > 0)
+        kvg_bytes_copy(stored->data + offset, bytes);
     return leave(fs, !full || kvg_fail_system(err, ENOSPC, "cannot write %s", file->path));
 }
 
