@@ -50,6 +50,32 @@ static bool recover(kvg_local *local, kvg_error *err)
     return kvg_journal_close(read, err);
 }
 
+typedef struct {
+    kvg_local *local;
+    kvg_error *err;
+    bool ok;
+} recovery;
+
+static void *run_recovery(void *argument)
+{
+    recovery *job = argument;
+    job->ok = recover(job->local, job->err);
+    return NULL;
+}
+
+/* The pages of a thread that has ended pass to the others. The caller's would stay its own, and the
+ * room that records left in them would never be used again (base/heap.h). */
+static bool recover_on_a_thread(kvg_local *local, kvg_error *err)
+{
+    recovery job = {local, err, false};
+    pthread_t thread;
+    const int failure = pthread_create(&thread, NULL, run_recovery, &job);
+    if (failure != 0)
+        return kvg_fail_system(err, failure, "cannot start a thread for recovery");
+    pthread_join(thread, NULL);
+    return job.ok;
+}
+
 static bool open_once(const kvg_local_options *options, kvg_local **out, kvg_error *err)
 {
     kvg_local *local = malloc(sizeof *local);
@@ -65,7 +91,8 @@ static bool open_once(const kvg_local_options *options, kvg_local **out, kvg_err
     if (options->segment_bytes == 0)
         local->options.segment_bytes = SEGMENT_BYTES;
     if ((kvg_local_ensure_store(local, 0) != NULL || kvg_fail_memory(err)) &&
-        (options->data_dir == NULL || recover(local, err)) && kvg_local_start_upkeep(local, err)) {
+        (options->data_dir == NULL || recover_on_a_thread(local, err)) &&
+        kvg_local_start_upkeep(local, err)) {
         *out = local;
         return true;
     }

@@ -81,7 +81,8 @@ struct kvg_local {
     pthread_rwlock_t lock;
     uint64_t last_version;
     uint64_t memory_bytes, max_memory_bytes;
-    uint64_t snapshot_bytes; /* About what one would take now. */
+    uint64_t peak_memory_bytes; /* Since memory was last given back. */
+    uint64_t snapshot_bytes;    /* About what one would take now. */
     kvg_value_pool values;
     kvg_buffer tables_to_drop; /* Of kvg_local_table *. */
 

@@ -9,6 +9,7 @@
 
 #include "backends/local/local_internal.h"
 #include "gateway/base/clock.h"
+#include "gateway/base/heap.h"
 #include "gateway/base/log.h"
 #include "gateway/ir/key.h"
 
@@ -18,6 +19,7 @@ enum {
     LEAST_SEGMENTS_A_SNAPSHOT = 2,
     REST_US = 100 * 1000,
     REST_AFTER_FAILURE_S = 10,
+    LEAST_RELEASE_BYTES = 8 * 1024 * 1024,
 };
 
 static bool still_running(kvg_local *local, kvg_error *err)
@@ -249,7 +251,14 @@ static bool run_round(kvg_local *local, bool force_snapshot, kvg_error *err)
 {
     pthread_rwlock_wrlock(&local->lock);
     kvg_pool_collect(&local->values, &local->reclaimer);
+    local->peak_memory_bytes = KVG_MAX(local->peak_memory_bytes, local->memory_bytes);
+    const uint64_t freed_bytes = local->peak_memory_bytes - local->memory_bytes;
+    if (freed_bytes > LEAST_RELEASE_BYTES && freed_bytes > local->memory_bytes / 8) {
+        local->peak_memory_bytes = local->memory_bytes;
+        kvg_heap_ask_for_release();
+    }
     pthread_rwlock_unlock(&local->lock);
+    kvg_heap_release_if_asked();
     if (!drop_tables(local, err))
         return false;
     if (local->journal == NULL)

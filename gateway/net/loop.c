@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "gateway/base/clock.h"
+#include "gateway/base/heap.h"
 #include "gateway/net/fiber.h"
 #include "gateway/net/timer_heap.h"
 
@@ -26,6 +27,7 @@ struct kvg_loop {
     struct epoll_event events[EVENTS_A_TURN];
     int next_event, event_count;
     kvg_timer *timers;
+    kvg_timer heap_tending;
     task_queue tasks;
     struct {
         kvg_loop *to;
@@ -295,10 +297,18 @@ static bool settle_waits(kvg_loop *loop)
 
 /* ---- The thread ---- */
 
+static void tend_heap(kvg_timer *timer)
+{
+    kvg_heap_release_if_asked();
+    kvg_timer_start(timer, KVG_SECOND_US);
+}
+
 static void *run_loop(void *argument)
 {
     kvg_loop *loop = current = argument;
     pthread_setname_np(pthread_self(), loop->name);
+    loop->heap_tending.fire = tend_heap;
+    tend_heap(&loop->heap_tending);
     while (!loop->stopping || loop->tasks.first != NULL) {
         poll_sockets(loop);
         fire_timers(loop);
