@@ -148,7 +148,7 @@ static bool fail_login(const attempt *self)
         {"does not support SSL", "turn on the server's ssl, or set `tls: false`"},
         {"certificate",
          "check the files under `tls`, and that `address` is the certificate's name"},
-        {"private key", "check `key_file`"},
+        {"private key", "check `key`"},
     };
     const kvg_bytes complaint = kvg_pg_complaint(self->conn);
     for (size_t i = 0; i < KVG_COUNT(REFUSALS); i++) {
@@ -181,10 +181,9 @@ static PGconn *start_connection(const attempt *self)
         {"user", settings->user},
         {"password", settings->password},
         {"sslmode", tls ? "verify-full" : "disable"},
-        {"sslrootcert",
-         *settings->ca_file.text ? settings->ca_file.text : X509_get_default_cert_file()},
-        {"sslcert", settings->cert_file.text},
-        {"sslkey", settings->key_file.text},
+        {"sslrootcert", *settings->ca.text ? settings->ca.text : X509_get_default_cert_file()},
+        {"sslcert", settings->certificate.text},
+        {"sslkey", settings->key.text},
         {"gssencmode", "disable"},
         {"target_session_attrs", "any"},
         {"client_encoding", "UTF8"},

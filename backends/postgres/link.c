@@ -10,6 +10,7 @@
 enum {
     FIRST_BACKOFF_US = 20 * 1000,
     LONGEST_BACKOFF_US = 1000 * 1000,
+    RECENT_US = 10 * 1000 * 1000, /* A standby gateway probes often, and a login is costly. */
     BATCH_BYTES = 4 * 1024 * 1024,
     SLOWEST_BYTES_PER_US = 4,
 };
@@ -30,7 +31,7 @@ struct kvg_pg_link {
     PGconn *conn; /* While it is open. */
     kvg_io io;
     unsigned edition;
-    bool used;
+    uint64_t opened_us;
     /* Statement i is prepared under the name 'a' + i. */
     const kvg_pg_statement *prepared[KVG_PG_MOST_STATEMENTS];
     PGresult *answer; /* To the oldest statement, until its transaction has ended. */
@@ -123,9 +124,8 @@ static bool dial_once(kvg_pg_link *self)
     snprintf(self->peer.text, sizeof self->peer.text, "%s:%s", PQhost(self->conn),
              PQport(self->conn));
     self->io.fd = PQsocket(self->conn);
-    self->used = false;
     self->down_since_us = 0;
-    server->answered_us = kvg_monotonic_us();
+    server->answered_us = self->opened_us = kvg_monotonic_us();
     return true;
 }
 
@@ -187,7 +187,6 @@ static void transmit(kvg_pg_link *self, kvg_pg_call *first, const kvg_pg_params 
     first->prepares = self->prepared[slot] == NULL;
     self->prepared[slot] = statement;
     self->in_flight++;
-    self->used = true;
     if ((first->prepares && !PQsendPrepare(self->conn, name, statement->sql, 0, NULL)) ||
         !kvg_pg_params_send(params, self->conn, name) || !PQpipelineSync(self->conn))
         lose_connection(self);
@@ -333,7 +332,8 @@ static void socket_ready(kvg_io *io, uint32_t events)
 static bool wants_new_connection(const kvg_pg_link *self)
 {
     return self->edition != self->server->edition ||
-           (STAILQ_FIRST(&self->waiting)->redials && self->used);
+           (STAILQ_FIRST(&self->waiting)->probing &&
+            kvg_monotonic_us() - self->opened_us > RECENT_US);
 }
 
 static bool can_send(const kvg_pg_link *self)

@@ -47,8 +47,7 @@ struct kvg_pg_call {
     uint64_t epoch;      /* Unless it is 0, a schema that has gone fails with KVG_FENCED. */
     size_t weight_bytes; /* Of work, which limits a batch and lengthens its deadline. */
     bool vital;          /* It does not count against KVG_PG_MOST_CALLS. */
-    bool probing;        /* It may fail with KVG_INVALID. */
-    bool redials;        /* It wants a new connection. */
+    bool probing;        /* It wants a recent connection, and may fail with KVG_INVALID. */
     /* For a statement with no `encode`. After a success the caller clears `result`. */
     const kvg_pg_params *params;
     PGresult *result;

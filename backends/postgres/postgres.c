@@ -118,12 +118,12 @@ static bool fence(kvg_store *store, uint64_t epoch, kvg_error *err)
     return ok;
 }
 
-/* It is the new connection that checks the login and the server's settings. */
+/* It is connecting that checks the login and the server's settings. */
 static bool probe(kvg_store *store, kvg_error *err)
 {
     static const kvg_pg_statement CREATE = {.sql = SCHEMA},
                                   READ_FORMAT = {.sql = "SELECT format FROM store WHERE sole"};
-    kvg_pg_call create = {&CREATE, err, .vital = true, .probing = true, .redials = true},
+    kvg_pg_call create = {&CREATE, err, .vital = true, .probing = true},
                 read = {&READ_FORMAT, err, .vital = true, .probing = true};
     const bool ok =
         kvg_pg_run(store, KVG_PG_CHORES, &create) && kvg_pg_run(store, KVG_PG_CHORES, &read);

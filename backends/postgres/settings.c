@@ -92,7 +92,7 @@ static bool read_names(const kvg_setting *section, kvg_pg_settings *out, kvg_err
 
 static bool read_tls(const kvg_setting *tls, kvg_pg_settings *out, kvg_error *err)
 {
-    static const char *const KEYS[] = {"ca_file", "cert_file", "key_file", NULL};
+    static const char *const KEYS[] = {"ca", "certificate", "key", NULL};
     if (tls == NULL)
         return true;
     bool wanted = true;
@@ -103,12 +103,12 @@ static bool read_tls(const kvg_setting *tls, kvg_pg_settings *out, kvg_error *er
     }
     out->tls = KVG_PG_TLS_ALWAYS;
     if (!kvg_setting_check_map(tls, KEYS, err) ||
-        !kvg_setting_path(kvg_setting_find(tls, "ca_file"), &out->ca_file, err) ||
-        !kvg_setting_path(kvg_setting_find(tls, "cert_file"), &out->cert_file, err) ||
-        !kvg_setting_path(kvg_setting_find(tls, "key_file"), &out->key_file, err))
+        !kvg_setting_path(kvg_setting_find(tls, "ca"), &out->ca, err) ||
+        !kvg_setting_path(kvg_setting_find(tls, "certificate"), &out->certificate, err) ||
+        !kvg_setting_path(kvg_setting_find(tls, "key"), &out->key, err))
         return false;
-    return (*out->cert_file.text == 0) == (*out->key_file.text == 0) ||
-           kvg_setting_fail(tls, err, "cert_file and key_file go together");
+    return (*out->certificate.text == 0) == (*out->key.text == 0) ||
+           kvg_setting_fail(tls, err, "certificate and key go together");
 }
 
 bool kvg_pg_configure(const kvg_setting *section, kvg_arena *arena, const void **settings,

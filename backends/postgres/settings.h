@@ -24,7 +24,7 @@ typedef struct {
     char database[KVG_PG_NAME_BYTES], schema[KVG_PG_NAME_BYTES], user[KVG_PG_NAME_BYTES];
     char password[4096]; /* Some clouds' tokens are this long. */
     kvg_pg_tls tls;
-    kvg_path ca_file, cert_file, key_file; /* Each may be empty. */
+    kvg_path ca, certificate, key; /* Each may be empty. */
     kvg_durability durability;
     uint64_t timeout_us;
 } kvg_pg_settings;

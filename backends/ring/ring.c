@@ -125,7 +125,7 @@ static bool get(kvg_table *table, kvg_bytes key, kvg_get_request request, kvg_ar
 static bool open_table(kvg_store *store, uint64_t id, kvg_table **out, kvg_error *err)
 {
     /* Only an outer ring asks for this one. */
-    if (id == KVG_RING_MEMBERSHIP_TABLE)
+    if (id == KVG_MEMBERSHIP_TABLE)
         return kvg_fail(err, KVG_INVALID, "a ring cannot be a member of a ring");
     return kvg_partition_open_table(store, id, out, err);
 }
@@ -135,7 +135,7 @@ static bool list_tables(kvg_store *store, kvg_arena *arena, kvg_table ***out, si
 {
     if (!kvg_partition_list_tables(store, arena, out, count, err))
         return false;
-    if (*count > 0 && (*out)[*count - 1]->id == KVG_RING_MEMBERSHIP_TABLE)
+    if (*count > 0 && (*out)[*count - 1]->id == KVG_MEMBERSHIP_TABLE)
         --*count;
     return true;
 }
@@ -213,7 +213,7 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
     kvg_partition_init(&self->partition);
     kvg_store *store = &self->partition.base;
     if (!copy_members(self, env, err) || !place_points(self, err) ||
-        !kvg_partition_open_table(store, KVG_RING_MEMBERSHIP_TABLE, &self->membership_table, err)) {
+        !kvg_partition_open_table(store, KVG_MEMBERSHIP_TABLE, &self->membership_table, err)) {
         close_store(store);
         return false;
     }

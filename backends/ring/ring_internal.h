@@ -5,8 +5,6 @@
 
 enum { KVG_RING_MOST_MEMBERS = 128, KVG_RING_MOST_REPLICAS = 8 /* Of one member. */ };
 
-#define KVG_RING_MEMBERSHIP_TABLE UINT64_MAX
-
 /* traits.members has the members in order of name, and then the replicas of each in turn, also by
  * name. So the order in the YAML leaves no trace. */
 typedef struct {

@@ -333,7 +333,7 @@ static void mistakes_in_the_section_are_named(void *unused)
         {"address: []", "from 1 to 8 addresses"},
         {"schema: pg_temp", "keeps the name"},
         {"schema: ''", "from 1 to 63 bytes"},
-        {"tls: {cert_file: a.pem}", "go together"},
+        {"tls: {certificate: a.pem}", "go together"},
         {"timeout: 0", "from 10ms"},
         {"databse: app", "database"},
     };

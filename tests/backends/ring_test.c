@@ -71,7 +71,7 @@ static void shares_are_even_and_another_member_takes_only_its_own(void *unused)
     begin("members: [d, c, b, a]", "EFGH");
     side_by_side(put_some, 200, 1);
     for (char i = 0; i < 4; i++)
-        assert_in_range(count_in((char)('e' + i)), RECORDS / 4 * 0.85, RECORDS / 4 * 1.15);
+        assert_in_range(count_in((char)('e' + i)), 0.22 * RECORDS, 0.28 * RECORDS);
     for (char i = 0; i < 3; i++)
         assert_int_equal(postgres_sql(NULL,
                                       "SELECT count(*) FROM (SELECT head FROM %c.records EXCEPT "
@@ -228,7 +228,7 @@ static void check_who_answers(size_t member, size_t first, size_t second)
 
 static void stall_first_replica(void *position)
 {
-    static size_t answered;
+    static _Atomic size_t answered;
     spy_store *slow = tested.spies[1];
     if (*(size_t *)position < 2) {
         slow->holds_gets = true;

@@ -70,6 +70,31 @@ need_compiler() {
     need_python build
 }
 
+# Installs Redis and PostgreSQL as programs alone: no server is started, and no cluster made. Call it
+# after need_python.
+need_databases() {
+    # redis-server's package is a service, and a link to a program that is in this one.
+    need_packages redis-tools
+    if ! command -v redis-server >/dev/null; then
+        mkdir -p "$venv/redis"
+        ln -sf "$(command -v redis-check-rdb)" "$venv/redis/redis-server"
+        PATH="$venv/redis:$PATH"
+    fi
+
+    set -- /usr/lib/postgresql/*/bin/initdb
+    [ ! -x "$1" ] || return 0
+    need_packages postgresql-common
+    # Only for the length of this installation, so that the user's later ones are as usual.
+    no_cluster=/etc/postgresql-common/createcluster.d/kvgate.conf
+    as_root mkdir -p "${no_cluster%/*}"
+    (
+        trap 'as_root rm -f "$no_cluster"' EXIT
+        trap 'exit 1' INT TERM
+        echo 'create_main_cluster = false' | as_root tee "$no_cluster" >/dev/null
+        need_packages postgresql
+    )
+}
+
 zig() {
     (cd "$root" && "$venv/bin/python" -m ziglang "$@")
 }
