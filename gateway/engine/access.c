@@ -145,7 +145,7 @@ uint32_t kvg_session_rights_everywhere(kvg_session *session)
 
 static bool deny(const kvg_session *session, kvg_bytes name, uint32_t lacking, kvg_error *err)
 {
-    static const char *const VERBS[] = {"read", "write", "execute", "administer"};
+    static const char *const VERBS[] = {"read", "write", "execute", "administer", "define"};
     return kvg_fail(err, KVG_DENIED, "the user '%.*s' may not %s %.*s",
                     KVG_PRINT(kvg_session_user(session)),
                     VERBS[__builtin_ctz(lacking) % KVG_COUNT(VERBS)], KVG_PRINT(name));

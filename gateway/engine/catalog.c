@@ -112,7 +112,7 @@ bool kvg_catalog_check_rename(kvg_session *session, const kvg_layout *layout, kv
     kvg_model_state *model;
     kvg_known_store *home;
     if (!kvg_catalog_model_of(session->engine, name, &model, err) ||
-        !kvg_session_require(session, name, KVG_RIGHT_ADMIN, err) ||
+        !kvg_session_require(session, name, KVG_RIGHT_DEFINE, err) ||
         !check_is_free(session, &(kvg_definition){.name = name}, err) ||
         !kvg_catalog_place(session->engine, name, &home, err))
         return false;
@@ -217,7 +217,7 @@ static bool run_creation(kvg_session *session, const kvg_definition *definition,
 {
     creation step = {{create, .name = definition->name}, definition, may_exist, NULL};
     const bool ok = kvg_session_require(session, definition->name,
-                                        may_exist ? KVG_RIGHT_WRITE : KVG_RIGHT_ADMIN, err) &&
+                                        may_exist ? KVG_RIGHT_WRITE : KVG_RIGHT_DEFINE, err) &&
                     kvg_catalog_change(session, &step.base, arena, err);
     if (out != NULL)
         *out = step.made;
@@ -260,7 +260,7 @@ bool kvg_catalog_truncate(kvg_session *session, kvg_collection *collection, kvg_
 static bool drop(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
 {
     const kvg_layout *layout = step->collection->layout;
-    return kvg_session_authorize(session, layout, KVG_RIGHT_ADMIN, err) &&
+    return kvg_session_authorize(session, layout, KVG_RIGHT_DEFINE, err) &&
            kvg_mirror_push_layout(layout->home->remote, layout, layout->info.name, true, arena,
                                   err) &&
            kvg_layout_remove(session, step->collection, arena, err);

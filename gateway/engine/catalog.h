@@ -53,7 +53,7 @@ bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_t
 /* The `ttl` of the route that `name` has or would have; 0 for none. */
 uint64_t kvg_catalog_ttl_us(kvg_session *session, kvg_bytes name);
 
-/* ---- Changes. Each takes KVG_RIGHT_ADMIN on the collection, but truncation takes WRITE. ---- */
+/* ---- Changes. Each takes KVG_RIGHT_DEFINE on the collection, but truncation takes WRITE. ---- */
 
 typedef struct {
     kvg_bytes name;

@@ -73,7 +73,7 @@ static bool claim(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena
 {
     redefinition *self = (redefinition *)step;
     kvg_layout layout = *step->collection->layout;
-    if (!kvg_session_authorize(session, step->collection->layout, KVG_RIGHT_ADMIN, err) ||
+    if (!kvg_session_authorize(session, step->collection->layout, KVG_RIGHT_DEFINE, err) ||
         !check_unchanged(self, err))
         return false;
     if (step->collection->being_redefined && !self->claimed)

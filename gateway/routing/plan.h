@@ -22,12 +22,13 @@ typedef enum {
     KVG_RIGHT_READ = 1 << 0,
     KVG_RIGHT_WRITE = 1 << 1,   /* Also creates the collections that need no definition. */
     KVG_RIGHT_EXECUTE = 1 << 2, /* Calls code that is already on the server. */
-    KVG_RIGHT_ADMIN = 1 << 3,   /* Defines collections and users, and sends code. */
+    KVG_RIGHT_ADMIN = 1 << 3,   /* Manages users and settings, and sends code. */
+    KVG_RIGHT_DEFINE = 1 << 4,  /* Creates, redefines and drops collections. */
 
     /* The levels that a configuration file grants. */
     KVG_LEVEL_READ = KVG_RIGHT_READ,
     KVG_LEVEL_WRITE = KVG_LEVEL_READ | KVG_RIGHT_WRITE | KVG_RIGHT_EXECUTE,
-    KVG_LEVEL_ADMIN = KVG_LEVEL_WRITE | KVG_RIGHT_ADMIN,
+    KVG_LEVEL_ADMIN = KVG_LEVEL_WRITE | KVG_RIGHT_ADMIN | KVG_RIGHT_DEFINE,
 } kvg_right;
 
 /* A user's rights on a collection are those of all the grants that cover it. */

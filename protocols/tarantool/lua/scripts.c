@@ -42,6 +42,9 @@ static const uint8_t BOX_SEQUENCE[] = {
 static const uint8_t BOX_ACCESS[] = {
 #include <embedded/box_access.lua.h>
 };
+static const uint8_t BOX_FUNCTION[] = {
+#include <embedded/box_function.lua.h>
+};
 static const uint8_t MODULE_FIBER[] = {
 #include <embedded/module_fiber.lua.h>
 };
@@ -80,6 +83,7 @@ static const struct {
     {"box_index", BOX_INDEX, sizeof BOX_INDEX},
     {"box_sequence", BOX_SEQUENCE, sizeof BOX_SEQUENCE},
     {"box_access", BOX_ACCESS, sizeof BOX_ACCESS},
+    {"box_function", BOX_FUNCTION, sizeof BOX_FUNCTION},
     {"module_fiber", MODULE_FIBER, sizeof MODULE_FIBER},
     {"module_fun", MODULE_FUN, sizeof MODULE_FUN},
     {"module_json", MODULE_JSON, sizeof MODULE_JSON},
@@ -174,6 +178,7 @@ static void push_core(lua_State *L, kvg_tnt_lua *lua)
     set_number(L, "WRITE", KVG_RIGHT_WRITE);
     set_number(L, "EXECUTE", KVG_RIGHT_EXECUTE);
     set_number(L, "ADMIN", KVG_RIGHT_ADMIN);
+    set_number(L, "DEFINE", KVG_RIGHT_DEFINE);
     set_number(L, "FIRST_USER_SPACE", KVG_TNT_FIRST_USER_SPACE);
 
     lua_newtable(L);

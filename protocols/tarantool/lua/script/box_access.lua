@@ -1,8 +1,9 @@
--- Users, roles, functions and grants, on the engine's one table of users.
+-- Users, roles and grants, on the engine's one table of users.
 --
 -- A user's notes keep what Tarantool would: {privileges = {{type, object, bits}}, roles = {name}}.
 -- Each save derives the engine's grants from them. `object` is '' for all of a type, and for a
--- user's space its collection's id, so that a grant follows a rename and not a reused name.
+-- user's space its collection's id, so that a grant follows a rename and not a reused name. What a
+-- user has as an object's creator is a privilege with `true` at its end, which no revoke touches.
 local core, kernel, realm = ...
 local box, fail, refuse = realm.box, kernel.fail, kernel.refuse
 
@@ -11,6 +12,8 @@ local BITS = {
     reference = 256, trigger = 512, insert = 1024, update = 2048, delete = 4096,
 }
 local DEFINES = BITS.create + BITS.drop + BITS.alter
+local ALMIGHTY = DEFINES + BITS.write + BITS.execute
+local OF_CREATOR = ALMIGHTY + BITS.read
 local BUILT_IN_ROLES = kernel.set_of('public replication super')
 local BUILT_IN_USERS = {guest = {}, admin = {'super'}}
 local EVERYTHING = core.prefix .. '*'
@@ -60,31 +63,31 @@ local function edit(name, is_role)
     return user
 end
 
--- Defining things is the engine's ADMIN, which also manages users. Tarantool's write and execute on
--- the universe already allow as much, so only a user who has those can be given it.
+local function engine_rights(bits)
+    return (has(bits, BITS.read) and core.READ or 0) + (has(bits, BITS.write) and core.WRITE or 0)
+        + (has(bits, BITS.execute) and core.EXECUTE or 0)
+        + (has(bits, DEFINES) and core.DEFINE or 0)
+end
+
+-- The engine's name for a function or a sequence, or for a space by its name.
+local function engine_name(object_type, name)
+    return (object_type == 'sequence' and core.code_name or core.prefix) .. name
+end
+
+-- Managing users can gain any right, so it is only for one who could already change everything.
 local function add_grants(grants, object_type, object, bits)
-    local data = (has(bits, BITS.read) and core.READ or 0)
-        + (has(bits, BITS.write) and core.WRITE or 0)
-    local execute = has(bits, BITS.execute) and core.EXECUTE or 0
-    local admin = has(bits, DEFINES) and core.ADMIN or 0
-    local target, rights
+    local target, rights = EVERYTHING, engine_rights(bits)
     if object_type == 'universe' then
-        if admin ~= 0 and not (has(bits, BITS.write) and execute ~= 0) then
-            refuse('create, drop or alter on the universe without write and execute')
-        elseif execute ~= 0 then
+        if has(bits, BITS.execute) then
             table.insert(grants, {core.code_name, core.ADMIN})
         end
-        target, rights = EVERYTHING, data + execute + admin
-    elseif object_type == 'space' and object ~= '' then
-        target, rights = object, data + admin
-    elseif admin ~= 0 then
-        refuse(('create, drop or alter on a %s by itself'):format(object_type))
-    elseif object_type == 'space' then
-        target, rights = EVERYTHING, data
-    elseif object_type == 'sequence' then
-        target, rights = core.code_name .. (object == '' and '*' or object), data
+        rights = rights + (bit.band(bits, ALMIGHTY) == ALMIGHTY and core.ADMIN or 0)
     else
-        target, rights = object == '' and EVERYTHING or core.prefix .. object, execute
+        local holds_data = object_type == 'space' or object_type == 'sequence'
+        rights = bit.band(rights,
+            core.DEFINE + (holds_data and core.READ + core.WRITE or core.EXECUTE))
+        target = object == '' and engine_name(object_type, '*')
+            or object_type == 'space' and object or engine_name(object_type, object)
     end
     if rights ~= 0 then
         table.insert(grants, {target, rights})
@@ -117,7 +120,7 @@ end
 
 local function privilege_at(user, object_type, object)
     return position_in(user.notes.privileges, function(privilege)
-        return privilege[1] == object_type and privilege[2] == object
+        return privilege[1] == object_type and privilege[2] == object and not privilege[4]
     end)
 end
 
@@ -125,17 +128,74 @@ local function role_at(user, role)
     return position_in(user.notes.roles, function(name) return name == role end)
 end
 
--- So that whatever next takes the name does not inherit its grants.
+local function without(list, test)
+    local kept = {}
+    for _, item in ipairs(list) do
+        if not test(item) then
+            table.insert(kept, item)
+        end
+    end
+    return kept
+end
+
+-- What privileges call an object that exists.
+local function object_of(object_type, name)
+    local definition = object_type == 'space' and kernel.definitions[name]
+    if not definition then
+        return name
+    elseif definition.id < core.FIRST_USER_SPACE then
+        return core.prefix .. definition.name
+    end
+    return (select(2, core.definition(definition.id)))
+end
+kernel.privilege_object = object_of
+
+-- So that whatever next takes the name does not inherit its grants. It checks no right.
 function kernel.revoke_from_all(object_type, object)
+    local list = object_type == 'role' and 'roles' or 'privileges'
+    local function is_on_object(item)
+        return item == object or (item[1] == object_type and item[2] == object)
+    end
     for _, name in ipairs(core.user_names()) do
         local user = find(name == 'anonymous' and 'guest' or name)
-        local is_role = object_type == 'role'
-        local at = user and user.notes and
-            (is_role and role_at(user, object) or privilege_at(user, object_type, object))
-        if at then
-            table.remove(is_role and user.notes.roles or user.notes.privileges, at)
-            save(user)
+        if user and user.notes and position_in(user.notes[list], is_on_object) then
+            user.notes[list] = without(user.notes[list], is_on_object)
+            core.call_as('admin', save, user)
         end
+    end
+end
+
+function kernel.grant_to_creator(object_type, name)
+    local user = find((core.identity()))
+    if user and user.notes and not has(core.rights(nil), core.ADMIN) then
+        table.insert(user.notes.privileges,
+            {object_type, object_of(object_type, name), OF_CREATOR, true})
+        core.call_as('admin', save, user)
+    end
+end
+
+local function holds(user, wanted, object_type, object)
+    return user and user.notes and (position_in(user.notes.privileges, function(privilege)
+        return has(privilege[3], wanted) and (privilege[1] == 'universe'
+            or (privilege[1] == object_type and (privilege[2] == '' or privilege[2] == object)))
+    end) or position_in(user.notes.roles, function(role)
+        return holds(find(role), wanted, object_type, object)
+    end))
+end
+
+-- The engine has one right for create, alter and drop, and its pattern for all spaces also matches
+-- sequences and functions, so a user that Lua made must hold Tarantool's own privilege as well.
+function kernel.require_privilege(access, object_type, name)
+    local target, wanted = engine_name(object_type, name), BITS[access:lower()]
+    if has(core.rights(object_type == 'space' and target or nil), core.ADMIN) then
+        return
+    end
+    local identity = core.identity()
+    local user = find(identity)
+    local is_configured = user and not user.notes and not has(wanted, DEFINES)
+    if not has(core.rights(target), engine_rights(wanted))
+        or not (is_configured or holds(user, wanted, object_type, object_of(object_type, name))) then
+        fail('ACCESS_DENIED', access, object_type, name, identity)
     end
 end
 
@@ -181,11 +241,7 @@ local function resolve_object(object_type, name)
     elseif object_type == 'universe' or name == nil or name == '' then
         return ''
     elseif object_type == 'space' then
-        local definition = kernel.definitions[name] or fail('NO_SUCH_SPACE', name)
-        if definition.id < core.FIRST_USER_SPACE then
-            return core.prefix .. definition.name
-        end
-        return (select(2, core.definition(definition.id)))
+        return kernel.definitions[name] and object_of('space', name) or fail('NO_SUCH_SPACE', name)
     elseif object_type == 'function' and not kernel.functions[name] then
         fail('NO_SUCH_FUNCTION', name)
     elseif object_type == 'sequence' and not kernel.sequences[name] then
@@ -207,7 +263,9 @@ local function change(user, giving, privileges, object_type, name, options)
     options = kernel.check_options(options,
         {if_not_exists = 'boolean', if_exists = 'boolean', grantor = 'string, number'})
     local lenient = options[giving and 'if_not_exists' or 'if_exists']
-    if object_type == nil or object_type == 'role' then
+    if object_type == 'user' or (object_type == 'role' and privileges ~= 'execute') then
+        refuse(("the privilege '%s' on a %s"):format(privileges, object_type))
+    elseif object_type == nil or object_type == 'role' then
         change_role(user, object_type and name or privileges, giving, lenient)
         return
     end
@@ -312,70 +370,3 @@ for name, disabled in pairs{enable = false, disable = true} do
         save(user)
     end
 end
-
----- Functions. By name, as {id, owner, setuid, body}. ----
-
-kernel.functions = kernel.functions or core.list_records('function')
-local functions = kernel.functions
-
-local FUNCTION_OPTIONS = {
-    if_not_exists = 'boolean', setuid = 'boolean', language = 'string', body = 'string',
-    is_deterministic = 'boolean', is_sandboxed = 'boolean', comment = 'string',
-    exports = 'table', param_list = 'table', returns = 'string', takes_raw_args = 'boolean',
-}
-
-function realm.drop_function(name, options)
-    options = kernel.check_options(options, {if_exists = 'boolean'})
-    require_admin('Drop', 'function', name)
-    if functions[name] then
-        kernel.revoke_from_all('function', name)
-        core.put_record('function', name, nil)
-        functions[name] = nil
-    elseif not options.if_exists then
-        fail('NO_SUCH_FUNCTION', name)
-    end
-end
-
-local function create_function(name, options)
-    options = kernel.check_options(options, FUNCTION_OPTIONS)
-    kernel.check_identifier(name)
-    require_admin('Create', 'function', name)
-    if (options.language or 'lua'):lower() ~= 'lua' then
-        refuse(('functions in %s'):format(options.language))
-    elseif options.takes_raw_args then
-        refuse("a function's option takes_raw_args")
-    elseif core.in_transaction() then
-        refuse('changing the schema in a transaction')
-    elseif functions[name] and options.if_not_exists then
-        return
-    elseif functions[name] then
-        fail('FUNCTION_EXISTS', name)
-    end
-    if options.body then
-        assert(loadstring('return ' .. options.body, '=' .. name, 't'))
-    end
-    local declared = {
-        id = kernel.next_id('function', 1), owner = core.identity(),
-        setuid = options.setuid or false,
-        body = options.body,
-    }
-    core.put_record('function', name, declared)
-    functions[name] = declared
-end
-
-box.schema.func = kernel.lacking({
-    create = create_function,
-    drop = realm.drop_function,
-    exists = function(name) return functions[name] ~= nil end,
-}, 'box.schema.func.', 'reload')
-
-box.func = setmetatable({}, {
-    __index = function(_, name)
-        local declared = functions[name]
-        return declared and kernel.lacking({
-            id = declared.id, name = name, language = 'LUA', setuid = declared.setuid,
-            body = declared.body,
-            drop = function(_, options) realm.drop_function(name, options) end,
-        }, 'func:', 'call')
-    end,
-})

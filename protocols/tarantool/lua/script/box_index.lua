@@ -128,7 +128,7 @@ end
 
 -- The number is spent first, so that a build that fails cannot lend its terms to the next.
 local function renumber(definition, index)
-    local before = realm.edit_definition(definition.id)
+    local before = kernel.normalize(kernel.definitions[definition.id])
     index.number = before.next_number or FIRST_NUMBER
     before.next_number, definition.next_number = index.number + 1, index.number + 1
     realm.save_definition(before, 'none')

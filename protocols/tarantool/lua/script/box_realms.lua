@@ -53,7 +53,7 @@ local function furnish(realm)
     end
     for name in ([[
         module_string module_basics module_json module_digest module_fun module_fiber
-        box_main box_config box_space box_schema box_index box_sequence box_access
+        box_main box_config box_space box_schema box_index box_sequence box_access box_function
     ]]):gmatch('%S+') do
         run_script(name, realm)
     end

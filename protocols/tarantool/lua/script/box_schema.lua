@@ -72,8 +72,7 @@ end
 -- A copy to change, for a user who may.
 function realm.edit_definition(id, access)
     local definition = kernel.definitions[id] or fail('NO_SUCH_SPACE', id)
-    kernel.require_right(core.ADMIN, core.prefix .. definition.name, access or 'Alter', 'space',
-        definition.name)
+    kernel.require_privilege(access or 'Alter', 'space', definition.name)
     if core.in_transaction() then
         refuse('changing the schema in a transaction')
     elseif id < core.FIRST_USER_SPACE then
@@ -157,7 +156,7 @@ local function create_space(name, options)
         return realm.space_object(kernel.definitions[name].id), 'not created'
     end
     check_new_name(name)
-    kernel.require_right(core.ADMIN, core.prefix .. name, 'Create', 'space', name)
+    kernel.require_privilege('Create', 'space', name)
     local engine = options.engine or 'memtx'
     if engine ~= 'memtx' and engine ~= 'vinyl' then
         fail('NO_SUCH_ENGINE', engine)
@@ -175,6 +174,7 @@ local function create_space(name, options)
     }
     core.create_space(definition.id, name, core.encode(definition))
     kernel.refresh_space(definition.id)
+    kernel.grant_to_creator('space', name)
     return realm.space_object(definition.id), 'created'
 end
 
@@ -219,7 +219,9 @@ end)
 
 define('drop', function(state)
     local definition = realm.edit_definition(state.space_id, 'Drop')
+    local object = kernel.privilege_object('space', definition.name)
     core.drop_space(definition.id)
     kernel.refresh_space(definition.id)
+    kernel.revoke_from_all('space', object)
     realm.release_sequence(definition.indexes[1])
 end)

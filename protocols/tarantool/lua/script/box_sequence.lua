@@ -75,8 +75,8 @@ local function store(name, settings)
     announce(name, kernel.normalize(record))
 end
 
-local function require_admin(access, name)
-    kernel.require_right(core.ADMIN, nil, access, 'sequence', name)
+local function require_change(access, name)
+    kernel.require_privilege(access, 'sequence', name)
     if core.in_transaction() then
         kernel.refuse('changing the schema in a transaction')
     end
@@ -97,6 +97,7 @@ local function create(name, options)
 end
 
 local function remove(name)
+    kernel.revoke_from_all('sequence', name)
     core.put_record('sequence', name, nil)
     core.put_record('value', name, nil)
     announce(name, nil)
@@ -124,7 +125,7 @@ end
 local api = {}
 
 function api.alter(name, options)
-    require_admin('Alter', name)
+    require_change('Alter', name)
     local settings = kernel.copy(sequences[name])
     for field, value in pairs(kernel.check_options(options, OPTIONS)) do
         settings[field] = value
@@ -133,36 +134,30 @@ function api.alter(name, options)
 end
 
 function api.drop(name)
-    require_admin('Drop', name)
+    require_change('Drop', name)
     if is_in_use(name) then
         fail('DROP_SEQUENCE', name, 'the sequence is in use')
     end
-    kernel.revoke_from_all('sequence', name)
     remove(name)
 end
 
-local function require_use(right, name)
-    kernel.require_right(right, core.code_name .. name, right == core.READ and 'Read' or 'Write',
-        'sequence', name)
-end
-
 function api.next(name)
-    require_use(core.WRITE, name)
+    kernel.require_privilege('Write', 'sequence', name)
     return core.next_in_sequence(name)
 end
 
 function api.current(name)
-    require_use(core.READ, name)
+    kernel.require_privilege('Read', 'sequence', name)
     return core.get_record('value', name) or fail('SEQUENCE_NOT_STARTED', name)
 end
 
 function api.set(name, value)
-    require_use(core.WRITE, name)
+    kernel.require_privilege('Write', 'sequence', name)
     core.put_record('value', name, signed(value))
 end
 
 function api.reset(name)
-    require_use(core.WRITE, name)
+    kernel.require_privilege('Write', 'sequence', name)
     core.put_record('value', name, nil)
 end
 
@@ -184,8 +179,9 @@ box.schema.sequence = {
         options = kernel.check_options(options, OPTIONS)
         kernel.check_identifier(name)
         if not (options.if_not_exists and sequences[name]) then
-            require_admin('Create', name)
+            require_change('Create', name)
             create(name, options)
+            kernel.grant_to_creator('sequence', name)
         end
         return objects[name]
     end,
@@ -213,7 +209,7 @@ function realm.attach_sequence(definition, index, wanted)
     end
     local name = wanted == true and definition.name .. '_seq' or resolve(wanted)
     if wanted ~= true then
-        require_use(core.WRITE, name)
+        kernel.require_privilege('Write', 'sequence', name)
     else
         create(name, {})
     end
