@@ -27,7 +27,7 @@ static bool run_rows(kvg_as_pipeline *pipeline, kvg_as_batch *batch, kvg_error *
         kvg_as_pipeline_add(pipeline, &batch->request, batch->row);
         if (batch->rows_left > 0 && batch->rows_left % ROWS_PER_TURN == 0) {
             kvg_as_pipeline_flush(pipeline);
-            pipeline->stopped |= !kvg_as_client_drain(pipeline->client, 0);
+            pipeline->stopped |= !kvg_conn_drain(pipeline->client->conn);
             kvg_fiber_yield();
         }
     }

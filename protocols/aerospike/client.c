@@ -92,9 +92,8 @@ static void end_stalled(kvg_timer *timer)
 
 bool kvg_as_client_drain(kvg_as_client *client, uint32_t patience_ms)
 {
-    if (patience_ms == 0 || patience_ms > KVG_AS_MAX_STALL_MS)
-        patience_ms = KVG_AS_MAX_STALL_MS;
-    kvg_timer_start(&client->stall, patience_ms * UINT64_C(1000));
+    if (patience_ms != 0)
+        kvg_timer_start(&client->stall, patience_ms * UINT64_C(1000));
     const bool open = kvg_conn_drain(client->conn);
     kvg_timer_stop(&client->stall);
     return open;

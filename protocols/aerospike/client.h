@@ -10,8 +10,6 @@ enum {
     /* Of an admin request, and of any request from a client that has yet to log in. */
     KVG_AS_MAX_SMALL_FRAME_BYTES = 64 * 1024,
     KVG_AS_MAX_INFO_FRAME_BYTES = 4 * 1024 * 1024,
-    /* How long a client may leave a long reply unread, unless its request names a shorter time. */
-    KVG_AS_MAX_STALL_MS = 3600 * 1000,
 };
 
 typedef struct {
@@ -30,7 +28,8 @@ void kvg_as_client_accept(void *endpoint, int fd);
 bool kvg_as_client_is_admitted(kvg_as_client *client);
 
 /* Sends the output so far, which must be whole frames, and parks while too much of it is unread.
- * False once the connection has closed, as it does after `patience_ms` (0: the most) of that. */
+ * False once the connection has closed, as it does after `patience_ms` of that, unless that is 0,
+ * or after KVG_CONN_UNREAD_TIMEOUT_S. */
 bool kvg_as_client_drain(kvg_as_client *client, uint32_t patience_ms);
 
 /* The result code that tells this client of `err`. Logs a cause that the code does not convey. */

@@ -146,7 +146,7 @@ static void answer(kvg_as_pipeline *pipeline, const kvg_as_command *command, kvg
     const bool backlogged = kvg_conn_backlogged(client->conn);
     if (backlogged || !pipeline->in_batch)
         end_frame(pipeline);
-    if (backlogged && !kvg_as_client_drain(client, 0))
+    if (backlogged && !kvg_conn_drain(client->conn))
         pipeline->stopped = true;
 }
 
