@@ -175,6 +175,16 @@ static void print_advice(const char *sentence)
     printf("warning: %s\n", sentence);
 }
 
+static bool check_sections(kvg_data *data, const kvg_config *config, kvg_loop *loop, kvg_error *err)
+{
+    for (size_t i = 0; i < config->registry->protocol_count; i++) {
+        if (kvg_config_serves(config, config->registry->protocols[i]) &&
+            !kvg_data_check_section(data, config, i, loop, err))
+            return false;
+    }
+    return true;
+}
+
 bool kvg_command_check(const char *file, kvg_error *err)
 {
     kvg_config *config;
@@ -186,9 +196,13 @@ bool kvg_command_check(const char *file, kvg_error *err)
     kvg_advice_give(config, print_advice);
 
     kvg_data data = KVG_DATA_INITIALIZER;
+    kvg_loop *loop = NULL;
     bool ok = kvg_data_open(&data, config, KVG_DATA_INSPECT, err) &&
-              kvg_engine_check(data.engine, &config->plan, err);
+              kvg_engine_check(data.engine, &config->plan, err) &&
+              kvg_loop_open("kvg-check", &data.gate, &loop, err) &&
+              check_sections(&data, config, loop, err);
     ok = kvg_data_close(&data, ok, err);
+    kvg_loop_close(loop);
     if (ok)
         printf("%s is valid, and hides nothing that its data_dir holds.\n", file);
     kvg_config_free(config);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "gateway/net/fiber.h"
+
 /* What the disk holds is unknown, and only recovery can find out, so nothing more is written. */
 static void end_process(const kvg_error *err)
 {
@@ -38,6 +40,37 @@ bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode,
         .last_version = kvg_local_last_version(data->local),
     };
     return kvg_engine_open(&engine, &data->engine, err);
+}
+
+typedef struct {
+    kvg_engine *engine;
+    const kvg_protocol *protocol;
+    const void *settings;
+    kvg_error *err;
+    bool ok;
+} section_check;
+
+static void check_section(void *argument)
+{
+    section_check *job = argument;
+    kvg_hold hold = {0};
+    kvg_session *session;
+    if (!kvg_session_open(job->engine, job->protocol->model, KVG_ORIGIN_TRUSTED, &hold, &session,
+                          job->err))
+        return;
+    kvg_session_enter(session);
+    job->ok = job->protocol->check_none_hidden(session, job->settings, kvg_fiber_arena(), job->err);
+    kvg_session_leave(session);
+    kvg_session_close(session);
+}
+
+bool kvg_data_check_section(kvg_data *data, const kvg_config *config, size_t position,
+                            kvg_loop *loop, kvg_error *err)
+{
+    section_check job = {data->engine, config->registry->protocols[position],
+                         config->sections[position].settings, err, false};
+    return job.protocol->check_none_hidden == NULL ||
+           (kvg_fiber_call(loop, check_section, &job, err) && job.ok);
 }
 
 bool kvg_data_close(kvg_data *data, bool ok, kvg_error *err)

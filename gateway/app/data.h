@@ -26,6 +26,10 @@ typedef enum {
 /* Blocks. The engine has no plan yet. Call kvg_data_close also after a failure. */
 bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode, kvg_error *err);
 
+/* Blocks while `loop` runs the check_none_hidden of the registry's protocol at `position`. */
+bool kvg_data_check_section(kvg_data *data, const kvg_config *config, size_t position,
+                            kvg_loop *loop, kvg_error *err);
+
 /* `ok` is whether the caller's work went well, with *err its failure. Returns whether both that and
  * the closing did, and keeps the first failure in *err. */
 bool kvg_data_close(kvg_data *data, bool ok, kvg_error *err);

@@ -158,8 +158,10 @@ static bool start_protocol(kvg_server *server, size_t position, kvg_error *err)
     kvg_error logged_by_the_engine;
     const bool tried =
         kvg_engine_can_serve(server->data.engine, protocol->model, &logged_by_the_engine);
-    if (!tried || !protocol->start(&running->env, config->sections[position].settings,
-                                   &running->service, err)) {
+    if (!tried ||
+        !kvg_data_check_section(&server->data, config, position, server->workers[0], err) ||
+        !protocol->start(&running->env, config->sections[position].settings, &running->service,
+                         err)) {
         server->waiting = true;
         return !tried ||
                !kvg_engine_can_serve(server->data.engine, protocol->model, &logged_by_the_engine) ||
@@ -229,7 +231,8 @@ bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
         kvg_listener_close(server->listeners[i]);
     for (size_t i = 0; i < server->running_count; i++) {
         if (server->running[i].protocol->interrupt != NULL)
-            server->running[i].protocol->interrupt(server->running[i].service);
+            server->running[i].protocol->interrupt(server->running[i].service,
+                                                   KVG_DRAIN_GRACE_S * KVG_SECOND_US);
     }
     kvg_drain(server->workers, server->worker_count);
     for (size_t i = server->running_count; i-- > 0;)

@@ -102,9 +102,16 @@ void kvg_alias_remove_number(kvg_engine *engine, const kvg_layout *layout)
 
 /* ---- What protocols ask ---- */
 
+/* Before the first configuration there is no routing, and only the catalog's own store is open. */
+static bool has_shared_store(const kvg_engine *engine)
+{
+    const kvg_routing *routing = engine->routing;
+    return routing != NULL && routing->has_shared_store;
+}
+
 static const kvg_collection_info *lend(kvg_session *session, const kvg_layout *layout)
 {
-    if (layout != NULL)
+    if (layout != NULL && layout->table != NULL)
         kvg_session_saw(session, layout, layout->version);
     else if (session->model != NULL)
         kvg_session_saw_catalog(session, session->model->removed_at);
@@ -134,18 +141,18 @@ const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name
     const kvg_layout *layout = kvg_catalog_look_up(engine, name);
     kvg_known_store *home;
     kvg_error told_by_require;
-    if (layout == NULL && engine->routing->has_shared_store &&
+    if (layout == NULL && has_shared_store(engine) &&
         kvg_catalog_place(engine, name, &home, &told_by_require) &&
         kvg_remote_catch_up(home->remote, &told_by_require))
         layout = kvg_catalog_look_up(engine, name);
-    return lend(session, layout);
+    return lend(session, layout != NULL && layout->table != NULL ? layout : NULL);
 }
 
 const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_t number)
 {
     kvg_engine *engine = session->engine;
     const kvg_layout *layout = kvg_catalog_look_up_number(engine, session->model, number);
-    if (layout == NULL && engine->routing->has_shared_store) {
+    if (layout == NULL && has_shared_store(engine)) {
         catch_up_under(engine, kvg_text(session->model->prefix));
         layout = kvg_catalog_look_up_number(engine, session->model, number);
     }
@@ -154,7 +161,7 @@ const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_
 
 uint64_t kvg_catalog_catch_up(kvg_session *session)
 {
-    if (session->engine->routing->has_shared_store)
+    if (has_shared_store(session->engine))
         catch_up_under(session->engine, kvg_text(session->model->prefix));
     return session->engine->pulled_pages;
 }
@@ -192,7 +199,7 @@ bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, s
     kvg_engine *engine = session->engine;
     *out = NULL;
     *count = 0;
-    if (after.size == 0 && session->model != NULL && engine->routing->has_shared_store)
+    if (after.size == 0 && session->model != NULL && has_shared_store(engine))
         catch_up_under(engine, prefix);
     bool ok = true;
     pthread_mutex_lock(&engine->aliases_lock);

@@ -205,6 +205,10 @@ static bool load_collection(void *context, kvg_bytes key, const kvg_record *reco
         layout.home = layout.home->next;
     if (layout.home == NULL)
         return kvg_fail_catalog("a collection's store", err);
+    kvg_store *home = engine->options.home;
+    if (layout.home == &engine->home &&
+        !home->calls->open_table(home, layout.table_id, &layout.table, err))
+        return false;
     return kvg_layout_load(engine, &definition, &layout, err) ||
            kvg_fail(err, err->code, "cannot load %.*s: %s", KVG_PRINT(definition.name),
                     err->message);

@@ -19,7 +19,8 @@ typedef struct {
     uint64_t last_version; /* The highest that `home`'s domain has committed. */
 } kvg_engine_options;
 
-/* Loads the catalog. Collections can be used after the first kvg_engine_configure. */
+/* Loads the catalog. Until the first kvg_engine_configure, a trusted session can only list the
+ * collections, and find and read those that `home` keeps. */
 bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_error *err);
 /* Every session must have ended. Accepts NULL. */
 void kvg_engine_close(kvg_engine *engine);

@@ -1,6 +1,6 @@
 /* protocol.h: what a protocol gives the gateway, which lists them all in gateway/app/registry.c.
  *
- *   configure -> (listeners are bound) -> start -> accept ... -> (connections end) -> stop */
+ *   configure -> (listeners are bound) -> check_none_hidden -> start -> accept ... -> stop */
 #pragma once
 
 #include "gateway/engine/session.h"
@@ -50,11 +50,17 @@ typedef struct {
     bool (*configure)(const kvg_setting *section, kvg_arena *arena, const void **settings,
                       kvg_error *err);
 
+    /* Optional. Fails, with the lines to write instead, if the settings would hide data. Called on
+     * a fiber before `start`, with a trusted session that has entered, and by `kvgate check`, whose
+     * engine is not configured. */
+    bool (*check_none_hidden)(kvg_session *session, const void *settings, kvg_arena *arena,
+                              kvg_error *err);
+
     /* Both are called on the main thread, which is not a loop's, so they may block; to run
      * operations they use kvg_fiber_call. A protocol starts only if it has a listener. */
     bool (*start)(const kvg_service_env *env, const void *settings, void **service, kvg_error *err);
     void (*stop)(void *service);
-    /* Optional, on the main thread before connections are drained: cut short the requests that
-     * could wait for ever. */
-    void (*interrupt)(void *service);
+    /* Optional, on the main thread before connections are drained: ends, with an error that its
+     * client is told, each request that is still running after `grace_us`. */
+    void (*interrupt)(void *service, uint64_t grace_us);
 } kvg_protocol;

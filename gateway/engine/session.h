@@ -55,6 +55,10 @@ size_t kvg_run_batch(kvg_session *session, kvg_op *ops, size_t count, kvg_arena 
  * kvg_commit_request.read_version. It lasts as long as the model's undo window. */
 bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *err);
 
+/* Raises the hold until every local commit so far is on the disk, whatever its store's durability.
+ */
+bool kvg_session_hold_all(kvg_session *session, kvg_error *err);
+
 /* ---- Interactive transactions ----
  *
  * Serializable and optimistic. Operations read one snapshot, under the transaction's own writes,

@@ -76,6 +76,18 @@ bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *er
     return ok;
 }
 
+/* The journal keeps a prefix, so a commit to the catalog takes all earlier ones to the disk. */
+bool kvg_session_hold_all(kvg_session *session, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    const uint64_t now_us = kvg_engine_now_us(engine);
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool ok = save_clock(engine, now_us, engine->time_floor_us, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    kvg_session_saw_catalog(session, engine->clock_saved_at);
+    return ok;
+}
+
 bool kvg_session_finds_expired(kvg_session *session, const kvg_layout *layout,
                                const kvg_record *record)
 {

@@ -76,21 +76,11 @@ typedef struct {
     bool ok;
 } startup;
 
-static void read_stored_state(void *argument)
+static void open_modules(void *argument)
 {
     startup *job = argument;
     kvg_as_service *service = job->service;
-    kvg_hold hold = {0};
-    kvg_session *session;
-    if (!kvg_session_open(service->env.engine, &model, KVG_ORIGIN_TRUSTED, &hold, &session,
-                          job->err))
-        return;
-    kvg_session_enter(session);
-    job->ok =
-        kvg_as_sets_check_none_hidden(session, service->settings, kvg_fiber_arena(), job->err) &&
-        kvg_as_modules_open(&service->modules, service->env.engine, job->err);
-    kvg_session_leave(session);
-    kvg_session_close(session);
+    job->ok = kvg_as_modules_open(&service->modules, service->env.engine, job->err);
 }
 
 static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
@@ -105,7 +95,7 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     if (getentropy(service->token_secret, sizeof service->token_secret) != 0)
         kvg_fail_system(err, errno, "cannot get random bytes");
     else
-        kvg_fiber_call(env->workers[0], read_stored_state, &job, err);
+        kvg_fiber_call(env->workers[0], open_modules, &job, err);
     if (!job.ok) {
         stop(service);
         return false;
@@ -136,6 +126,7 @@ const kvg_protocol kvg_aerospike_protocol = {
     .endpoint_types = &endpoint_type,
     .endpoint_type_count = 1,
     .configure = configure,
+    .check_none_hidden = kvg_as_sets_check_none_hidden,
     .start = start,
     .stop = stop,
 };

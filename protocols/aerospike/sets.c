@@ -78,9 +78,10 @@ bool kvg_as_sets_claim(kvg_session *session, const kvg_as_set_name *name, uint32
     return true;
 }
 
-bool kvg_as_sets_check_none_hidden(kvg_session *session, const kvg_as_settings *settings,
-                                   kvg_arena *arena, kvg_error *err)
+bool kvg_as_sets_check_none_hidden(kvg_session *session, const void *section, kvg_arena *arena,
+                                   kvg_error *err)
 {
+    const kvg_as_settings *settings = section;
     enum { PREFIX_BYTES = sizeof KVG_AS_PREFIX - 1 };
     const kvg_as_set_name everything = {PREFIX_BYTES, PREFIX_BYTES, KVG_AS_PREFIX};
     kvg_as_sets sets;
@@ -96,20 +97,14 @@ bool kvg_as_sets_check_none_hidden(kvg_session *session, const kvg_as_settings *
         const kvg_bytes namespace = kvg_text_cut(&rest, '/');
         if (kvg_as_has_namespace(settings, namespace) || kvg_bytes_equal(namespace, hidden))
             continue;
-        kvg_table_size size;
-        if (!kvg_catalog_measure(session, sets.items[i]->collection, &size, err))
-            return false;
-        if (size.records > 0) {
-            hidden = namespace;
-            kvg_buffer_printf(&names, ", %.*s", KVG_PRINT(hidden));
-        }
+        hidden = namespace;
+        kvg_buffer_printf(&names, ", %.*s", KVG_PRINT(hidden));
     }
     return hidden.size == 0 ||
-           kvg_fail(
-               err, KVG_INVALID,
-               "the Aerospike namespace \"%.*s\" has records, but is not configured. Give it up "
-               "with `kvgate forget`, or write:\naerospike: { namespaces: [%.*s] }",
-               KVG_PRINT(hidden), KVG_PRINT(kvg_buffer_bytes(&names)));
+           kvg_fail(err, KVG_INVALID,
+                    "the Aerospike namespace \"%.*s\" has sets, but is not configured. Give it up "
+                    "with `kvgate forget`, or write:\naerospike: { namespaces: [%.*s] }",
+                    KVG_PRINT(hidden), KVG_PRINT(kvg_buffer_bytes(&names)));
 }
 
 /* A version is the time of its write, and guarding on it spares a record that is written anew. */

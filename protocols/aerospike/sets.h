@@ -37,9 +37,9 @@ bool kvg_as_sets_find(kvg_session *session, const kvg_as_set_name *name, kvg_are
 bool kvg_as_sets_claim(kvg_session *session, const kvg_as_set_name *name, uint32_t rights,
                        kvg_arena *arena, kvg_as_sets *out, kvg_error *err);
 
-/* Fails, with the line to write instead, if the settings leave out a namespace that has records. */
-bool kvg_as_sets_check_none_hidden(kvg_session *session, const kvg_as_settings *settings,
-                                   kvg_arena *arena, kvg_error *err);
+/* Fails, with the line to write instead, if the settings leave out a namespace that has sets. */
+bool kvg_as_sets_check_none_hidden(kvg_session *session, const void *section, kvg_arena *arena,
+                                   kvg_error *err);
 
 /* Deletes those sets' records: all at once, or with `before_us` one by one those written earlier.
  */

@@ -27,14 +27,14 @@ static bool has_buckets(kvg_riak_client *client, kvg_bytes type_name, kvg_arena 
     return ok;
 }
 
-static bool check_declared(kvg_riak_client *client, const kvg_row *declared, kvg_arena *arena,
-                           kvg_error *err)
+static bool check_declared(kvg_riak_client *client, const kvg_riak_settings *settings,
+                           const kvg_row *declared, kvg_arena *arena, kvg_error *err)
 {
     kvg_bytes value = declared->record.value;
     kvg_bytes datatype;
     if (!kvg_mp_read_str(&value, &datatype))
         return kvg_fail(err, KVG_CORRUPT, "a stored bucket type is malformed");
-    const kvg_riak_type *type = kvg_riak_find_type(client->service->settings, declared->key);
+    const kvg_riak_type *type = kvg_riak_find_type(settings, declared->key);
     if (type != NULL &&
         kvg_bytes_equal(datatype, kvg_text(kvg_riak_kind_name(type->props.datatype))))
         return true;
@@ -51,6 +51,17 @@ static bool check_declared(kvg_riak_client *client, const kvg_row *declared, kvg
                     "riak:\n  bucket_types:\n    %.*s: {%s%.*s}",
                     KVG_PRINT(declared->key), type == NULL ? "removing it" : "another datatype",
                     KVG_PRINT(declared->key), plain ? "" : "datatype: ", KVG_PRINT(datatype));
+}
+
+static bool check_none_hidden(kvg_session *session, const void *settings, kvg_arena *arena,
+                              kvg_error *err)
+{
+    kvg_riak_client client = {.session = session, .trusted = session};
+    kvg_op scan = {.kind = KVG_OP_SCAN, .scan.range = KVG_WHOLE_RANGE};
+    bool ok = kvg_riak_run_system(&client, DECLARED, &scan, arena, err);
+    for (size_t i = 0; ok && i < scan.result.count; i++)
+        ok = check_declared(&client, settings, &scan.result.rows[i], arena, err);
+    return ok;
 }
 
 static bool declare(kvg_riak_client *client, const kvg_riak_type *type, kvg_arena *arena,
@@ -82,10 +93,7 @@ static void adopt_types(void *argument)
     if (!kvg_riak_client_open(job->service, KVG_ORIGIN_TRUSTED, &hold, &client, job->err))
         return;
     kvg_session_enter(client->session);
-    kvg_op scan = {.kind = KVG_OP_SCAN, .scan.range = KVG_WHOLE_RANGE};
-    job->ok = kvg_riak_run_system(client, DECLARED, &scan, arena, job->err);
-    for (size_t i = 0; job->ok && i < scan.result.count; i++)
-        job->ok = check_declared(client, &scan.result.rows[i], arena, job->err);
+    job->ok = true;
     const kvg_riak_settings *settings = job->service->settings;
     for (size_t i = 0; job->ok && i < settings->type_count; i++)
         job->ok = declare(client, &settings->types[i], arena, job->err);
@@ -125,6 +133,7 @@ const kvg_protocol kvg_riak_protocol = {
     .endpoint_types = &(const kvg_endpoint_type){"riak_http", 8098, kvg_riak_http_accept, suggest},
     .endpoint_type_count = 1,
     .configure = kvg_riak_configure,
+    .check_none_hidden = check_none_hidden,
     .start = start,
     .stop = free,
 };

@@ -65,10 +65,10 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     return true;
 }
 
-static void interrupt(void *opened)
+static void interrupt(void *opened, uint64_t grace_us)
 {
     const tarantool_service *service = opened;
-    kvg_tnt_lua_interrupt(service->lua);
+    kvg_tnt_lua_interrupt(service->lua, grace_us);
 }
 
 static void accept_client(void *context, int fd)

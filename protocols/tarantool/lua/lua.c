@@ -5,8 +5,6 @@
 #include "gateway/base/clock.h"
 #include "protocols/tarantool/lua/core.h"
 
-enum { GRACE_S = 2 }; /* For the calls in flight when the gateway stops. */
-
 bool kvg_tnt_lua_check_syntax(const char *path, kvg_error *err)
 {
     lua_State *L = luaL_newstate();
@@ -84,13 +82,14 @@ static void start_grace(kvg_task *task)
 {
     kvg_tnt_lua *lua = KVG_CONTAINER(task, kvg_tnt_lua, interruption);
     lua->deadline.fire = reach_deadline;
-    kvg_timer_start(&lua->deadline, GRACE_S * KVG_SECOND_US);
+    const uint64_t now_us = kvg_monotonic_us(), deadline_us = lua->deadline_us;
+    kvg_timer_start(&lua->deadline, KVG_MAX(deadline_us, now_us) - now_us);
 }
 
-void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua)
+void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us)
 {
     /* A busy loop is caught by the time, and a sleeping fiber by the timer. */
-    lua->deadline_us = kvg_monotonic_us() + GRACE_S * KVG_SECOND_US;
+    lua->deadline_us = kvg_monotonic_us() + grace_us;
     lua->interruption.run = start_grace;
     kvg_loop_post(lua->loop, &lua->interruption);
 }
@@ -115,6 +114,7 @@ void kvg_tnt_lua_close(kvg_tnt_lua *lua)
 {
     if (lua == NULL)
         return;
+    lua->deadline_us = 1; /* A client's busy fiber would keep the loop from getting to the call. */
     kvg_error err;
     if (!kvg_fiber_call(lua->loop, close_on_loop, lua, &err))
         abort(); /* Its fibers would go on using an engine that is about to close. */

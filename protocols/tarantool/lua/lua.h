@@ -24,8 +24,8 @@ bool kvg_tnt_lua_check_syntax(const char *path, kvg_error *err);
 bool kvg_tnt_lua_open(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
                       const char *address, kvg_tnt_lua **out, kvg_error *err);
 void kvg_tnt_lua_close(kvg_tnt_lua *lua); /* Ends every fiber. Accepts NULL. */
-/* Ends every fiber that is still running a short while from now. Call it once. */
-void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua);
+/* Ends every fiber that is still running `grace_us` from now. Call it once. */
+void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us);
 
 /* Each is called once, in this order, on the loop that made the call and outside any fiber. */
 typedef struct {

@@ -216,6 +216,19 @@ static int next_in_sequence(lua_State *L)
     return 1;
 }
 
+/* It yields, as Tarantool's snapshot does. */
+static int await_disk(lua_State *L)
+{
+    kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    kvg_error err;
+    if (!kvg_session_hold_all(fiber->context.session, &err))
+        return kvg_tnt_raise(L, &err);
+    kvg_tnt_fiber_suspend(fiber);
+    const bool synced = kvg_fiber_await_durable(*fiber->context.hold, &err);
+    kvg_tnt_fiber_resume(fiber);
+    return synced ? 0 : kvg_tnt_raise(L, &err);
+}
+
 static int set_max_tuple_size(lua_State *L)
 {
     const uint32_t size = kvg_tnt_check_u32(L, 1);
@@ -236,5 +249,6 @@ const luaL_Reg kvg_tnt_schema_functions[] = {
     {"list_records", list_records},
     {"next_in_sequence", next_in_sequence},
     {"set_max_tuple_size", set_max_tuple_size},
+    {"await_disk", await_disk},
     {NULL, NULL},
 };

@@ -1,8 +1,9 @@
 import re
 
+import aerospike
 import pytest
 
-from tests.gateway.app.commands import get, kvgate, put
+from tests.gateway.app.commands import get, kvgate, put, request
 
 TWO_STORES = {"main": {"type": "memory"}, "disk": {"type": "log"}}
 
@@ -104,3 +105,34 @@ def test_forget_creates_no_data_folder(make_gateway):
     gateway = make_gateway("riak_http")
     assert "no collection" in run("forget", gateway, "*", "--yes").stderr
     assert not (gateway.folder / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "advice"),
+    [
+        ({"riak": {}}, "tags: {datatype: set}"),
+        ({"riak": {"bucket_types": {"tags": {"datatype": "map"}}}}, "tags: {datatype: set}"),
+        ({"aerospike": {"namespaces": ["test"]}}, "namespaces: [test, old]"),
+    ],
+)
+def test_check_refuses_a_section_that_the_start_would(make_gateway, store, edit, advice):
+    gateway = make_gateway(
+        "riak_http",
+        "aerospike",
+        store=store,
+        riak={"bucket_types": {"tags": {"datatype": "set"}, "unused": {}}},
+        aerospike={"namespaces": ["test", "old"]},
+    ).start()
+    path, port = "/types/tags/buckets/b/datatypes/k", gateway.ports["riak_http"]
+    assert request(port, "POST", path, b'{"add": "x"}')[0] == 204
+    client = aerospike.client({"hosts": [("127.0.0.1", gateway.ports["aerospike"])]})
+    client.put(("old", "s", 1), {"a": 1})
+    client.close()
+    del gateway.config["riak"]["bucket_types"]["unused"]
+    assert run("check", gateway).returncode == 0
+
+    gateway.config.update(edit)
+    done = run("check", gateway)
+    assert done.returncode == 1 and advice in done.stderr
+    gateway.stop()
+    assert advice in gateway.start_refused()

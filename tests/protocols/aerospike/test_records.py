@@ -92,13 +92,12 @@ def test_a_wrong_section_is_refused(make_gateway, section, cause):
     assert cause in make_gateway("aerospike", aerospike=section).start_refused()
 
 
-def test_a_namespace_that_holds_records_cannot_be_left_out(make_gateway):
-    section = {"namespaces": ["kept", "full", "emptied"]}
+def test_a_namespace_that_has_sets_cannot_be_left_out(make_gateway):
+    section = {"namespaces": ["kept", "full", "unused"]}
     gateway = make_gateway("aerospike", aerospike=section).start()
     with connect(gateway) as client:
-        for key in [("full", "a", 1), ("full", None, 1), ("emptied", "a", 1)]:
+        for key in [("full", "a", 1), ("full", None, 1)]:
             client.put(key, {"a": 1})
-        client.truncate("emptied", None, 0)
     gateway.stop()
     section["namespaces"] = ["kept"]
     assert "aerospike: { namespaces: [kept, full] }" in gateway.start_refused()

@@ -2,9 +2,10 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tarantool import DatabaseError
+from tarantool import DatabaseError, NetworkError
 
 from tests.protocols.tarantool.support import connect
 
@@ -265,7 +266,8 @@ def test_what_is_missing_is_refused_by_name(serve):
         "box.space.moves:create_index('p', {parts = {{2, 'str', path = 'a'}}})": "JSON paths",
         "box.tuple.new{{}}:upsert{{'=', '[1].a', 1}}": "JSON paths",
         "box.atomic(box.schema.space.create, 'x')": "changing the schema in a transaction",
-        "box.schema.user.grant('guest', 'create', 'universe')": "create, drop or alter",
+        "box.schema.user.grant('guest', 'create', 'user')": "the privilege 'create' on a user",
+        "box.schema.user.grant('guest', 'drop', 'role', 'super')": "the privilege 'drop' on a role",
     }.items():
         with pytest.raises(DatabaseError, match=f"kvgate does not support {feature}"):
             client.eval(code)
@@ -339,12 +341,44 @@ def test_fibers_have_a_limit(serve):
     ]
 
 
-def test_stopping_does_not_wait_for_a_sleeping_call(serve):
+def test_stopping_lets_a_slow_call_finish_and_ends_an_endless_one(serve):
     gateway = serve()
-    client = connect(gateway)
-    threading.Timer(0.2, gateway.process.terminate).start()
-    start = time.monotonic()
-    with pytest.raises(DatabaseError, match="the server is stopping"):
-        client.eval("require('fiber').sleep(1000)")
-    assert time.monotonic() - start < 60
+    slow, endless, watcher = connect(gateway), connect(gateway), connect(gateway)
+    watcher.eval("running = 0")
+    code = "running = running + 1 require('fiber').sleep(...) return 'done'"
+    with ThreadPoolExecutor() as pool:
+        finished, ended = pool.submit(slow.eval, code, 4), pool.submit(endless.eval, code, 1000)
+        while watcher.eval("return running").data != [2]:
+            time.sleep(0.01)
+        gateway.process.terminate()
+        assert finished.result().data == ["done"]
+        with pytest.raises(DatabaseError, match="the server is stopping"):
+            ended.result()
     assert gateway.process.wait(30) == 0
+
+
+@pytest.mark.parametrize("caller", ["a client", "a fiber"])
+def test_a_snapshot_saves_writes_that_nothing_else_waits_for(serve, caller):
+    gateway = serve(
+        """
+        box.once('v1', function() box.schema.space.create('s'):create_index('pk') end)
+        function save_and_die()
+            box.snapshot()
+            local ffi = require('ffi')
+            ffi.cdef('int raise(int)')
+            ffi.C.raise(9)
+        end
+        """,
+        store=lambda: {"main": {"type": "memory", "durability": "none"}},
+    )
+    for key in range(5):
+        client = connect(gateway)
+        client.insert("s", [key])
+        if caller == "a client":
+            assert client.call("box.snapshot").data == ["ok"]
+            gateway.kill()
+        else:
+            with pytest.raises(NetworkError):
+                client.call("save_and_die")
+            gateway.process.wait(30)
+        assert len(connect(gateway.start()).select("s")) == key + 1

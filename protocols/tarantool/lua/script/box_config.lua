@@ -106,8 +106,9 @@ box.info = setmetatable({}, {
     end,
 })
 
--- Stores write their own checkpoints, and no reply leaves before its writes are durable.
+-- Stores write their own checkpoints. What a caller can rely on is that earlier writes are safe.
 function box.snapshot()
+    core.await_disk()
     return 'ok'
 end
 
