@@ -227,6 +227,9 @@ void kvg_redis_locator_stop(kvg_redis_locator *locator)
     kvg_redis_bell_ring(&locator->bell);
     while (locator->running)
         kvg_fiber_sleep(POLL_US);
+    pthread_mutex_lock(&locator->lock);
+    kvg_fail(&locator->why_unknown, KVG_UNAVAILABLE, "the store is closing");
+    pthread_mutex_unlock(&locator->lock);
 }
 
 /* ---- For any thread ---- */

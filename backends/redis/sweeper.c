@@ -2,8 +2,13 @@
 
 #include <stdlib.h>
 
+#include "gateway/base/clock.h"
+
 enum {
-    RECORDS_A_STEP = 256,
+    /* A record may have thousands of index entries, so a step that was slow is made smaller. */
+    FIRST_STEP_RECORDS = 4,
+    MOST_STEP_RECORDS = 256,
+    SLOW_STEP_US = 100 * 1000,
     BYTES_A_STEP = 1024 * 1024,
     RETRY_US = 1000 * 1000,
     STOP_POLL_US = 1000,
@@ -11,18 +16,20 @@ enum {
 
 typedef struct kvg_redis_dropped {
     kvg_table table;
+    size_t step_records;
     STAILQ_ENTRY(kvg_redis_dropped) link;
 } dropped;
 
 /* An id is never reused, so no epoch is needed to keep this from another gateway's records. */
-static bool delete_some(kvg_table *table, kvg_arena *arena, bool *more, kvg_error *err)
+static bool delete_some(dropped *self, kvg_arena *arena, bool *more, kvg_error *err)
 {
+    kvg_table *table = &self->table;
     const kvg_page_request first = {
-        .range = KVG_WHOLE_RANGE, .max_rows = RECORDS_A_STEP, .max_bytes = BYTES_A_STEP};
+        .range = KVG_WHOLE_RANGE, .max_rows = self->step_records, .max_bytes = BYTES_A_STEP};
     kvg_page page;
     if (!kvg_redis_scan(table, &first, arena, &page, err))
         return false;
-    kvg_write writes[RECORDS_A_STEP];
+    kvg_write writes[MOST_STEP_RECORDS];
     kvg_commit commit = {.writes = writes, .write_count = KVG_MIN(page.count, KVG_COUNT(writes))};
     for (size_t i = 0; i < commit.write_count; i++)
         writes[i] = (kvg_write){.kind = KVG_WRITE_DELETE,
@@ -30,7 +37,12 @@ static bool delete_some(kvg_table *table, kvg_arena *arena, bool *more, kvg_erro
                                 .key = page.rows[i].key,
                                 .expected_version = KVG_ANY_VERSION};
     *more = page.more;
-    return page.count == 0 || kvg_redis_commit(table->store, &commit, arena, err);
+    const uint64_t begun_us = kvg_monotonic_us();
+    const bool ok = page.count == 0 || kvg_redis_commit(table->store, &commit, arena, err);
+    self->step_records = kvg_monotonic_us() - begun_us > SLOW_STEP_US
+                             ? (self->step_records + 1) / 2
+                             : KVG_MIN(2 * self->step_records, (size_t)MOST_STEP_RECORDS);
+    return ok;
 }
 
 static dropped *take(kvg_redis_sweeper *sweeper)
@@ -57,8 +69,7 @@ static void sweep(void *argument)
         dropped *next = take(sweeper);
         bool more = false;
         kvg_error passing;
-        const bool ok =
-            next == NULL || delete_some(&next->table, kvg_fiber_arena(), &more, &passing);
+        const bool ok = next == NULL || delete_some(next, kvg_fiber_arena(), &more, &passing);
         kvg_arena_reset(kvg_fiber_arena());
         if (ok && !more)
             free(next);
@@ -91,7 +102,8 @@ void kvg_redis_sweeper_drop(kvg_redis_sweeper *sweeper, kvg_table *table)
 {
     dropped *copy = malloc(sizeof *copy);
     if (copy != NULL) {
-        *copy = (dropped){.table = {.store = table->store, .id = table->id}};
+        *copy = (dropped){.table = {.store = table->store, .id = table->id},
+                          .step_records = FIRST_STEP_RECORDS};
         put_last(sweeper, copy);
         kvg_redis_bell_ring(&sweeper->bell);
     }

@@ -175,7 +175,10 @@ static uint32_t stalled(kvg_peer *peer, ssize_t result, uint32_t plain_events)
         return 0;
     }
     default:
-        fail(peer, KVG_UNAVAILABLE, "the connection was lost",
+        fail(peer, KVG_UNAVAILABLE,
+             peer->heard || peer->session != NULL
+                 ? "the connection was lost"
+                 : "the connection was lost before any answer, as it is if the server wants TLS",
              system_code != 0 ? strerror(system_code) : "the server closed it");
         return 0;
     }
@@ -221,6 +224,7 @@ static void receive(kvg_peer *peer)
                 watch(peer, EPOLLIN | EPOLLOUT);
             return;
         }
+        peer->heard = true;
         peer->handler->received(peer, kvg_bytes_of(data, (size_t)size));
         if (plain && size < READ_BYTES)
             return;

@@ -55,6 +55,7 @@ struct kvg_peer {
     const kvg_peer_handler *handler;
     kvg_address address;
     SSL *session;
+    bool heard; /* The server has sent something. */
     kvg_io io;
 };
 

@@ -176,6 +176,22 @@ static void a_commit_may_be_longer_than_the_stack_of_lua(void *unused)
     store_close(store);
 }
 
+static void a_commit_whose_postings_redis_could_not_take_is_refused(void *unused)
+{
+    begin();
+    kvg_term *terms = KVG_NEW(kvg_fiber_arena(), kvg_term, KVG_MAX_TERMS, NULL);
+    for (size_t i = 0; i < KVG_MAX_TERMS; i++)
+        terms[i] = (kvg_term){KVG_FIRST_INDEX, false, store_key(i)};
+    static uint8_t key[KVG_MAX_KEY_BYTES];
+    kvg_write write =
+        store_put_of(table, kvg_bytes_of(memset(key, 'k', sizeof key), sizeof key), store_key(0));
+    write.terms = terms;
+    write.term_count = KVG_MAX_TERMS;
+    assert_fails(store_commit(&write, 1, EPOCH, &err), KVG_TOO_LARGE, "index entries");
+    assert_int_equal(count_rows(KVG_PRIMARY_INDEX), 1);
+    store_close(store);
+}
+
 static void a_unique_term_is_found_behind_many_expired_holders(void *unused)
 {
     enum { EXPIRED = 30 };
@@ -287,16 +303,21 @@ static void lost_keys_are_never_taken_for_absent_records(void *unused)
     begin();
     redis(NULL, "RENAME p%u:{p%u}:order aside", prefix, prefix);
     assert_fails(store->calls->probe(store, &err), KVG_INVALID, ":order is gone");
+    const kvg_page_request all = {0, KVG_WHOLE_RANGE, false, false, 1, SIZE_MAX, EPOCH};
+    kvg_page page;
+    kvg_write write = store_put_of(table, store_key(1), store_key(1));
+    assert_fails(store->calls->scan(table, &all, kvg_fiber_arena(), &page, &err), KVG_UNAVAILABLE,
+                 "is gone");
+    assert_fails(store_commit(&write, 1, EPOCH, &err), KVG_UNAVAILABLE, "is gone");
     redis(NULL, "RENAME aside p%u:{p%u}:order", prefix, prefix);
     redis(NULL, "DEL p%u:{p%u}:records", prefix, prefix);
     assert_fails(store->calls->probe(store, &err), KVG_INVALID, ":records is gone");
+    redis(NULL, "DEL p%u:{p%u}:order", prefix, prefix);
     kvg_record record;
-    kvg_write write = store_put_of(table, store_key(1), store_key(1));
     assert_fails(store->calls->get(table, write.key, (kvg_get_request){.epoch = EPOCH},
                                    kvg_fiber_arena(), &record, &err),
                  KVG_FENCED, "lost");
     assert_fails(store_commit(&write, 1, EPOCH, &err), KVG_FENCED, "lost");
-    assert_fails(store->calls->probe(store, &err), KVG_INVALID, ":records is gone");
     redis(NULL, "SET p%u:{p%u}:records text", prefix, prefix);
     assert_fails(store->calls->probe(store, &err), KVG_INVALID, "WRONGTYPE");
     store_close(store);
@@ -333,6 +354,7 @@ int main(void)
         STORE_TEST(the_queue_has_a_limit),
         STORE_TEST(numbers_keep_all_their_bits),
         STORE_TEST(a_commit_may_be_longer_than_the_stack_of_lua),
+        STORE_TEST(a_commit_whose_postings_redis_could_not_take_is_refused),
         STORE_TEST(a_unique_term_is_found_behind_many_expired_holders),
         STORE_TEST(a_page_of_the_largest_values_holds_one),
         STORE_TEST(more_tables_than_a_page_are_listed),

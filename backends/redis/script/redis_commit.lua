@@ -5,11 +5,10 @@ local PUT, DELETE = 0, 1
 local ANY_VERSION, NO_TERMS = '\255\255\255\255\255\255\255\255', ''
 local HOLDERS_A_PAGE = 8
 
-local refusal, full = begin_writing()
+local epoch, refusal, full = begin_writing()
 if refusal then
   return refusal
 end
-local epoch = call('HGET', records, EPOCH)
 local record_changes, byte_changes = {}, {} -- By table.
 
 local function is_live(record, now)

@@ -1,9 +1,8 @@
 -- Raises the epoch to at least the argument. Answers as a batch does, with nothing in it.
-local refusal = begin_writing()
+local epoch, refusal = begin_writing()
 if refusal then
   return refusal
 end
-local epoch = call('HGET', records, EPOCH)
 if not epoch or below(epoch, ARGV[1]) then
   call('HSET', records, EPOCH, ARGV[1])
 end

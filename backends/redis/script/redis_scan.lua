@@ -4,6 +4,10 @@ local MEMBERS_A_STEP = 128
 -- Redis serves nobody else meanwhile, and reads a value even to give its header.
 local MOST_READ_BYTES = 8 * 1024 * 1024
 
+local epoch, refusal = read_epoch()
+if refusal then
+  return refusal
+end
 local reverse, with_values, most_rows, most_bytes, framing_bytes, table_id, low, high =
   unpack_bytes('>BBI4I4BBc0I4c0I4c0', ARGV[1])
 local command, from, to = 'ZRANGEBYLEX', '[' .. low, '(' .. high
@@ -12,7 +16,7 @@ if reverse == 1 then
 end
 local secondary = low:sub(1, 1) == POSTING
 local page, rows, bytes, read_bytes = { 0 }, 0, 0, 0
-local answer = { call('HGET', records, EPOCH), page }
+local answer = { epoch, page }
 
 repeat
   local wanted = math.min(most_rows - rows + 1, MEMBERS_A_STEP)

@@ -187,11 +187,23 @@ def test_tls(start, serve, tmp_path):
     trusting = {"ca": ca["certificate"], **client}
     for address, tls, complaint in [
         (named, True, "certificate is not trusted"),
+        (named, {"ca": ca["certificate"]}, "certificate required"),
         (numeric, trusting, "IP address mismatch"),
         (named, trusting | {"server_name": "other"}, "hostname mismatch"),
         (named, trusting | {"key": server["key"]}, "as the certificate's key"),
     ]:
         assert complaint in serve(redis.store(address=address, tls=tls)).start_refused()
+
+    for address, tls, hint in [
+        (named, False, "if the server wants TLS"),
+        (redis.address, True, "TLS"),
+    ]:
+        waiting = serve(redis.store(address=address, tls=tls, timeout="200ms"))
+        waiting.spawn()
+        wait_for(lambda g=waiting, h=hint: h in g.log(), waiting.log)
+        waiting.process.kill()
+        waiting.process.wait()
+        waiting.process = None
 
     large = bytes(range(256)) * 20_000
     for address, tls in [
