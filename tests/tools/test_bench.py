@@ -6,10 +6,11 @@ import sys
 import pytest
 import tarantool
 
-from tests.support.gateway import KVGATE, ROOT
-from tools.benchmark.cases import CASES
+from tests.support.gateway import KVGATE, ROOT, free_port
+from tests.support.redis_servers import RedisServer
+from tools.benchmark.cases import CASES, PROXIES
 from tools.benchmark.measure import Results, Sample
-from tools.benchmark.report import rates
+from tools.benchmark.report import proxies, rates
 
 LOADGEN = ROOT / "zig-out/bin/kvgate-loadgen"
 
@@ -34,6 +35,27 @@ def test_every_case_has_its_figures(tmp_path):
             3,
         ]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_every_remote_store_has_its_figures(tmp_path):
+    stores = [name for name in PROXIES if name != "twemproxy"]
+    options = ["--records=200", "--seconds=0.005", "--runs=1", "--shape=8x64", "--server", *stores]
+    command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
+    said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
+    rows = [line[2:-2].split(" | ") for line in said.splitlines() if "8x64" in line]
+    assert [(row[0], row[2]) for row in rows] == [
+        (operation, f"kvgate {name}") for operation in ("get", "put") for name in stores
+    ]
+    for _, _, name, rate, _, _, database_us in rows:
+        assert float(rate.replace(",", "")) > 0
+        assert float(database_us) > 0 or name == "kvgate cache"
+
+
+def test_a_proxy_is_compared_with_twemproxy():
+    case, results = CASES[0], Results()
+    results.samples[case, "twemproxy"] = [Sample(2e6, 1e3, 1)]
+    results.samples[case, "redis"] = [Sample(3e6, 5e3, 0.5)]
+    assert proxies([case], results).endswith("| kvgate redis | 3,000.0 | 1.50 | 5.0 | 0.50 |")
 
 
 def test_a_ratio_is_of_medians():
@@ -63,6 +85,15 @@ def test_a_missing_record_is_a_wrong_reply(gateway, listener):
     assert '"operations": 20,' in drive(port, f"{protocol}-get").stdout
     done = drive(port, f"{protocol}-get", records=21)
     assert done.returncode == 1 and done.stderr.startswith("key 20: wrong reply")
+
+
+def test_redis_replies_are_checked_too():
+    with RedisServer(free_port) as redis:
+        assert drive(redis.port, "redis-put").returncode == 0
+        assert '"operations": 20,' in drive(redis.port, "redis-get").stdout
+        assert drive(redis.port, "redis-get", records=21).stderr.startswith("key 20: wrong reply")
+        redis("SET", "00000007", "x" * 100)
+        assert drive(redis.port, "redis-get").stderr.startswith("key 7: wrong reply")
 
 
 def test_a_changed_value_is_a_wrong_reply(gateway):

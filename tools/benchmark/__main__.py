@@ -1,4 +1,4 @@
-"""Measures kvgate beside Tarantool and the kernel's floor, and prints Markdown tables."""
+"""Measures kvgate beside its peers and the kernel's floor, and prints Markdown tables."""
 
 import argparse
 import os
@@ -62,6 +62,7 @@ def main() -> None:
         # Neighbouring numbers are often two threads of one core.
         server_core=cores[-1],
         generator_core=cores[0],
+        database_core=cores[(len(cores) - 1) // 2],
     )
     # Unwinding is what stops the servers and removes their data.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

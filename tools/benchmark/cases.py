@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 DURABILITIES = ("write", "fsync")
-MEMORY, LOG, TARANTOOL, FLOOR = SERVERS = ("memory", "log", "tarantool", "floor")
+MEMORY, LOG, TARANTOOL, FLOOR = LOCAL_SERVERS = ("memory", "log", "tarantool", "floor")
+# These have a database behind them.
+PROXIES = ("twemproxy", "redis", "redis-spread", "postgres", "ring", "cache")
+TWEMPROXY, REDIS, SPREAD, POSTGRES, RING, CACHE = PROXIES
+SERVERS = LOCAL_SERVERS + PROXIES
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,15 @@ class Case:
     shape: Shape
     durability: str
 
-    @property
-    def workload(self) -> str:
+    def runs_on(self, server: str) -> bool:
+        if server in PROXIES:
+            plain = self.operation in ("get", "put") and self.durability == "write"
+            return plain and self.protocol == "tarantool"
+        return server != TARANTOOL or self.protocol == "tarantool"
+
+    def workload(self, server: str) -> str:
         """The load generator's name for it."""
-        return f"{self.protocol}-{self.operation}"
+        return f"{'redis' if server == TWEMPROXY else self.protocol}-{self.operation}"
 
     @property
     def floor(self) -> str:

@@ -8,11 +8,11 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tools.benchmark import servers
-from tools.benchmark.cases import FLOOR, PIPELINED, TARANTOOL, Case, Shape
+from tools.benchmark import remote, servers
+from tools.benchmark.cases import FLOOR, PIPELINED, PROXIES, TARANTOOL, Case, Shape
 from tools.benchmark.servers import BenchError, Server
 
 
@@ -27,12 +27,14 @@ class Setup:
     runs: int
     server_core: int
     generator_core: int
+    database_core: int
 
 
 @dataclass(frozen=True)
 class Sample:
     per_cpu_second: float
     per_second: float
+    database_microseconds: float = 0  # Of CPU, for each operation.
 
 
 @dataclass
@@ -48,7 +50,7 @@ def drive(
     """With 0 `seconds` it takes each key once."""
     command = [setup.loadgen, "drive", workload, server.port, shape.connections, shape.depth]
     command += [setup.records, round(seconds * 1000), seed]
-    cpu_before = server.cpu_seconds()
+    cpu_before, database_before = server.cpu_seconds(), server.database_cpu_seconds()
     done = subprocess.run(
         servers.pinned(setup.generator_core, command), capture_output=True, text=True
     )
@@ -57,7 +59,11 @@ def drive(
     cpu_seconds = server.settle() - cpu_before
     result = json.loads(done.stdout)
     operations = result["operations"]
-    return Sample(operations / cpu_seconds, operations * 1e6 / result["microseconds"])
+    return Sample(
+        operations / cpu_seconds,
+        operations * 1e6 / result["microseconds"],
+        (server.database_cpu_seconds() - database_before) * 1e6 / operations,
+    )
 
 
 def launch(setup: Setup, name: str, case: Case, folder: Path) -> AbstractContextManager[Server]:
@@ -66,16 +72,18 @@ def launch(setup: Setup, name: str, case: Case, folder: Path) -> AbstractContext
         return servers.floor(setup.loadgen, case.floor, core, folder)
     if name == TARANTOOL:
         return servers.tarantool(case.durability, setup.records, core, folder)
-    return servers.kvgate(setup.kvgate, name, case.protocol, case.durability, core, folder)
+    if name in PROXIES:
+        return remote.launch(setup.kvgate, name, case, core, setup.database_core, folder)
+    stores = {"bench": {"type": name, "durability": case.durability}}
+    return servers.kvgate(setup.kvgate, stores, case.protocol, core, folder)
 
 
-def fill(setup: Setup, server: Server, protocol: str) -> float:
+def fill(setup: Setup, name: str, server: Server, case: Case) -> float:
     """Stores every record, and returns the RAM that each took."""
     before = server.resident_bytes()
     # HTTP serves a connection's requests one by one, so only many connections can share a sync.
-    drive(
-        setup, server, f"{protocol}-put", Shape(256, 1) if protocol == "riak" else PIPELINED, 0, 0
-    )
+    shape = Shape(256, 1) if case.protocol == "riak" else PIPELINED
+    drive(setup, server, replace(case, operation="put").workload(name), shape, 0, 0)
     return (server.resident_bytes() - before) / setup.records
 
 
@@ -85,12 +93,12 @@ def measure_group(setup: Setup, cases: Sequence[Case], results: Results) -> None
     with ExitStack() as stack:
         started = {}
         for name in setup.servers:
-            if name == TARANTOOL and protocol != "tarantool":
+            if not any(case.runs_on(name) for case in cases):
                 continue
             folder = stack.enter_context(tempfile.TemporaryDirectory("", name, setup.folder))
             started[name] = stack.enter_context(launch(setup, name, cases[0], Path(folder)))
             if name != FLOOR:
-                size = fill(setup, started[name], protocol)
+                size = fill(setup, name, started[name], cases[0])
                 results.bytes_a_record.setdefault((protocol, name), size)
 
         for run in range(1, setup.runs + 1):
@@ -99,8 +107,12 @@ def measure_group(setup: Setup, cases: Sequence[Case], results: Results) -> None
             for (seed, case), (name, server) in itertools.product(
                 enumerate(cases, run * len(cases)), started.items()
             ):
+                if not case.runs_on(name):
+                    continue
                 if name != FLOOR:
-                    sample = drive(setup, server, case.workload, case.shape, setup.seconds, seed)
+                    sample = drive(
+                        setup, server, case.workload(name), case.shape, setup.seconds, seed
+                    )
                 elif case.shape in floors:
                     sample = floors[case.shape]
                 else:

@@ -8,7 +8,16 @@ import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from tools.benchmark.cases import FLOOR, LOG, MEMORY, SERVERS, TARANTOOL, Case
+from tools.benchmark.cases import (
+    FLOOR,
+    LOCAL_SERVERS,
+    LOG,
+    MEMORY,
+    PROXIES,
+    TARANTOOL,
+    TWEMPROXY,
+    Case,
+)
 from tools.benchmark.measure import Results, Sample, Setup
 
 TITLES = {MEMORY: "kvgate memory", LOG: "kvgate log", TARANTOOL: "Tarantool", FLOOR: "Floor"}
@@ -22,7 +31,7 @@ def table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence
 
 def rates(cases: Sequence[Case], results: Results, rate: Callable[[Sample], float]) -> str:
     medians = {key: statistics.median(map(rate, runs)) for key, runs in results.samples.items()}
-    servers = [name for name in SERVERS if any((case, name) in medians for case in cases)]
+    servers = [name for name in LOCAL_SERVERS if any((case, name) in medians for case in cases)]
     ratios = [pair for pair in RATIOS if set(pair) <= set(servers)]
 
     def row(case: Case) -> list[str]:
@@ -40,9 +49,36 @@ def rates(cases: Sequence[Case], results: Results, rate: Callable[[Sample], floa
     )
 
 
+def proxies(cases: Sequence[Case], results: Results) -> str:
+    def median(case: Case, name: str, figure: str) -> float:
+        return statistics.median(float(getattr(run, figure)) for run in results.samples[case, name])
+
+    def row(case: Case, name: str) -> list[str]:
+        rate = median(case, name, "per_cpu_second")
+        compared = name != TWEMPROXY and (case, TWEMPROXY) in results.samples
+        return [
+            *(case.operation, str(case.shape), name if name == TWEMPROXY else f"kvgate {name}"),
+            f"{rate / 1000:,.1f}",
+            f"{rate / median(case, TWEMPROXY, 'per_cpu_second'):.2f}" if compared else "",
+            f"{median(case, name, 'per_second') / 1000:,.1f}",
+            f"{median(case, name, 'database_microseconds'):.2f}",
+        ]
+
+    return table(
+        ["Operation", "Shape", "Proxy"],
+        [
+            "Thousands per proxy CPU-second",
+            "/ twemproxy",
+            "Thousands per second",
+            "Database µs each",
+        ],
+        (row(case, name) for case in cases for name in PROXIES if (case, name) in results.samples),
+    )
+
+
 def memory_use(results: Results) -> str:
     sizes = results.bytes_a_record
-    servers = [name for name in SERVERS if any(name == server for _, server in sizes)]
+    servers = [name for name in LOCAL_SERVERS if any(name == server for _, server in sizes)]
     rows = (
         [
             protocol,
@@ -64,6 +100,9 @@ def conditions(setup: Setup) -> str:
     versions = [first_line(setup.kvgate, "--version")]
     if TARANTOOL in setup.servers:
         versions.append(first_line("tarantool", "--version"))
+    if TWEMPROXY in setup.servers:
+        said = subprocess.run(["nutcracker", "--version"], capture_output=True, text=True).stderr
+        versions.append(said.splitlines()[0].removeprefix("This is "))
     cores = (
         "Server and generator share one core"
         if setup.server_core == setup.generator_core
@@ -78,9 +117,9 @@ def conditions(setup: Setup) -> str:
 
 
 def render(setup: Setup, cases: Sequence[Case], results: Results) -> str:
-    return "\n\n".join(
-        [
-            conditions(setup),
+    sections = [conditions(setup)]
+    if set(setup.servers) & set(LOCAL_SERVERS):
+        sections += [
             "### Thousands of operations per server CPU-second",
             rates(cases, results, lambda sample: sample.per_cpu_second),
             "### Thousands of operations per second",
@@ -88,4 +127,6 @@ def render(setup: Setup, cases: Sequence[Case], results: Results) -> str:
             "### Bytes of RAM a record",
             memory_use(results),
         ]
-    )
+    if any(name in PROXIES for _, name in results.samples):
+        sections += ["### In front of a database", proxies(cases, results)]
+    return "\n\n".join(sections)

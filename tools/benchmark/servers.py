@@ -3,13 +3,14 @@
 import base64
 import ctypes
 import json
+import os
 import re
 import socket
 import struct
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,23 +20,42 @@ START_TIMEOUT_S = 60
 SETTLE_TIMEOUT_S = 30
 SETTLE_STEP_S = 0.03
 IDLE_SHARE = 0.05
+# Among the fields of /proc/PID/stat that follow the name.
+ENDED_CHILDREN_USER, ENDED_CHILDREN_SYSTEM = 13, 14
 
 
 class BenchError(Exception):
     """Ends the benchmark, with a message for its user."""
 
 
+def cpu_seconds_of(pid: int) -> float:
+    """User and system time of all its threads."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
+        raise ProcessLookupError(f"the server with process id {pid} has ended")
+    return time.clock_gettime(clock.value)
+
+
 @dataclass(frozen=True)
 class Server:
     pid: int
     port: int
+    database_pids: tuple[int, ...] = ()
 
     def cpu_seconds(self) -> float:
-        """User and system time of all its threads."""
-        clock = ctypes.c_int()
-        if ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)) != 0:
-            raise BenchError(f"the server on port {self.port} has ended")
-        return time.clock_gettime(clock.value)
+        return cpu_seconds_of(self.pid)
+
+    def database_cpu_seconds(self) -> float:
+        """Of the databases behind it, with their children, running or ended."""
+        total = 0.0
+        for pid in self.database_pids:
+            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+            ended_ticks = int(fields[ENDED_CHILDREN_USER]) + int(fields[ENDED_CHILDREN_SYSTEM])
+            total += cpu_seconds_of(pid) + ended_ticks / os.sysconf("SC_CLK_TCK")
+            for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+                with suppress(OSError):
+                    total += cpu_seconds_of(int(child))
+        return total
 
     def settle(self) -> float:
         """Waits for the work that a run left behind, such as a snapshot; returns cpu_seconds."""
@@ -115,12 +135,13 @@ def tarantool(durability: str, records: int, core: int, folder: Path) -> Iterato
 
 @contextmanager
 def kvgate(
-    program: Path, store: str, protocol: str, durability: str, core: int, folder: Path
+    program: Path, stores: Mapping[str, object], protocol: str, core: int, folder: Path
 ) -> Iterator[Server]:
+    """Everything is routed to the store named `bench`."""
     port = free_port()
     config: dict[str, object] = {
         "listen": {LISTENERS[protocol]: f"127.0.0.1:{port}"},
-        "stores": {"bench": {"type": store, "durability": durability}},
+        "stores": stores,
         "routes": [{"match": "*", "store": "bench"}],
     }
     if protocol == "tarantool":
