@@ -1,5 +1,6 @@
 """One server that is cut off, frozen, killed or replaced."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -31,7 +32,9 @@ def test_a_closed_connection_goes_unnoticed(start, serve):
     gateway = serve(redis.store(lease="1h")).start()
     assert put(gateway, "b") == 204
     for _ in range(5):
-        assert redis("CLIENT", "KILL", "TYPE", "normal") > 0
+        # Not those that are still in their handshake, which would count as the server being down.
+        used = re.findall(r"^id=(\d+) .* cmd=(?:hmget|evalsha)", redis("CLIENT", "LIST"), re.M)
+        assert sum(redis("CLIENT", "KILL", "ID", client) for client in used) > 0
         assert get(gateway, "b") == STORED
 
 
