@@ -312,6 +312,13 @@ static int sandbox(lua_State *L)
     return 0;
 }
 
+static int check_time(lua_State *L)
+{
+    kvg_tnt_fiber_enter(L);
+    kvg_tnt_fiber_check_time(L);
+    return 0;
+}
+
 static int epoch(lua_State *L)
 {
     lua_pushnumber(L, kvg_tnt_lua_of(L)->epoch);
@@ -321,5 +328,6 @@ static int epoch(lua_State *L)
 const luaL_Reg kvg_tnt_fiber_functions[] = {
     {"self", self},   {"spawn", spawn},     {"run_first", run_first},
     {"wait", wait},   {"wake", wake},       {"test_cancel", test_cancel},
-    {"epoch", epoch}, {"sandbox", sandbox}, {NULL, NULL},
+    {"epoch", epoch}, {"sandbox", sandbox}, {"check_time", check_time},
+    {NULL, NULL},
 };

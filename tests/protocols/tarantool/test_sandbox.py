@@ -25,6 +25,7 @@ function native(name, ...)
     for a, b in string.gmatch(...) do all[#all + 1] = {a, b} end
     return all
 end
+function run_natively(code) return loadstring(code)() end
 function sweep() require('fiber').create(collectgarbage) end
 kept = box.schema.space.create('kept')
 kept:create_index('pk')
@@ -198,13 +199,53 @@ TIME, MEMORY, STACK = "limit of time", "limit of memory", "too deeply|stack over
         ("local t = {} t[1] = t return t", "Too high nest level"),
         ("local function f() ('a'):gsub('.', f) end f()", STACK),
         ("local function f() coroutine.wrap(f)() end f()", f"{STACK}|{MEMORY}"),
-        ("return tostring(setmetatable({}, {__tostring = tostring}))", STACK),
+        ("return tostring(setmetatable({}, {__tostring = tostring}))", TIME),
+        ("return os.time(setmetatable({}, {__index = os.time}))", STACK),
+        ("local f = print for i = 1, 2e4 do f = coroutine.wrap(f) end f()", f"{STACK}|{MEMORY}"),
+        (
+            "local c = {} for i = 1, 7000 do c[i] = coroutine.create(coroutine.resume) end "
+            "coroutine.resume(unpack(c))",
+            f"{STACK}|{MEMORY}",
+        ),
+        ("local t = setmetatable({}, {__call = pcall}) while true do t() end", f"{TIME}|{STACK}"),
+        ("local function f() pcall(f) pcall(f) end f()", TIME),
+        ("local function f() xpcall(f, type) xpcall(f, type) end f()", TIME),
+        ("table.insert({}, 1 - 2 ^ 31, 1)", TIME),
+        ("table.move({}, 1, 2 ^ 31 - 2, 2)", TIME),
+        ("local t = {} for i = 29, 0, -1 do t[2 ^ i] = 1 end table.remove(t, 1)", TIME),
+        pytest.param(("do " + "goto x " * 60000 + "::x:: end ") * 20, TIME, id="slow to parse"),
     ],
 )
 def test_runaway_code_is_stopped(client, code, cause):
     with pytest.raises(DatabaseError, match=cause):
         client.eval(code)
     assert client.eval("return 1").data == [1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "table.insert(t, 'x')",
+        "table.insert(t, 1, 'x')",
+        "table.insert(t, 4, 'x')",
+        "table.insert(t, 2, nil)",
+        "table.insert(t, 6, 'x')",
+        "table.insert(t, 1, 2, 3)",
+        "table.insert(t, 'x', 'y')",
+        "table.remove(t)",
+        "table.remove(t, 1)",
+        "table.move(t, 1, 3, 2)",
+        "table.foreachi(t, function(i, v) return v == 'b' and i or nil end)",
+        "coroutine.wrap(function(a) coroutine.yield(a + 1) end)(1)",
+        "coroutine.create(5)",
+        "os.time{year = 2020, month = 1, day = 2}",
+        "pcall(error, t)",
+    ],
+)
+def test_the_interruptible_libraries_agree_with_luas_own(client, call):
+    code = f"local t = {{'a', 'b', 'c'}} local ok, r = pcall(function() return {call} end) "
+    code += "return ok, ok and r, t"
+    assert client.eval(code).data == client.call("run_natively", code).data
 
 
 def test_a_clients_function_and_fiber_are_capped_too(gateway, client):

@@ -41,7 +41,7 @@ local function create_function(name, options)
     end
     if options.body then
         kernel.require_right(core.ADMIN, core.code_name, 'Execute', 'universe', '')
-        assert(loadstring('return ' .. options.body, '=' .. name, 't'))
+        kernel.compile_client_code('return ' .. options.body, '=' .. name)
     end
     local declared = {
         id = kernel.next_id('function', 1), owner = core.identity(),

@@ -4,8 +4,15 @@ local raw_type, copy, bounded = kernel.raw_type, kernel.copy, kernel.bounded_pat
 
 local private, globals = getfenv(1), {}
 
+-- The parser can take far more than linear time, and the caps reach it only when it asks for text.
+local PIECE_BYTES = 512
+
 local function load_client_code(text, name)
-    local chunk, fault = loadstring(text, name, 't')
+    local taken = 0
+    local chunk, fault = load(function()
+        taken = taken + PIECE_BYTES
+        return string.sub(text, taken - PIECE_BYTES + 1, taken)
+    end, name, 't')
     if chunk then
         jit.off(chunk, true)
         setfenv(chunk, globals)
@@ -18,9 +25,10 @@ local function compile(text, name)
     return chunk or error(fault, 0)
 end
 
+kernel.compile_client_code = compile
+
 for name in pairs(kernel.set_of[[
-    assert error getmetatable next pcall rawequal rawget rawset select setmetatable tonumber
-    unpack _VERSION
+    assert error next rawequal rawget rawset select setmetatable tonumber unpack _VERSION
 ]]) do
     globals[name] = private[name]
 end
@@ -31,7 +39,7 @@ for name, func in pairs(bounded) do
     globals.string[name] = func or nil
 end
 globals._G = globals
-globals.os = {time = os.time, clock = os.clock, date = os.date, difftime = os.difftime}
+globals.os = {clock = os.clock, date = os.date, difftime = os.difftime}
 
 function globals.getmetatable(value)
     if raw_type(value) == 'table' then
@@ -39,9 +47,34 @@ function globals.getmetatable(value)
     end
 end
 
--- Built in, it could be its own __tostring, and loop without running an instruction.
-function globals.tostring(value)
-    return (tostring(value))
+-- A built-in function that calls what it is given could be given itself, directly or as a
+-- metamethod. It would then nest without running an instruction, where nothing checks the stack.
+local function interpreted(func)
+    return function(...) return func(...) end
+end
+
+globals.tostring, globals.os.time = interpreted(tostring), interpreted(os.time)
+for _, name in ipairs{'create', 'wrap'} do
+    globals.coroutine[name] = function(body)
+        return coroutine[name](raw_type(body) == 'function' and interpreted(body) or body)
+    end
+end
+
+-- LuaJIT has these as bytecode, whose loops it would compile, and compiled code sees no hook.
+for name in pairs(kernel.set_of('foreach foreachi move remove')) do
+    globals.table[name] = assert(loadstring(string.dump(table[name])))
+    jit.off(globals.table[name])
+end
+
+-- The built-in one shifts in C, as far as a position or a table with holes tells it to.
+local move = globals.table.move
+function globals.table.insert(list, ...)
+    if select('#', ...) ~= 2 or raw_type(list) ~= 'table' then
+        return table.insert(list, ...)
+    end
+    local position, value = math.floor((...)), select(2, ...)
+    move(list, position, #list, position + 1)
+    rawset(list, position, value)
 end
 
 -- With no function to call it would run no instruction, however long its strings are.
@@ -52,15 +85,27 @@ function globals.table.sort(list, order)
     return table.sort(list, function(left, right) return (order or less)(left, right) end)
 end
 
+-- On a full stack the hook itself overflows, so code that catches that could go on unchecked.
+local function checked(ok, ...)
+    if not ok then
+        core.check_time()
+    end
+    return ok, ...
+end
+local function checked_pcall(...)
+    return checked(pcall(...))
+end
+globals.pcall = checked_pcall
+
 -- A real handler would run inside the hook that enforces the caps, where nothing could stop it.
 local function handle(handler, ok, ...)
     if ok then
         return true, ...
     end
-    return false, (select(2, pcall(handler, (...))))
+    return false, (select(2, checked_pcall(handler, (...))))
 end
 function globals.xpcall(func, handler, ...)
-    return handle(handler, pcall(func, ...))
+    return handle(handler, checked_pcall(func, ...))
 end
 
 function globals.loadstring(text, name)
