@@ -39,7 +39,10 @@ def remote_stores(request):
 
     def make(kind, **keys):
         if kind == "cache":
-            return {"main": {"type": "cache", "store": "far", **keys}, "far": make("postgres")["main"]}
+            return {
+                "main": {"type": "cache", "store": "far", **keys},
+                "far": make("postgres")["main"],
+            }
         if kind == "ring":
             members = {name: make(name)["main"] for name in REMOTE_STORES}
             return {"main": {"type": "ring", "members": list(members), **keys}, **members}

@@ -1,7 +1,7 @@
 /* admin.h: the listener for operators and their probes.
  *
  *   /healthz   200 while the process serves at all
- *   /readyz    200 once it is ready for clients, and 503 before */
+ *   /readyz    200 while it is ready for clients, and else 503 */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,7 +1,10 @@
 #include "gateway/app/data.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "gateway/net/fiber.h"
 
@@ -10,6 +13,27 @@ static void end_process(const kvg_error *err)
 {
     kvg_log(KVG_LOG_ERROR, "stopping, as the disk has failed: %s", err->message);
     _exit(EXIT_FAILURE);
+}
+
+/* A part that cannot be learnt is random, which costs only the wait for a lease after a crash. */
+static uint64_t identify_folder(const char *path)
+{
+    struct {
+        uint64_t device, inode;
+        char boot[32];
+    } place;
+    arc4random_buf(&place, sizeof place);
+    struct stat folder;
+    if (path != NULL && stat(path, &folder) == 0) {
+        place.device = folder.st_dev;
+        place.inode = folder.st_ino;
+    }
+    FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (boot != NULL) {
+        (void)!fread(place.boot, 1, sizeof place.boot, boot);
+        fclose(boot);
+    }
+    return XXH3_64bits(&place, sizeof place);
 }
 
 bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode, kvg_error *err)
@@ -38,6 +62,7 @@ bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode,
         .models = data->models,
         .model_count = registry->protocol_count,
         .last_version = kvg_local_last_version(data->local),
+        .folder_id = identify_folder(config->data_dir),
     };
     return kvg_engine_open(&engine, &data->engine, err);
 }

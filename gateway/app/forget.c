@@ -41,8 +41,9 @@ static bool list_and_forget(const kvg_config *config, const char *pattern, bool 
                         pattern);
     if (!confirmed)
         return kvg_fail(err, KVG_INVALID,
-                        "nothing has changed. To give up %zu collection%s for good, records and "
-                        "all, stop the gateway and add --yes",
+                        "nothing has changed. To give up %zu collection%s, stop the gateway and add "
+                        "--yes. Records in a local store are then gone for good; a remote store "
+                        "keeps its own",
                         count, count == 1 ? "" : "s");
     if (!forget(config, pattern, false, print_name, &count, err))
         return false;

@@ -33,7 +33,7 @@ static void reload(kvg_server *server, const char *file)
 
 static bool run_until_stopped(kvg_server *server, const char *file, kvg_error *err)
 {
-    enum { WAITING_POLL_US = 50 * 1000 };
+    enum { POLL_US = 50 * 1000 };
     for (bool ready = false;;) {
         if (!ready && !kvg_server_is_waiting(server)) {
             const char *python = getenv("KVGATE_PYTHON");
@@ -41,12 +41,14 @@ static bool run_until_stopped(kvg_server *server, const char *file, kvg_error *e
             kvg_server_set_ready(server);
             ready = true;
         }
-        const kvg_signal asked = kvg_signals_wait(ready ? 3600 * KVG_SECOND_US : WAITING_POLL_US);
+        const kvg_signal asked = kvg_signals_wait(POLL_US);
         if (asked == KVG_SIGNAL_STOP)
             return true;
         if (asked == KVG_SIGNAL_RELOAD)
             reload(server, file);
-        if (!ready && !kvg_server_start_waiting(server, err))
+        if (ready)
+            kvg_server_review_readiness(server);
+        else if (!kvg_server_start_waiting(server, err))
             return false;
     }
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "gateway/admin/admin.h"
 #include "gateway/app/data.h"
@@ -17,6 +18,15 @@ typedef struct {
     void *service;
 } running_protocol;
 
+/* Where a listener's clients come in. While its protocol waits for a store they are turned away,
+ * or requests that they have long given up on would run when it starts. */
+typedef struct {
+    kvg_accept *accept;
+    kvg_endpoint *endpoint;
+    atomic_bool is_open;
+    bool is_accepting;
+} door;
+
 struct kvg_server {
     const kvg_config *config;
     kvg_arena arena;
@@ -25,8 +35,9 @@ struct kvg_server {
     kvg_loop *workers[KVG_MAX_THREADS];
     size_t worker_count;
     kvg_loop **own_loops;     /* Parallel to the registry's protocols. */
-    kvg_listener **listeners; /* These two run parallel to the configuration's listeners. */
+    kvg_listener **listeners; /* These three run parallel to the configuration's listeners. */
     kvg_endpoint *endpoints;
+    door *doors;
     running_protocol *running; /* In the order that they started. */
     size_t running_count;
     kvg_service_env env; /* But for the endpoints. */
@@ -83,7 +94,8 @@ static bool bind_listeners(kvg_server *server, kvg_error *err)
     const kvg_config *config = server->config;
     server->listeners = KVG_NEW(&server->arena, kvg_listener *, config->listener_count, err);
     server->endpoints = KVG_NEW(&server->arena, kvg_endpoint, config->listener_count, err);
-    if (server->listeners == NULL || server->endpoints == NULL)
+    server->doors = KVG_NEW(&server->arena, door, config->listener_count, err);
+    if (server->listeners == NULL || server->endpoints == NULL || server->doors == NULL)
         return false;
     for (size_t i = 0; i < config->listener_count; i++) {
         const kvg_config_listener *wanted = &config->listeners[i];
@@ -173,32 +185,43 @@ static bool start_protocol(kvg_server *server, size_t position, kvg_error *err)
     return true;
 }
 
-static bool accept_clients(kvg_server *server, const running_protocol *running, kvg_error *err)
+static void admit(void *context, int fd)
 {
-    const size_t first = (size_t)(running->env.endpoints - server->endpoints);
-    for (size_t i = first; i < first + running->env.endpoint_count; i++) {
-        if (!kvg_listener_start(server->listeners[i], server->workers, server->worker_count,
-                                server->config->listeners[i].type->accept, &server->endpoints[i],
-                                err))
+    const door *self = context;
+    if (self->is_open)
+        self->accept(self->endpoint, fd);
+    else
+        close(fd);
+}
+
+static bool accept_clients(kvg_server *server, kvg_error *err)
+{
+    for (size_t i = 0; i < server->config->listener_count; i++) {
+        const kvg_config_listener *listener = &server->config->listeners[i];
+        door *self = &server->doors[i];
+        if (listener->protocol == NULL || self->is_open)
+            continue;
+        self->accept = listener->type->accept;
+        self->endpoint = &server->endpoints[i];
+        self->is_open = is_running(server, listener->protocol);
+        if (!self->is_accepting && !kvg_listener_start(server->listeners[i], server->workers,
+                                                       server->worker_count, admit, self, err))
             return false;
+        self->is_accepting = true;
     }
     return true;
 }
 
 bool kvg_server_start_waiting(kvg_server *server, kvg_error *err)
 {
-    const size_t already = server->running_count;
+    
     server->waiting = false;
     for (size_t i = 0; i < server->config->registry->protocol_count; i++) {
         if (!start_protocol(server, i, err))
             return false;
     }
     /* Only now, so that a start that fails has served nobody. */
-    for (size_t i = already; i < server->running_count; i++) {
-        if (!accept_clients(server, &server->running[i], err))
-            return false;
-    }
-    return true;
+    return accept_clients(server, err);
 }
 
 bool kvg_server_is_waiting(const kvg_server *server)
@@ -291,6 +314,16 @@ void kvg_server_set_ready(kvg_server *server)
     kvg_log(KVG_LOG_INFO, "ready; threads: %zu; data: %s", server->worker_count,
             server->config->data_dir != NULL ? server->config->data_dir : "not kept");
     server->admin.ready = true;
+}
+
+void kvg_server_review_readiness(kvg_server *server)
+{
+    bool ready = true;
+    kvg_error logged_by_the_engine;
+    for (size_t i = 0; ready && i < server->running_count; i++)
+        ready = kvg_engine_can_serve(server->data.engine, server->running[i].protocol->model,
+                                     &logged_by_the_engine);
+    server->admin.ready = ready;
 }
 
 bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *err)

@@ -24,6 +24,8 @@ bool kvg_server_start_waiting(kvg_server *server, kvg_error *err);
 void kvg_server_print_listeners(const kvg_server *server, const char *python);
 /* From here on /readyz says yes. */
 void kvg_server_set_ready(kvg_server *server);
+/* Afterwards: makes it say no while a protocol has lost the store that it would wait for. */
+void kvg_server_review_readiness(kvg_server *server);
 
 /* Takes on the plan and the log level of `next`, which is not kept, or changes nothing. */
 bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *err);

@@ -154,7 +154,7 @@ static bool deny(const kvg_session *session, kvg_bytes name, uint32_t lacking, k
 bool kvg_session_require(kvg_session *session, kvg_bytes name, uint32_t rights, kvg_error *err)
 {
     const uint32_t lacking = rights & ~kvg_session_rights(session, name);
-    return lacking == 0 ? kvg_catalog_confirm(session->engine, name, err)
+    return lacking == 0 ? kvg_catalog_confirm(session, name, err)
                         : deny(session, name, lacking, err);
 }
 

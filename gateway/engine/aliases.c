@@ -1,4 +1,4 @@
-/* Finding collections, by name and by number. */
+/* Finding collections, by name, by number and by id. */
 #include <stdlib.h>
 
 #include "gateway/engine/catalog_store.h"
@@ -17,6 +17,18 @@ static number_key key_for_number(const kvg_engine *engine, const kvg_model_state
     return key;
 }
 
+typedef struct {
+    uint8_t bytes[1 + sizeof(uint32_t) + sizeof(uint64_t)]; /* A zero; the store; the id. */
+} id_key;
+
+static id_key key_for_id(const kvg_known_store *home, uint64_t id)
+{
+    id_key key = {{0}};
+    kvg_store_be32(key.bytes + 1, home->identity.number);
+    kvg_store_be64(key.bytes + 1 + sizeof(uint32_t), id);
+    return key;
+}
+
 static uint64_t hash_of_alias(const void *alias)
 {
     return kvg_hash(kvg_keyed_bytes(&((const kvg_alias *)alias)->key), 0);
@@ -25,8 +37,8 @@ static uint64_t hash_of_alias(const void *alias)
 static kvg_layout *layout_behind(const kvg_alias *alias)
 {
     kvg_layout *layout = alias->collection->layout;
-    const bool by_number = kvg_keyed_bytes(&alias->key).data[0] == 0;
-    return layout != NULL && !alias->collection->dropped && (by_number || layout->name == alias)
+    const bool is_name = kvg_keyed_bytes(&alias->key).data[0] != 0;
+    return layout != NULL && !alias->collection->dropped && (!is_name || layout->name == alias)
                ? layout
                : NULL;
 }
@@ -51,6 +63,14 @@ kvg_layout *kvg_catalog_look_up_number(const kvg_engine *engine, const kvg_model
 {
     const number_key key = key_for_number(engine, model, number);
     return look_up(engine, kvg_bytes_of(&key, sizeof key));
+}
+
+kvg_collection *kvg_catalog_look_up_id(const kvg_engine *engine, const kvg_known_store *remote_home,
+                                       uint64_t id)
+{
+    const id_key key = key_for_id(remote_home, id);
+    const kvg_layout *layout = look_up(engine, kvg_bytes_of(&key, sizeof key));
+    return layout == NULL ? NULL : layout->info.collection;
 }
 
 kvg_alias *kvg_alias_add(kvg_engine *engine, kvg_collection *collection, kvg_bytes key,
@@ -93,20 +113,29 @@ bool kvg_alias_add_number(kvg_engine *engine, const kvg_layout *layout, kvg_erro
                                                      kvg_bytes_of(&key, sizeof key), err) != NULL;
 }
 
-void kvg_alias_remove_number(kvg_engine *engine, const kvg_layout *layout)
+bool kvg_alias_add_id(kvg_engine *engine, const kvg_layout *layout, kvg_error *err)
 {
-    const number_key key = key_for_number(engine, layout->model, layout->info.number);
+    const id_key key = key_for_id(layout->home, layout->info.id);
+    return layout->home->remote == NULL ||
+           kvg_alias_add(engine, layout->info.collection, kvg_bytes_of(&key, sizeof key), err);
+}
+
+void kvg_alias_remove_number_and_id(kvg_engine *engine, const kvg_layout *layout)
+{
+    const number_key number = key_for_number(engine, layout->model, layout->info.number);
+    const id_key id = key_for_id(layout->home, layout->info.id);
     if (layout->info.number != 0)
-        kvg_alias_remove(engine, kvg_bytes_of(&key, sizeof key));
+        kvg_alias_remove(engine, kvg_bytes_of(&number, sizeof number));
+    kvg_alias_remove(engine, kvg_bytes_of(&id, sizeof id));
 }
 
 /* ---- What protocols ask ---- */
 
 /* Before the first configuration there is no routing, and only the catalog's own store is open. */
-static bool has_shared_store(const kvg_engine *engine)
+static bool has_remote_store(const kvg_engine *engine)
 {
     const kvg_routing *routing = engine->routing;
-    return routing != NULL && routing->has_shared_store;
+    return routing != NULL && routing->has_remote_store;
 }
 
 static const kvg_collection_info *lend(kvg_session *session, const kvg_layout *layout)
@@ -118,21 +147,37 @@ static const kvg_collection_info *lend(kvg_session *session, const kvg_layout *l
     return layout == NULL ? NULL : &layout->info;
 }
 
-/* Another gateway may just have made what this one lacks, in any store that a name with this prefix
- * can be routed to. A store that is down must not hide the others' collections, so it is passed
- * over. */
-static void catch_up_under(kvg_engine *engine, kvg_bytes prefix)
+/* Puts each store that a name with this prefix can be routed to through `check`, and fails if one
+ * does. */
+static bool check_stores_under(kvg_engine *engine, kvg_bytes prefix,
+                               bool (*check)(kvg_remote *remote, kvg_error *err), kvg_error *err)
 {
-    kvg_error told_by_require;
+    if (!has_remote_store(engine))
+        return true;
     const kvg_routing *routing = engine->routing;
+    kvg_error later;
+    bool ok = true;
     for (size_t i = 0; i < routing->route_count; i++) {
         const kvg_bytes pattern = kvg_text(routing->routes[i].match);
         if (kvg_pattern_reaches(pattern, prefix))
-            kvg_remote_catch_up(routing->stores[routing->routes[i].store]->remote,
-                                &told_by_require);
+            ok &= check(routing->stores[routing->routes[i].store]->remote, ok ? err : &later);
         if (kvg_pattern_covers(pattern, prefix))
             break;
     }
+    return ok;
+}
+
+/* Another gateway may just have made what this one lacks. A store that is down must not hide the
+ * others' collections, so it is passed over. */
+static void catch_up_under(kvg_engine *engine, kvg_bytes prefix)
+{
+    kvg_error told_by_check_whole;
+    check_stores_under(engine, prefix, kvg_remote_catch_up, &told_by_check_whole);
+}
+
+bool kvg_catalog_check_whole(kvg_session *session, kvg_bytes prefix, kvg_error *err)
+{
+    return check_stores_under(session->engine, prefix, kvg_remote_is_in_service, err);
 }
 
 const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name)
@@ -141,7 +186,7 @@ const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name
     const kvg_layout *layout = kvg_catalog_look_up(engine, name);
     kvg_known_store *home;
     kvg_error told_by_require;
-    if (layout == NULL && has_shared_store(engine) &&
+    if (layout == NULL && has_remote_store(engine) &&
         kvg_catalog_place(engine, name, &home, &told_by_require) &&
         kvg_remote_catch_up(home->remote, &told_by_require))
         layout = kvg_catalog_look_up(engine, name);
@@ -152,7 +197,7 @@ const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_
 {
     kvg_engine *engine = session->engine;
     const kvg_layout *layout = kvg_catalog_look_up_number(engine, session->model, number);
-    if (layout == NULL && has_shared_store(engine)) {
+    if (layout == NULL && has_remote_store(engine)) {
         catch_up_under(engine, kvg_text(session->model->prefix));
         layout = kvg_catalog_look_up_number(engine, session->model, number);
     }
@@ -161,17 +206,18 @@ const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_
 
 uint64_t kvg_catalog_catch_up(kvg_session *session)
 {
-    if (has_shared_store(session->engine))
-        catch_up_under(session->engine, kvg_text(session->model->prefix));
+    catch_up_under(session->engine, kvg_text(session->model->prefix));
     return session->engine->pulled_pages;
 }
 
-bool kvg_catalog_confirm(kvg_engine *engine, kvg_bytes name, kvg_error *err)
+bool kvg_catalog_confirm(kvg_session *session, kvg_bytes name, kvg_error *err)
 {
+    kvg_engine *engine = session->engine;
     kvg_known_store *home;
-    return kvg_catalog_look_up(engine, name) != NULL ||
-           !kvg_catalog_place(engine, name, &home, err) || home->remote == NULL ||
-           kvg_remote_is_well(home->remote, err);
+    return !has_remote_store(engine) || kvg_catalog_look_up(engine, name) != NULL ||
+           ((!kvg_catalog_place(engine, name, &home, err) ||
+             kvg_remote_is_in_service(home->remote, err)) &&
+            kvg_unserved_check(engine, NULL, &(kvg_definition){.name = name}, err));
 }
 
 static kvg_layout *next_named(kvg_tree_cursor *cursor, kvg_bytes prefix)
@@ -199,7 +245,7 @@ bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, s
     kvg_engine *engine = session->engine;
     *out = NULL;
     *count = 0;
-    if (after.size == 0 && session->model != NULL && has_shared_store(engine))
+    if (after.size == 0 && session->model != NULL)
         catch_up_under(engine, prefix);
     bool ok = true;
     pthread_mutex_lock(&engine->aliases_lock);

@@ -98,7 +98,7 @@ static bool check_is_free(kvg_session *session, const kvg_definition *definition
     if (holder == NULL && definition->number != 0)
         holder = kvg_catalog_look_up_number(session->engine, session->model, definition->number);
     if (holder == NULL)
-        return true;
+        return kvg_unserved_check(session->engine, session->model, definition, err);
     kvg_session_saw(session, holder, holder->version);
     return kvg_fail(err, KVG_EXISTS, "the collection %.*s has that name or number",
                     KVG_PRINT(holder->info.name));
@@ -194,8 +194,9 @@ static bool create(kvg_session *session, kvg_catalog_step *step, kvg_arena *aren
     kvg_engine *engine = session->engine;
     const kvg_definition *definition = self->definition;
     if (!check_is_free(session, definition, err)) {
-        self->made = self->may_exist ? &kvg_catalog_look_up(engine, definition->name)->info : NULL;
-        return self->may_exist;
+        const bool will_do = self->may_exist && err->code == KVG_EXISTS;
+        self->made = will_do ? &kvg_catalog_look_up(engine, definition->name)->info : NULL;
+        return will_do;
     }
     /* The id is a version, so that no collection of another gateway's has it. */
     kvg_layout layout = {.info.number = definition->number, .home = step->home};
@@ -263,7 +264,7 @@ static bool drop(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
     return kvg_session_authorize(session, layout, KVG_RIGHT_DEFINE, err) &&
            kvg_mirror_push_layout(layout->home->remote, layout, layout->info.name, true, arena,
                                   err) &&
-           kvg_layout_remove(session, step->collection, arena, err);
+           kvg_layout_remove(session, step->collection, KVG_DROP_TABLE, arena, err);
 }
 
 bool kvg_catalog_drop(kvg_session *session, kvg_collection *collection, kvg_arena *arena,

@@ -38,6 +38,17 @@ bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, s
                       kvg_arena *arena, const kvg_collection_info ***out, size_t *count,
                       kvg_error *err);
 
+/* Fails if there is no such collection here, but its store cannot be asked, or another store has
+ * it. kvg_session_require includes this. */
+bool kvg_catalog_confirm(kvg_session *session, kvg_bytes name, kvg_error *err);
+/* After a listing or a lookup by number, which pass over a store that is out of service: fails with
+ * KVG_UNAVAILABLE if there is one that a name with this prefix can be routed to. */
+bool kvg_catalog_check_whole(kvg_session *session, kvg_bytes prefix, kvg_error *err);
+
+/* Whether the gateways that would see a collection with this name are those that see the model's
+ * system collections. If not, a counter that is kept there cannot number it. */
+bool kvg_catalog_is_beside_system(kvg_session *session, kvg_bytes name);
+
 /* Rises by one when one of the session's model's collections is created, redefined or dropped. */
 uint64_t kvg_catalog_version(kvg_session *session);
 

@@ -58,8 +58,9 @@ bool kvg_catalog_load(kvg_engine *engine, kvg_error *err);
 kvg_layout *kvg_catalog_look_up(const kvg_engine *engine, kvg_bytes name);
 kvg_layout *kvg_catalog_look_up_number(const kvg_engine *engine, const kvg_model_state *model,
                                        uint32_t number);
-/* Fails with KVG_UNAVAILABLE if there is no such collection here, but its store cannot be asked. */
-bool kvg_catalog_confirm(kvg_engine *engine, kvg_bytes name, kvg_error *err);
+kvg_collection *kvg_catalog_look_up_id(const kvg_engine *engine, const kvg_known_store *remote_home,
+                                       uint64_t id);
+
 
 /* Under the catalog mutex: steps through the collections by name. Start with a zeroed cursor. */
 kvg_layout *kvg_catalog_next(kvg_engine *engine, kvg_tree_cursor *cursor);
@@ -68,8 +69,10 @@ kvg_layout *kvg_catalog_next(kvg_engine *engine, kvg_tree_cursor *cursor);
 kvg_alias *kvg_alias_add(kvg_engine *engine, kvg_collection *collection, kvg_bytes key,
                          kvg_error *err);
 void kvg_alias_remove(kvg_engine *engine, kvg_bytes key);
+/* These do nothing for a collection without a number, or in a local store. */
 bool kvg_alias_add_number(kvg_engine *engine, const kvg_layout *layout, kvg_error *err);
-void kvg_alias_remove_number(kvg_engine *engine, const kvg_layout *layout);
+bool kvg_alias_add_id(kvg_engine *engine, const kvg_layout *layout, kvg_error *err);
+void kvg_alias_remove_number_and_id(kvg_engine *engine, const kvg_layout *layout);
 
 bool kvg_aliases_init(kvg_engine *engine, kvg_error *err);
 void kvg_aliases_free(kvg_engine *engine); /* And the collections with them. */
@@ -93,7 +96,8 @@ bool kvg_layout_load(kvg_engine *engine, const kvg_definition *definition, const
 /* Makes a copy of `wanted` its collection's layout, named `name`. */
 bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,
                         kvg_arena *arena, kvg_error *err);
-bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
+typedef enum { KVG_DROP_TABLE, KVG_KEEP_TABLE } kvg_table_fate;
+bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_table_fate fate, kvg_arena *arena,
                        kvg_error *err);
 void kvg_collection_free(void *object);
 

@@ -184,7 +184,7 @@ int kvg_by_uint64(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-void kvg_drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned, size_t owned_count)
+static void drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned, size_t owned_count)
 {
     qsort(owned, owned_count, sizeof *owned, kvg_by_uint64);
     for (size_t i = 0; i < count; i++) {
@@ -208,6 +208,12 @@ static bool open_tables(kvg_engine *engine, kvg_arena *arena, kvg_error *err)
         if (!store->calls->open_table(store, layout->table_id, &layout->table, err))
             return false;
         owned[owned_count++] = layout->table_id;
+        if (layout->home->remote == NULL)
+            continue;
+        if (!kvg_alias_add_id(engine, layout, err))
+            return false;
+        cursor = kvg_tree_seek(&engine->aliases, layout->info.name);
+        kvg_tree_next(&cursor);
     }
     kvg_store *home = engine->options.home;
     kvg_table **tables;
@@ -216,7 +222,7 @@ static bool open_tables(kvg_engine *engine, kvg_arena *arena, kvg_error *err)
         return false;
     for (size_t i = 0; i < count; i++)
         engine->last_id = KVG_MAX(engine->last_id, tables[i]->id);
-    kvg_drop_orphans(tables, count, owned, owned_count);
+    drop_orphans(tables, count, owned, owned_count);
     return true;
 }
 
@@ -233,10 +239,11 @@ static bool build_routing(kvg_engine *engine, const kvg_plan *plan, kvg_routing 
         kvg_route *route = &routing->routes[routing->route_count];
         *route = plan->routes[routing->route_count];
         route->written = NULL;
-        routing->has_shared_store |= kvg_planned_traits(&plan->stores[route->store])->shared;
+        routing->has_remote_store |= is_remote(&plan->stores[route->store]);
         if ((route->match = kvg_arena_printf(&routing->arena, err, "%s", route->match)) == NULL)
             return false;
     }
+    routing->store_count = plan->store_count;
     return open_stores(engine, plan, routing->stores, arena, err);
 }
 
@@ -280,17 +287,28 @@ static bool swap_plan(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena
     return !first || kvg_engine_start_background(engine, err);
 }
 
-/* Holding their mutexes keeps a collection from being made in a store while the plan is judged. */
-static bool swap_plan_alone(kvg_engine *engine, kvg_known_store *from, const kvg_plan *plan,
-                            kvg_arena *arena, kvg_error *err)
+/* Holding their mutexes keeps a collection from being made in a store while the plan is judged.
+ * Stores in trouble come first, so that no healthy one's lease waits for them. */
+static bool swap_plan_alone(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena,
+                            kvg_error *err)
 {
-    while (from != NULL && from->remote == NULL)
-        from = from->next;
-    kvg_fiber_mutex *mutex = from != NULL ? &from->remote->mutex : &engine->catalog_mutex;
-    kvg_fiber_mutex_lock(mutex);
-    const bool ok = from != NULL ? swap_plan_alone(engine, from->next, plan, arena, err)
-                                 : swap_plan(engine, plan, arena, err);
-    kvg_fiber_mutex_unlock(mutex);
+    size_t count = 0;
+    for (const kvg_known_store *known = engine->home.next; known != NULL; known = known->next)
+        count += known->remote != NULL;
+    kvg_fiber_mutex **mutexes = KVG_NEW(arena, kvg_fiber_mutex *, count + 1, err);
+    if (mutexes == NULL)
+        return false;
+    size_t troubled = 0, healthy = count;
+    for (const kvg_known_store *known = engine->home.next; known != NULL; known = known->next) {
+        if (known->remote != NULL)
+            mutexes[known->remote->epoch == 0 ? troubled++ : --healthy] = &known->remote->mutex;
+    }
+    mutexes[count] = &engine->catalog_mutex;
+    for (size_t i = 0; i <= count; i++)
+        kvg_fiber_mutex_lock(mutexes[i]);
+    const bool ok = swap_plan(engine, plan, arena, err);
+    for (size_t i = 0; i <= count; i++)
+        kvg_fiber_mutex_unlock(mutexes[i]);
     return ok;
 }
 
@@ -298,7 +316,7 @@ static bool configure(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_
 {
     const kvg_plan *plan = argument;
     if (!check_open_stores(engine, plan, err) || !vet_remote_stores(engine, plan, arena, err) ||
-        !swap_plan_alone(engine, engine->home.next, plan, arena, err))
+        !swap_plan_alone(engine, plan, arena, err))
         return false;
     /* The new routes may have a place for collections that the old ones had not. */
     for (const kvg_known_store *known = engine->home.next; known != NULL; known = known->next) {
@@ -307,7 +325,7 @@ static bool configure(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_
         if (remote == NULL || !remote->planned)
             continue;
         kvg_fiber_mutex_lock(&remote->mutex);
-        remote->mirrored_stamp = 0;
+        kvg_mirror_start_over(remote);
         if (remote->epoch == 0 || !kvg_mirror_pull(remote, &logged_by_the_round)) {
             remote->epoch = 0;
             kvg_remote_round(remote, &logged_by_the_round);

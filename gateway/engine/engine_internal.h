@@ -41,7 +41,8 @@ typedef struct {
     kvg_route *routes; /* Their `store` is a position in `stores`. */
     size_t route_count;
     kvg_known_store **stores;
-    bool has_shared_store;
+    size_t store_count;
+    bool has_remote_store;
     kvg_arena arena;
 } kvg_routing;
 
@@ -61,7 +62,7 @@ typedef struct {
     uint8_t definition[];
 } kvg_compiled;
 
-/* A way to find a collection: its name, or its model and number. */
+/* A way to find a collection: its name, its model and number, or its remote store and id. */
 typedef struct {
     kvg_collection *collection;
     kvg_keyed key;
@@ -126,6 +127,7 @@ struct kvg_collection {
     atomic_bool reads_stale;
     atomic_bool dropped;
     atomic_bool being_redefined; /* By this gateway. */
+    uint32_t found_in_reading;   /* Of its remote store's catalog. */
 };
 
 typedef struct kvg_user_table kvg_user_table;
@@ -263,8 +265,6 @@ bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, 
 
 /* For qsort and bsearch, on anything that starts with a uint64_t. */
 int kvg_by_uint64(const void *a, const void *b);
-/* Drops the tables whose ids are not among `owned`, which it sorts. */
-void kvg_drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned, size_t owned_count);
 /* Closes it if it is open, and then its members. */
 void kvg_known_store_close(kvg_engine *engine, kvg_known_store *known);
 /* Adds a store to the engine's list, from a job. It copies the strings. */

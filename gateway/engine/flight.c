@@ -1,5 +1,7 @@
 #include "gateway/engine/remote.h"
 
+enum { LONGEST_QUEUE_S = 5 };
+
 void kvg_claims_add(kvg_claims *claims, const kvg_layout *layout, kvg_bytes key)
 {
     if (layout->home->remote == NULL)
@@ -18,9 +20,19 @@ static void for_each_claim(const kvg_claims *claims, void (*act)(kvg_fiber_mutex
     }
 }
 
-void kvg_claims_take(const kvg_claims *claims)
+/* Those ahead in the queue have waited longer, so they too give up without asking the store. */
+bool kvg_claims_take(const kvg_claims *claims, kvg_error *err)
 {
+    if (claims->remote == NULL)
+        return true;
+    const uint64_t began_us = kvg_monotonic_us();
     for_each_claim(claims, kvg_fiber_mutex_lock);
+    if (kvg_monotonic_us() - began_us < LONGEST_QUEUE_S * KVG_SECOND_US)
+        return true;
+    kvg_claims_release(claims);
+    return kvg_fail(err, KVG_UNAVAILABLE,
+                    "the store '%s': writes to one key have queued for over %d seconds",
+                    claims->remote->known->identity.name, LONGEST_QUEUE_S);
 }
 
 void kvg_claims_release(const kvg_claims *claims)

@@ -92,7 +92,7 @@ static void unlist(kvg_engine *engine, const kvg_layout *layout)
     collection->dropped = true;
     if (layout->name != NULL)
         kvg_alias_remove(engine, layout->info.name);
-    kvg_alias_remove_number(engine, layout);
+    kvg_alias_remove_number_and_id(engine, layout);
     kvg_activity *activity = collection->activity;
     if (activity != NULL) {
         kvg_history_reset(engine, activity, engine->last_version, true);
@@ -168,7 +168,7 @@ static bool add_collection(kvg_engine *engine, kvg_session *session,
     pthread_mutex_lock(&engine->commit_lock);
     const bool ok =
         name_layout(engine, layout, definition->name, err) &&
-        kvg_alias_add_number(engine, layout, err) &&
+        kvg_alias_add_number(engine, layout, err) && kvg_alias_add_id(engine, layout, err) &&
         kvg_history_start_window(engine, layout, err) &&
         (!session || save_layout(session, layout, false, true, arena, &layout->version, err));
     if (ok) {
@@ -236,7 +236,7 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
     return ok;
 }
 
-bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
+bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_table_fate fate, kvg_arena *arena,
                        kvg_error *err)
 {
     kvg_engine *engine = session->engine;
@@ -247,7 +247,7 @@ bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_are
     if (ok) {
         if (layout->model != NULL)
             layout->model->removed_at = version;
-        if (layout->table != NULL)
+        if (fate == KVG_DROP_TABLE)
             kvg_reclaimer_retire(&engine->reclaimer, layout->table, drop_table);
         unlist(engine, layout);
         raise_catalog_version(layout);

@@ -1,5 +1,5 @@
 /* Carries catalog changes to a remote store, and those of other gateways back. See remote.h. */
-#include <inttypes.h>
+
 #include <stdlib.h>
 
 #include "gateway/base/log.h"
@@ -50,15 +50,19 @@ bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_by
     kvg_buffer key = kvg_buffer_in(arena), value = kvg_buffer_in(arena);
     kvg_buffer_put_byte(&key, KVG_CATALOG_COLLECTION);
     kvg_key_put_uint(&key, layout->info.id);
-    if (!dropped) {
-        kvg_mp_put_array(&value, 6);
-        kvg_mp_put_bin(&value, name);
-        kvg_mp_put_uint(&value, layout->info.number);
-        kvg_mp_put_bin(&value, definition_of(layout->compiled));
+    if (dropped) {
         kvg_mp_put_uint(&value, layout->table_id);
-        kvg_mp_put_bool(&value, layout->untidy);
+        return push(remote, &key, &value, arena, err);
     }
-    if (!dropped && layout->is_building)
+    const kvg_layout *old = layout->info.collection ? layout->info.collection->layout : layout;
+    kvg_mp_put_array(&value, 7);
+    kvg_mp_put_bin(&value, name);
+    kvg_mp_put_uint(&value, layout->info.number);
+    kvg_mp_put_bin(&value, definition_of(layout->compiled));
+    kvg_mp_put_uint(&value, layout->table_id);
+    kvg_mp_put_uint(&value, old->table_id != layout->table_id ? old->table_id : 0);
+    kvg_mp_put_bool(&value, layout->untidy);
+    if (layout->is_building)
         kvg_mp_put_bin(&value, definition_of(layout->building));
     else
         kvg_mp_put_nil(&value);
@@ -80,17 +84,10 @@ bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes 
 /* ---- Pulling ---- */
 
 typedef struct {
-    uint64_t id;
-    kvg_collection *collection;
-} mirrored;
-
-typedef struct {
     kvg_remote *remote;
     kvg_session session;
-    kvg_arena *arena; /* For one page. */
-    kvg_buffer ours;  /* Of `mirrored`, by id, once `ours_listed`. */
-    bool ours_listed;
-    kvg_buffer tables; /* Of the ids that the store's catalog has. */
+    kvg_arena *arena;        /* For one page. */
+    kvg_buffer ended_tables; /* Of ids: those that the mirror does not have, and so will not drop. */
 } puller;
 
 static bool is_nil(kvg_bytes value)
@@ -99,64 +96,24 @@ static bool is_nil(kvg_bytes value)
     return kvg_mp_next(&value, &item) && item.type == KVG_MP_NIL;
 }
 
-/* Most changes keep the name. For the others the collections are listed, once a pull. */
-static kvg_collection *find_by_id(puller *self, uint64_t id, kvg_bytes name)
-{
-    kvg_engine *engine = self->remote->engine;
-    const kvg_layout *layout = kvg_catalog_look_up(engine, name);
-    if (layout != NULL && layout->info.id == id && layout->home == self->remote->known)
-        return layout->info.collection;
-    kvg_tree_cursor cursor = {0};
-    while (!self->ours_listed && (layout = kvg_catalog_next(engine, &cursor)) != NULL) {
-        if (layout->home == self->remote->known)
-            kvg_buffer_put(&self->ours,
-                           kvg_bytes_of(&(mirrored){layout->info.id, layout->info.collection},
-                                        sizeof(mirrored)));
-    }
-    const size_t count = self->ours.size / sizeof(mirrored);
-    if (!self->ours_listed && count > 0)
-        qsort(self->ours.data, count, sizeof(mirrored), kvg_by_uint64);
-    self->ours_listed = true;
-    const mirrored *found =
-        count == 0 ? NULL : bsearch(&id, self->ours.data, count, sizeof *found, kvg_by_uint64);
-    return found == NULL || found->collection->dropped ? NULL : found->collection;
-}
-
-/* Changes arrive as they stand now, not step by step, so a name may still be on a collection that
- * has since given it up. That one's own change is yet to come. */
-static bool vacate(puller *self, const kvg_layout *holder, const kvg_definition *wanted,
-                   kvg_error *err)
-{
-    if (wanted->number != 0 && holder->info.number == wanted->number)
-        return kvg_layout_remove(&self->session, holder->info.collection, self->arena, err);
-    const char *aside =
-        kvg_arena_printf(self->arena, err, "%s/renamed %" PRIu64,
-                         holder->model ? holder->model->model->name : "system", holder->info.id);
-    return aside != NULL &&
-           kvg_layout_replace(&self->session, holder, kvg_text(aside), self->arena, err);
-}
-
 /* Whether this gateway's routes and other collections leave room for it. */
-static bool make_room(puller *self, const kvg_collection *collection, const kvg_definition *wanted,
-                      bool *fits, kvg_error *err)
+static bool make_room(puller *self, const kvg_collection *collection, const kvg_model_state *model,
+                      const kvg_definition *wanted, bool *fits, kvg_error *err)
 {
     kvg_engine *engine = self->remote->engine;
     kvg_known_store *home = NULL;
-    kvg_model_state *model;
-    *fits = kvg_catalog_model_of(engine, wanted->name, &model, err) &&
-            kvg_catalog_place(engine, wanted->name, &home, err) && home == self->remote->known;
-    for (int by_number = 0; *fits && by_number <= (model != NULL && wanted->number != 0);
-         by_number++) {
-        const kvg_layout *holder = by_number
-                                       ? kvg_catalog_look_up_number(engine, model, wanted->number)
-                                       : kvg_catalog_look_up(engine, wanted->name);
-        if (holder == NULL || holder->info.collection == collection)
-            continue;
-        *fits = holder->home == home;
-        if (*fits && !vacate(self, holder, wanted, err))
-            return false;
-    }
-    return true;
+    const kvg_layout *named = kvg_catalog_look_up(engine, wanted->name);
+    const kvg_layout *numbered = model == NULL || wanted->number == 0
+                                     ? NULL
+                                     : kvg_catalog_look_up_number(engine, model, wanted->number);
+    *fits = kvg_catalog_place(engine, wanted->name, &home, err) && home == self->remote->known &&
+            (numbered == NULL || numbered->info.collection == collection) &&
+            (named == NULL || named->home == home);
+    /* Changes arrive as they stand now, not step by step, so the name may still be on a collection
+     * that has since given it up. That one's own change, which is yet to come, brings it back. */
+    return !*fits || named == NULL ||
+           kvg_layout_remove(&self->session, named->info.collection, KVG_KEEP_TABLE, self->arena,
+                             err);
 }
 
 static bool recompile(const kvg_layout *layout, kvg_compiled *const had[2], kvg_bytes definition,
@@ -180,8 +137,11 @@ static bool update(puller *self, kvg_collection *collection, const kvg_definitio
     kvg_store *store = old->home->store;
     next.table_id = stored->table_id;
     next.untidy = stored->untidy;
-    /* A build ends with its gateway, and an exclusive store has had no other running. */
-    next.is_building = stored->is_building && (self->remote->shared || collection->being_redefined);
+    /* On an exclusive store, a build ends with its gateway's tenure: another holder's writes did not
+     * keep the new index up. */
+    next.is_building =
+        stored->is_building && (self->remote->shared || (collection->being_redefined &&
+                                                         !self->remote->another_has_held));
     next.compiled = next.building = NULL;
     bool ok = recompile(old, had, wanted->definition, &next.compiled, err) &&
               (!next.is_building || recompile(old, had, building, &next.building, err)) &&
@@ -195,44 +155,66 @@ static bool update(puller *self, kvg_collection *collection, const kvg_definitio
     return ok;
 }
 
+static bool pull_drop(puller *self, kvg_collection *collection, uint64_t table_id, kvg_error *err)
+{
+    if (collection == NULL || collection->layout->table_id != table_id)
+        kvg_buffer_put(&self->ended_tables, kvg_bytes_of(&table_id, sizeof table_id));
+    return collection == NULL ||
+           kvg_layout_remove(&self->session, collection, KVG_DROP_TABLE, self->arena, err);
+}
+
+static bool leave_unserved(puller *self, kvg_collection *collection, uint64_t id,
+                           const kvg_model_state *model, const kvg_definition *wanted,
+                           kvg_error *err)
+{
+    if (collection != NULL &&
+        !kvg_layout_remove(&self->session, collection, KVG_KEEP_TABLE, self->arena, err))
+        return false;
+    if (model == NULL) /* This gateway keeps its own, or lacks the protocol. */
+        return true;
+    kvg_log(KVG_LOG_WARNING,
+            "the store '%s' holds %.*s, which this gateway's routes or collections leave no place "
+            "for; it is refused here, and left as it is",
+            self->remote->known->identity.name, KVG_PRINT(wanted->name));
+    return kvg_unserved_add(self->remote, id, model, wanted, err);
+}
+
 static bool pull_collection(puller *self, kvg_bytes key, kvg_bytes value, kvg_error *err)
 {
-    kvg_known_store *known = self->remote->known;
+    kvg_remote *remote = self->remote;
+    kvg_known_store *known = remote->known;
     kvg_layout stored = {.home = known};
+    if (!kvg_key_read_uint(&key, &stored.info.id))
+        return kvg_fail_catalog("a collection", err);
+    kvg_collection *collection = kvg_catalog_look_up_id(remote->engine, known, stored.info.id);
+    kvg_unserved_remove(remote, stored.info.id);
+    uint64_t number, ended_table_id;
+    if (kvg_mp_read_uint(&value, &ended_table_id))
+        return pull_drop(self, collection, ended_table_id, err);
+
     kvg_definition wanted = {0};
     kvg_bytes building = {0};
-    uint64_t number = 0;
     uint32_t count;
-    const bool dropped = is_nil(value);
-    if (!kvg_key_read_uint(&key, &stored.info.id) ||
-        (!dropped &&
-         (!kvg_mp_read_array(&value, &count) || !kvg_mp_read_bin(&value, &wanted.name) ||
-          !kvg_mp_read_uint(&value, &number) || !kvg_mp_read_bin(&value, &wanted.definition) ||
-          !kvg_mp_read_uint(&value, &stored.table_id) ||
-          !kvg_mp_read_bool(&value, &stored.untidy))))
+    if (!kvg_mp_read_array(&value, &count) || !kvg_mp_read_bin(&value, &wanted.name) ||
+        !kvg_mp_read_uint(&value, &number) || !kvg_mp_read_bin(&value, &wanted.definition) ||
+        !kvg_mp_read_uint(&value, &stored.table_id) || !kvg_mp_read_uint(&value, &ended_table_id) ||
+        !kvg_mp_read_bool(&value, &stored.untidy))
         return kvg_fail_catalog("a collection", err);
     wanted.number = (uint32_t)number;
-    stored.is_building = !dropped && kvg_mp_read_bin(&value, &building);
-    kvg_collection *collection = find_by_id(self, stored.info.id, wanted.name);
-    if (self->ours.failed)
-        return kvg_fail_memory(err);
-    if (dropped)
-        return collection == NULL ||
-               kvg_layout_remove(&self->session, collection, self->arena, err);
+    stored.is_building = kvg_mp_read_bin(&value, &building);
+    const kvg_layout *ours = collection == NULL ? NULL : collection->layout;
+    if (ours != NULL && ours->table_id > stored.table_id)
+        return true; /* The server has lost a truncation. */
+    if (ended_table_id != 0 && (ours == NULL || ours->table_id != ended_table_id))
+        kvg_buffer_put(&self->ended_tables, kvg_bytes_of(&ended_table_id, sizeof ended_table_id));
 
-    kvg_buffer_put(&self->tables, kvg_bytes_of(&stored.table_id, sizeof stored.table_id));
-    bool fits = collection != NULL && kvg_bytes_equal(collection->layout->info.name, wanted.name);
-    if (!fits && !make_room(self, collection, &wanted, &fits, err))
+    kvg_model_state *model;
+    const bool is_known = kvg_catalog_model_of(remote->engine, wanted.name, &model, err);
+    bool fits = ours != NULL && kvg_bytes_equal(ours->info.name, wanted.name);
+    if (!fits && is_known && !make_room(self, collection, model, &wanted, &fits, err))
         return false;
-    if (!fits && collection == NULL) {
-        kvg_log(KVG_LOG_WARNING,
-                "the store '%s' holds %.*s, which this gateway's routes or collections leave no "
-                "place for; it is not served here, and is left as it is",
-                known->identity.name, KVG_PRINT(wanted.name));
-        return true;
-    }
     if (!fits)
-        wanted.name = collection->layout->info.name;
+        return leave_unserved(self, collection, stored.info.id, model, &wanted, err);
     if (collection == NULL) {
         const kvg_collection_info *added;
         if (!known->store->calls->open_table(known->store, stored.table_id, &stored.table, err) ||
@@ -240,6 +222,7 @@ static bool pull_collection(puller *self, kvg_bytes key, kvg_bytes value, kvg_er
             return false;
         collection = added->collection;
     }
+    collection->found_in_reading = remote->readings;
     return update(self, collection, &wanted, &stored, building, err);
 }
 
@@ -297,44 +280,71 @@ static bool pull_changes(puller *self, kvg_error *err)
                                           0};
         if (!remote->known->store->calls->scan(remote->catalog, &request, self->arena, &page,
                                                err) ||
-            (page.count > 0 && !pull_page(self, &page, err)))
+            (page.count > 0 && !pull_page(self, &page, err)) ||
+ !kvg_remote_keep_lease(remote, self->arena, err))
             return false;
     }
     remote->mirrored_stamp = KVG_MAX(remote->mirrored_stamp, remote->head.stamp);
     return true;
 }
 
-/* Our own collections' tables are the reclaimer's to drop, if the pull ends them. */
-static void note_our_tables(puller *self)
+/* A drop leaves a record, so a collection that has none is one whose creation the server has lost,
+ * as Redis can. Writes to it may have been acknowledged since. */
+static bool push_what_was_lost(puller *self, kvg_arena *arena, kvg_error *err)
 {
-    kvg_engine *engine = self->remote->engine;
-    kvg_buffer_put(&self->tables, kvg_bytes_of(&self->remote->catalog->id, sizeof(uint64_t)));
+    kvg_remote *remote = self->remote;
+    kvg_engine *engine = remote->engine;
+    const kvg_layout **lost = NULL;
+    size_t count = 0;
+    bool ok = true;
     kvg_fiber_mutex_lock(&engine->catalog_mutex);
     kvg_tree_cursor cursor = {0};
-    for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
-        if (layout->home == self->remote->known)
-            kvg_buffer_put(&self->tables, kvg_bytes_of(&layout->table_id, sizeof(uint64_t)));
+    for (const kvg_layout *layout; ok && (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
+        if (layout->home != remote->known ||
+            layout->info.collection->found_in_reading == remote->readings)
+            continue;
+        ok = (lost = kvg_arena_extend(arena, lost, count, sizeof *lost, err)) != NULL;
+        if (ok)
+            lost[count++] = layout;
+    }
+    for (size_t i = 0; ok && i < count; i++) {
+        kvg_log(KVG_LOG_WARNING, "the store '%s' has lost its last changes, and with them %.*s",
+                remote->known->identity.name, KVG_PRINT(lost[i]->info.name));
+        kvg_arena_reset(self->arena);
+        ok = kvg_mirror_push_layout(remote, lost[i], lost[i]->info.name, false, self->arena, err);
+        if (ok)
+            remote->mirrored_stamp = remote->head.stamp;
     }
     kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+    return ok;
 }
 
-/* A table gets records only after the catalog has it. So among those that were listed before the
- * catalog was read, one that it lacks was left behind by a crash. */
-static bool pull_and_drop_orphans(puller *self, kvg_arena *arena, kvg_error *err)
+/* A gateway may have died between recording the end of a table and dropping it. One that the
+ * catalog does not mention is left alone, as the server may have lost the mention. */
+static bool drop_ended_tables(puller *self, kvg_arena *arena, kvg_error *err)
 {
     kvg_store *store = self->remote->known->store;
+    const size_t ended_count = self->ended_tables.size / sizeof(uint64_t);
+    if (ended_count == 0 || self->ended_tables.failed)
+        return true;
     kvg_table **tables;
     size_t count;
     if (!store->calls->list_tables(store, arena, &tables, &count, err))
         return false;
-    note_our_tables(self);
-    self->remote->has_pulled = true;
-    if (!pull_changes(self, err))
-        return false;
-    if (!self->tables.failed)
-        kvg_drop_orphans(tables, count, (uint64_t *)self->tables.data,
-                         self->tables.size / sizeof(uint64_t));
+    qsort(self->ended_tables.data, ended_count, sizeof(uint64_t), kvg_by_uint64);
+    for (size_t i = 0; i < count; i++) {
+        if (bsearch(&tables[i]->id, self->ended_tables.data, ended_count, sizeof(uint64_t),
+                    kvg_by_uint64) != NULL)
+            store->calls->drop_table(tables[i]);
+    }
     return true;
+}
+
+void kvg_mirror_start_over(kvg_remote *remote)
+{
+    remote->mirrored_stamp = 0;
+    remote->readings++;
+    remote->is_read_through = false;
 }
 
 bool kvg_mirror_pull(kvg_remote *remote, kvg_error *err)
@@ -342,11 +352,19 @@ bool kvg_mirror_pull(kvg_remote *remote, kvg_error *err)
     kvg_arena pages = {0}, lists = {0};
     kvg_hold the_store_has_it = {0};
     puller self = {remote, kvg_own_session(remote->engine, &the_store_has_it), &pages,
-                   .ours = kvg_buffer_in(&lists), .tables = kvg_buffer_in(&lists)};
+                   kvg_buffer_in(&lists)};
+    /* Later, this gateway's own drops may be under way, on tables that it still uses. */
+    const bool is_first = !remote->has_pulled;
+    remote->has_pulled = true;
     kvg_session_enter(&self.session);
-    const bool ok =
-        remote->has_pulled ? pull_changes(&self, err) : pull_and_drop_orphans(&self, &lists, err);
+    const bool ok = pull_changes(&self, err) &&
+                    (remote->is_read_through || push_what_was_lost(&self, &lists, err)) &&
+                    (!is_first || drop_ended_tables(&self, &lists, err));
     kvg_session_leave(&self.session);
+    if (ok) {
+        remote->is_read_through = true;
+        remote->another_has_held = false;
+    }
     kvg_arena_free(&pages);
     kvg_arena_free(&lists);
     return ok;

@@ -74,6 +74,14 @@ bool kvg_catalog_place(kvg_engine *engine, kvg_bytes name, kvg_known_store **out
     return true;
 }
 
+bool kvg_catalog_is_beside_system(kvg_session *session, kvg_bytes name)
+{
+    kvg_known_store *home;
+    kvg_error told_by_create;
+    return !kvg_catalog_place(session->engine, name, &home, &told_by_create) ||
+           home->remote == system_home(session->engine, kvg_text(session->model->prefix))->remote;
+}
+
 /* ---- Judging ---- */
 
 bool kvg_store_is_planned_as(const kvg_known_store *known, const kvg_planned_store *planned)
@@ -206,7 +214,7 @@ static bool forget(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_err
     kvg_hold synced_at_close = {0};
     kvg_session session = kvg_own_session(engine, &synced_at_close);
     for (size_t i = 0; matched != NULL && !job->dry_run && i < job->count; i++) {
-        if (!kvg_layout_remove(&session, matched[i], arena, err))
+        if (!kvg_layout_remove(&session, matched[i], KVG_KEEP_TABLE, arena, err))
             return false;
     }
     return true;

@@ -75,6 +75,7 @@ bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *c
         .version = next.version, .writes = writes, .write_count = 1 + (change != NULL)};
     if (store_of(remote)->calls->commit(store_of(remote), &commit, arena, err)) {
         remote->head = next;
+        remote->written_head_version = next.version;
         return true;
     }
     if (err->code == KVG_OUTCOME_UNKNOWN || (err->code == KVG_OTHER_VERSION && !remote->shared))
@@ -101,14 +102,19 @@ static bool is_same_store(const kvg_known_store *known, const kvg_head *head)
     return head->version != 0 && memcmp(head->uuid, known->identity.uuid, sizeof head->uuid) == 0;
 }
 
+static bool fail_identity(const kvg_head *head, kvg_error *err)
+{
+    return kvg_fail(err, KVG_INVALID,
+                    "collections live there, but its settings lead to %s. Restore the settings or "
+                    "the server's data; to give the data up instead, see `kvgate forget`",
+                    head->version == 0 ? "an empty store" : "another store's data");
+}
+
 static bool check_identity(kvg_engine *engine, const kvg_known_store *known, const kvg_head *head,
                            kvg_error *err)
 {
     return is_same_store(known, head) || !has_collections(engine, known) ||
-           kvg_fail(err, KVG_INVALID,
-                    "collections live there, but its settings lead to %s. Restore the settings or "
-                    "the server's data; to give the data up instead, see `kvgate forget`",
-                    head->version == 0 ? "an empty store" : "another store's data");
+           fail_identity(head, err);
 }
 
 static bool check_is_no_member(kvg_store *store, kvg_arena *arena, kvg_error *err)
@@ -173,8 +179,8 @@ static bool see_head(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
 
 static bool is_ours(const kvg_remote *remote)
 {
-    /* The lock on data_dir shows that an earlier process of this gateway has ended. Once this one
-     * has held the store, another with its id can only be running on a copy of the folder. */
+    /* The lock on data_dir shows that an earlier process on the same folder has ended. Once this one
+     * has held the store, another with its id can only be running on a clone of the machine. */
     const size_t compared =
         remote->has_held ? KVG_HOLDER_BYTES : sizeof remote->known->identity.holder;
     return remote->head.held && memcmp(remote->head.holder, remote->holder, compared) == 0;
@@ -201,6 +207,26 @@ static bool hold(kvg_remote *remote, kvg_head next, kvg_arena *arena, kvg_error 
     remote->version_ceiling = next.version_ceiling;
     pthread_mutex_unlock(&engine->commit_lock);
     return true;
+}
+
+bool kvg_remote_keep_lease(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
+{
+    return remote->shared || kvg_monotonic_us() + remote->lease_us / 2 < remote->held_until_us ||
+           hold(remote, remote->head, arena, err);
+}
+
+/* A standby has mirrored nothing, so it goes by the store that it has been waiting for. */
+static bool wait_for_turn(kvg_remote *remote, kvg_error *err)
+{
+    const kvg_head *head = &remote->head;
+    if (remote->has_stood_by && memcmp(head->uuid, remote->awaited_uuid, sizeof head->uuid) != 0)
+        return fail_identity(head, err);
+    if (!head->held || is_ours(remote) ||
+        kvg_monotonic_us() - remote->head_seen_at_us > head->lease_us)
+        return true;
+    remote->has_stood_by = true;
+    memcpy(remote->awaited_uuid, head->uuid, sizeof head->uuid);
+    return kvg_fail(err, KVG_UNAVAILABLE, "another gateway holds it, and this one stands by");
 }
 
 /* Others may have written meanwhile, so nothing that was noted about its records holds. */
@@ -233,20 +259,21 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
     kvg_engine *engine = remote->engine;
     kvg_store *store = store_of(remote);
     remote->epoch = 0;
-    if (!store->calls->probe(store, err) || !see_head(remote, arena, err) ||
-
-        !check_identity(engine, remote->known, &remote->head, err))
+    if (!store->calls->probe(store, err) || !see_head(remote, arena, err))
+        return false;
+    const bool is_still_ours = remote->has_held && is_ours(remote);
+    remote->another_has_held |= !is_still_ours;
+    if (!is_still_ours || remote->head.version != remote->written_head_version)
+        kvg_mirror_start_over(remote);
+    if (!check_identity(engine, remote->known, &remote->head, err) || !wait_for_turn(remote, err))
         return false;
     kvg_head next = remote->head;
-    if (next.held && !is_ours(remote) &&
-        kvg_monotonic_us() - remote->head_seen_at_us <= next.lease_us)
-        return kvg_fail(err, KVG_UNAVAILABLE, "another gateway holds it, and this one stands by");
     if ((!remote->has_pulled && !check_is_no_member(store, arena, err)) ||
         !take_identity(remote, &next, arena, err))
         return false;
 
     pthread_mutex_lock(&engine->commit_lock);
-    if (!(remote->has_held && is_ours(remote)) && next.version_ceiling > engine->last_version)
+    if (!is_still_ours && next.version_ceiling > engine->last_version)
         engine->last_version = next.version_ceiling;
     /* A gateway that shared it left no ceiling, but its versions follow the time of day. */
     kvg_version_catch_up(engine);
@@ -259,7 +286,6 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
                              : hold(remote, next, arena, err)))
             return false;
     }
-    remote->mirrored_stamp = 0;
     if (!store->calls->fence(store, next.stamp, err) || !kvg_mirror_pull(remote, err))
         return false;
     forget_activity(remote);
@@ -358,11 +384,25 @@ bool kvg_remote_refresh(kvg_remote *remote, kvg_error *err)
     return kvg_remote_is_well(remote, err);
 }
 
+static bool is_attached(const kvg_remote *remote)
+{
+    return remote->epoch != 0 && (remote->shared || kvg_monotonic_us() < remote->held_until_us);
+}
+
+bool kvg_remote_is_in_service(kvg_remote *remote, kvg_error *err)
+{
+    return remote == NULL || is_attached(remote) ||
+           (kvg_remote_is_well(remote, err) &&
+            kvg_fail(err, KVG_UNAVAILABLE, "the store '%s' is not attached",
+                     remote->known->identity.name));
+}
+
 bool kvg_remote_catch_up(kvg_remote *remote, kvg_error *err)
 {
-    return remote == NULL ||
-           (remote->shared && kvg_fiber_self() != NULL ? kvg_remote_refresh(remote, err)
-                                                       : kvg_remote_is_well(remote, err));
+    if (remote == NULL || (!remote->shared && is_attached(remote)))
+        return true;
+    return kvg_fiber_self() != NULL ? kvg_remote_refresh(remote, err)
+                                    : kvg_remote_is_in_service(remote, err);
 }
 
 void kvg_remote_changed(kvg_remote *remote, bool mirrored, kvg_error *err)
@@ -383,7 +423,7 @@ bool kvg_remote_epoch(kvg_session *session, kvg_remote *remote, uint64_t *out, k
 {
     *out = remote->epoch;
     /* The server would refuse a holder that was replaced, but a cache would not. */
-    if (*out != 0 && (remote->shared || kvg_monotonic_us() < remote->held_until_us))
+    if (*out != 0 && is_attached(remote))
         return true;
     session->fenced_by = remote;
     return kvg_fail(err, KVG_FENCED, "the store '%s' is not attached",
@@ -478,6 +518,7 @@ bool kvg_remote_open(kvg_engine *engine, kvg_known_store *known, const kvg_store
     TAILQ_INIT(&remote->flights);
     arc4random_buf(remote->holder, sizeof remote->holder);
     memcpy(remote->holder, known->identity.holder, sizeof known->identity.holder);
+    kvg_store_be64(remote->holder, engine->options.folder_id);
     if (!known->store->calls->open_table(known->store, 0, &remote->catalog, err) ||
         !kvg_fiber_start(keep, remote, err)) {
         free(remote);
@@ -489,7 +530,9 @@ bool kvg_remote_open(kvg_engine *engine, kvg_known_store *known, const kvg_store
 
 void kvg_remote_close(kvg_remote *remote)
 {
-    if (remote != NULL)
-        kvg_fiber_mutex_lock(&remote->keeper_running);
+    if (remote == NULL)
+        return;
+    kvg_fiber_mutex_lock(&remote->keeper_running);
+    kvg_unserved_clear(remote);
     free(remote);
 }

@@ -3,12 +3,13 @@
  * Table 0 of the store is the true catalog of what lives there; ours is a mirror. Its records:
  *
  *   "h"                   the head: [uuid, stamp, holder, lease, version ceiling]
- *   "c" id                [name, number, definition, table id, untidy, definition being built]
+ *   "c" id                [name, number, definition, table id, id of a table just truncated,
+ *                          untidy, definition being built]; once it is dropped, its table's id
  *   "u" protocol 0 name   a saved user, as in our own catalog
  *
  * Every change rewrites the head, checking its version, with a higher stamp. The record that it
- * changes is indexed by that stamp, so a mirror catches up with one scan. A removed one stays, as
- * nil.
+ * changes is indexed by that stamp, so a mirror catches up with one scan. A removed user stays,
+ * as nil.
  *
  * EXCLUSIVE: the gateway that the head names holds the store, and rewrites the head a few times a
  * lease. Another takes over once it has seen the head unchanged for a whole lease, so no clocks
@@ -58,9 +59,17 @@ struct kvg_remote {
     kvg_fiber_mutex mutex;
     kvg_head head; /* As last seen. */
     uint64_t head_seen_at_us;
+    uint64_t written_head_version;
     uint64_t mirrored_stamp;
+    uint32_t readings;     /* Of the catalog from its start, begun. */
+    bool is_read_through;  /* The last of those has ended. */
+    bool another_has_held; /* Or may have, since the last pull that ended. */
     uint8_t holder[KVG_HOLDER_BYTES];
     bool has_held, has_pulled;
+    bool has_stood_by;
+    uint8_t awaited_uuid[16]; /* Of the store that it stood by for. */
+
+    kvg_tree unserved_by_name, unserved_by_id; /* Under the engine's `aliases_lock`. */
 
     /* Under the commit lock. */
     kvg_error trouble; /* Why the last round failed; KVG_OK if it did not. */
@@ -94,13 +103,18 @@ bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store 
 bool kvg_remote_round(kvg_remote *remote, kvg_error *err);
 /* Waits for a round that begins after this call, unless the store is in trouble. */
 bool kvg_remote_refresh(kvg_remote *remote, kvg_error *err);
-/* Makes sure that the mirror is current, which for a shared store takes a refresh. Accepts NULL. */
+/* Makes sure that the mirror is current, which takes a refresh unless we hold the store. Accepts
+ * NULL. */
 bool kvg_remote_catch_up(kvg_remote *remote, kvg_error *err);
 /* Under remote->mutex, after a push: `mirrored` is whether the change was made here too. If not,
  * *err becomes KVG_OUTCOME_UNKNOWN, as the next round will try again. */
 void kvg_remote_changed(kvg_remote *remote, bool mirrored, kvg_error *err);
 /* Fails with KVG_UNAVAILABLE, and the reason, if the last round failed. */
 bool kvg_remote_is_well(kvg_remote *remote, kvg_error *err);
+/* Likewise, and also unless it is attached, with a lease that has not run out. Accepts NULL. */
+bool kvg_remote_is_in_service(kvg_remote *remote, kvg_error *err);
+/* Under remote->mutex, during long work: renews the lease if that is due. */
+bool kvg_remote_keep_lease(kvg_remote *remote, kvg_arena *arena, kvg_error *err);
 
 /* The epoch to read or commit with. Fails with KVG_FENCED if the store is not ours just now. */
 bool kvg_remote_epoch(kvg_session *session, kvg_remote *remote, uint64_t *out, kvg_error *err);
@@ -117,9 +131,10 @@ bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *c
 
 /* ---- mirror.c. Under remote->mutex. ---- */
 
-/* Brings the mirror up to date, from remote->mirrored_stamp on. The first time, it also
- * drops the store's tables that its catalog does not have. */
+/* Brings the mirror up to date, from remote->mirrored_stamp on. */
 bool kvg_mirror_pull(kvg_remote *remote, kvg_error *err);
+/* Makes the next pull read the whole catalog, and give the store back what only the mirror has. */
+void kvg_mirror_start_over(kvg_remote *remote);
 
 /* Each records a change in the store, before it is made here. They are called under the catalog
  * mutex too, which they release while they wait. With `remote` NULL they do nothing. */
@@ -127,6 +142,16 @@ bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_by
                             bool dropped, kvg_arena *arena, kvg_error *err);
 bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes name,
                           const kvg_buffer *value, kvg_arena *arena, kvg_error *err);
+
+/* ---- unserved.c. Any thread. ---- */
+
+bool kvg_unserved_add(kvg_remote *remote, uint64_t id, const kvg_model_state *model,
+                      const kvg_definition *definition, kvg_error *err);
+void kvg_unserved_remove(kvg_remote *remote, uint64_t id);
+void kvg_unserved_clear(kvg_remote *remote);
+/* Fails with KVG_NO_ROUTE if a store has a collection with that name or number, unserved. */
+bool kvg_unserved_check(kvg_engine *engine, const kvg_model_state *model,
+                        const kvg_definition *wanted, kvg_error *err);
 
 /* ---- flight.c ----
  *
@@ -140,7 +165,8 @@ typedef struct {
 } kvg_claims;
 
 void kvg_claims_add(kvg_claims *claims, const kvg_layout *layout, kvg_bytes key);
-void kvg_claims_take(const kvg_claims *claims); /* Parks. */
+/* Parks. Fails with KVG_UNAVAILABLE, holding none, if that took too long. */
+bool kvg_claims_take(const kvg_claims *claims, kvg_error *err);
 void kvg_claims_release(const kvg_claims *claims);
 
 /* Under the commit lock. */

@@ -108,7 +108,8 @@ static bool try_write(kvg_session *session, kvg_op *op, kvg_setback *setback, kv
         return write_claimed(&view, op, setback, arena, err);
     kvg_claims claims = {0};
     kvg_claims_add(&claims, view.layout, op->key);
-    kvg_claims_take(&claims);
+    if (!kvg_claims_take(&claims, err))
+ return false;
     const bool ok = write_claimed(&view, op, setback, arena, err);
     kvg_claims_release(&claims);
     return ok;

@@ -190,7 +190,8 @@ static bool try_commit(kvg_txn *txn, kvg_result *refusal, kvg_setback *setback, 
              state = TAILQ_NEXT(state, link))
             kvg_claims_add(&claims, used->layout, kvg_state_key(state));
     }
-    kvg_claims_take(&claims);
+    if (!kvg_claims_take(&claims, err))
+ return false;
     const bool ok = commit_claimed(txn, refusal, setback, arena, err);
     kvg_claims_release(&claims);
     return ok;

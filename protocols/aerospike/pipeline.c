@@ -74,7 +74,8 @@ static bool search_sets(kvg_as_pipeline *pipeline, const kvg_as_message *request
         op->result = (kvg_result){0};
         kvg_run(session, op, pipeline->arena);
     }
-    return true;
+    return !is_missing(&op->result) ||
+           kvg_catalog_check_whole(session, kvg_as_set_name_bytes(&name), err);
 }
 
 static bool put_bins(const kvg_as_message *request, const kvg_op *op, kvg_arena *arena,

@@ -70,7 +70,9 @@ bool kvg_as_sets_claim(kvg_session *session, const kvg_as_set_name *name, uint32
                        kvg_arena *arena, kvg_as_sets *out, kvg_error *err)
 {
     if (!kvg_session_require(session, kvg_as_set_name_bytes(name), rights, err) ||
-        !kvg_as_sets_find(session, name, arena, out, err))
+        !kvg_as_sets_find(session, name, arena, out, err) ||
+        (name->size == name->set_at &&
+         !kvg_catalog_check_whole(session, kvg_as_set_name_bytes(name), err)))
         return false;
     for (size_t i = 0; i < out->count; i++)
         if (!kvg_session_require(session, out->items[i]->name, rights, err))

@@ -214,7 +214,8 @@ static bool next_buckets(kvg_riak_query *query, page *out, kvg_error *err)
     const kvg_collection_info **infos;
     size_t count;
     if (!kvg_catalog_list(session, type->collection, kvg_buffer_bytes(&query->position), PAGE_ROWS,
-                          type->arena, &infos, &count, err))
+                          type->arena, &infos, &count, err) ||
+        !kvg_catalog_check_whole(session, type->collection, err))
         return false;
     out->hits = KVG_NEW(type->arena, kvg_riak_hit, count, err);
     if (out->hits == NULL)

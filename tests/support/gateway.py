@@ -41,6 +41,13 @@ def free_port():
             return port
 
 
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 class Gateway:
     """`config` is the YAML as a dict, which a test may change before start() or reload().
 
@@ -84,6 +91,13 @@ class Gateway:
             assert self.process.poll() is None, f"kvgate ended at start:\n{self.log()}"
             assert time.monotonic() < deadline, f"kvgate is not ready:\n{self.log()}"
             time.sleep(0.01)
+        return self
+
+    def stand_by(self):
+        """Starts it on a store that another gateway holds."""
+        self.spawn()
+        until(lambda: "stands by" in self.log())
+        assert not self.is_ready()
         return self
 
     def start_refused(self):

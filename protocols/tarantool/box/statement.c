@@ -40,6 +40,9 @@ bool kvg_tnt_find_target(const kvg_tnt_context *context, const kvg_tnt_request *
     if (out->space != NULL)
         return true;
 
+    if (named ? !kvg_catalog_confirm(session, name, err)
+              : !kvg_catalog_check_whole(session, KVG_LITERAL(KVG_TNT_PREFIX), err))
+        return false;
     kvg_tnt_label label = kvg_tnt_label_of(request->space_name);
     if (!named)
         snprintf(label.text, sizeof label.text, "%u", request->space_id);

@@ -1,3 +1,5 @@
+#include <xxhash.h>
+
 #include "protocols/tarantool/box/sequence.h"
 #include "protocols/tarantool/box/statement.h"
 #include "protocols/tarantool/box/views.h"
@@ -76,9 +78,27 @@ static int create_space(lua_State *L)
     kvg_tnt_require_no_transaction(L, fiber, SCHEMA_CHANGE);
     const kvg_definition wanted = read_definition(L, fiber);
     kvg_error err;
-    if (!kvg_catalog_create(fiber->context.session, &wanted, fiber->context.arena, NULL, &err))
+    if (kvg_catalog_create(fiber->context.session, &wanted, fiber->context.arena, NULL, &err))
+        return 0;
+    if (err.code == KVG_EXISTS) /* The script has looked, so another gateway was quicker. */
+        err.code = KVG_CONFLICT;
+    return kvg_tnt_raise(L, &err);
+}
+
+/* id_by_name(name) -> nothing, or an id far above the counter's for a space that the counter cannot
+ * number, as it is shared with other gateways and the counter is not, or the other way round. */
+static int id_by_name(lua_State *L)
+{
+    enum { LEAST_ID = 1 << 30, IDS = 1 << 29 };
+    const kvg_tnt_context *context = &kvg_tnt_fiber_enter(L)->context;
+    kvg_bytes name;
+    kvg_error err;
+    if (!kvg_tnt_full_name(kvg_tnt_check_bytes(L, 1), context->arena, &name, &err))
         return kvg_tnt_raise(L, &err);
-    return 0;
+    if (kvg_catalog_is_beside_system(context->session, name))
+        return 0;
+    lua_pushnumber(L, (lua_Number)(LEAST_ID + XXH3_64bits(name.data, name.size) % IDS));
+    return 1;
 }
 
 /* Keeps the space empty until the fiber yields, or fails. */
@@ -240,6 +260,7 @@ const luaL_Reg kvg_tnt_schema_functions[] = {
     {"definition", definition},
     {"space_ids", space_ids},
     {"create_space", create_space},
+    {"id_by_name", id_by_name},
     {"alter_space", alter_space},
     {"truncate_space", truncate_space},
     {"drop_space", drop_space},

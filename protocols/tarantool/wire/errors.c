@@ -22,6 +22,8 @@ uint32_t kvg_tnt_error_code(const kvg_error *err)
         return KVG_TNT_ER_MEMORY_ISSUE;
     case KVG_OUTCOME_UNKNOWN: /* A time-out is the one error that drivers take for "maybe". */
         return KVG_TNT_ER_TIMEOUT;
+    case KVG_UNAVAILABLE: /* Drivers take this one for "nothing happened; try again". */
+        return KVG_TNT_ER_LOADING;
     default:
         return KVG_TNT_ER_SYSTEM;
     }

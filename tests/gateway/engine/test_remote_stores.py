@@ -10,7 +10,7 @@ import aerospike
 import pytest
 import tarantool
 
-from tests.support.gateway import KVGATE
+from tests.support.gateway import KVGATE, until
 
 INIT = """
 box.cfg{}
@@ -47,25 +47,11 @@ def connect(gateway):
     return tarantool.Connection("127.0.0.1", port, user="app", password="secret")
 
 
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def stand_by(gateway):
-    gateway.spawn()
-    until(lambda: "stands by" in gateway.log())
-    assert not gateway.is_ready()
-    return gateway
-
-
 @every_kind
 def test_a_standby_takes_over_with_the_schema_users_and_data(gateway_on, remote_stores, kind):
     stores = remote_stores(kind, lease="1s")
     holder = gateway_on(stores).start()
-    standby = stand_by(gateway_on(stores))
+    standby = gateway_on(stores).stand_by()
     client = connect(holder)
     client.eval("box.space.items:create_index('by_text', {parts = {2, 'string'}, unique = false})")
     client.insert("items", [1, "kept"])
@@ -78,7 +64,7 @@ def test_a_standby_takes_over_with_the_schema_users_and_data(gateway_on, remote_
 
     # The first comes back as the standby, and is handed the store when the second stops.
     holder.log_path.unlink()
-    stand_by(holder)
+    holder.stand_by()
     connect(standby).eval("box.space.items:rename('things') box.space.things:delete(1)")
     standby.stop()
     until(holder.is_ready)
@@ -89,7 +75,7 @@ def test_a_standby_takes_over_with_the_schema_users_and_data(gateway_on, remote_
 def test_a_holder_that_was_paused_and_replaced_can_do_nothing(gateway_on, remote_stores, kind):
     stores = remote_stores(kind, lease="500ms")
     holder = gateway_on(stores).start()
-    standby = stand_by(gateway_on(stores))
+    standby = gateway_on(stores).stand_by()
     old = connect(holder)
     old.insert("items", [1, "old"])
     assert old.select("items", 1).data == [[1, "old"]]
@@ -158,7 +144,9 @@ def test_sharing_gateways_lose_no_update(gateway_on, remote_stores, kind):
     assert connect(gateways[0]).select("items", 7).data == [[7, acknowledged]]
 
 
-def test_an_index_is_whole_though_another_gateway_writes_during_its_build(gateway_on, remote_stores):
+def test_an_index_is_whole_though_another_gateway_writes_during_its_build(
+    gateway_on, remote_stores
+):
     one, two = two_sharing(gateway_on, remote_stores("redis", sharing="shared"))
     one.eval("for key = 1, 1500 do box.space.items:insert{key, 'before'} end")
     with ThreadPoolExecutor(1) as pool:
@@ -179,7 +167,12 @@ def test_an_index_is_whole_though_another_gateway_writes_during_its_build(gatewa
     [
         ("redis", "shared", "box.atomic(box.space.items.delete, box.space.items, 1)", "shared"),
         ("ring", "exclusive", "box.atomic(box.space.items.delete, box.space.items, 1)", "shards"),
-        ("ring", "exclusive", "box.space.items:create_index('u', {parts = {2, 'string'}})", "unique"),
+        (
+            "ring",
+            "exclusive",
+            "box.space.items:create_index('u', {parts = {2, 'string'}})",
+            "unique",
+        ),
     ],
 )
 def test_what_cannot_be_sound_is_refused_and_foretold(
@@ -230,7 +223,9 @@ def test_a_transaction_cannot_mix_a_remote_store_with_another(gateway_on, remote
 def test_sharing_gateways_run_each_others_udfs(make_gateway, remote_stores, tmp_path):
     stores = remote_stores("redis", sharing="shared")
     gateways = [make_gateway("aerospike", store=lambda: stores).start() for _ in range(2)]
-    one, two = (aerospike.client({"hosts": [("127.0.0.1", g.ports["aerospike"])]}) for g in gateways)
+    one, two = (
+        aerospike.client({"hosts": [("127.0.0.1", g.ports["aerospike"])]}) for g in gateways
+    )
     for answer in (1, 2):
         (tmp_path / "module.lua").write_text(f"function answer(record) return {answer} end")
         one.udf_put(str(tmp_path / "module.lua"))

@@ -156,7 +156,7 @@ local function save(definition, index, wanted_sequence, effect)
     end
 end
 
-realm.define_space_method('create_index', function(state, name, options)
+local function create_index(state, name, options)
     options = read_options(options)
     kernel.check_identifier(name)
     local existing = place_of(state.definition, 'name', name)
@@ -184,7 +184,9 @@ realm.define_space_method('create_index', function(state, name, options)
     table.sort(indexes, function(left, right) return left.id < right.id end)
     save(definition, index, options.sequence, id == 0 and 'keys' or 'terms')
     return realm.index_object(definition.id, id)
-end)
+end
+
+realm.define_space_method('create_index', kernel.retrying_conflicts(create_index))
 
 -- What decides the bytes of a key (model/key.h). Other changes of type keep them.
 local function layout(index)

@@ -206,6 +206,27 @@ function kernel.next_id(kind, least)
     return id
 end
 
+-- A change of schema that another gateway's got ahead of is judged again by what is there now, so
+-- that `if_not_exists` holds when several start at once.
+function kernel.retrying_conflicts(change)
+    local MOST_TRIES = 10
+    return function(...)
+        for try = 1, MOST_TRIES do
+            local done, result, note = pcall(change, ...)
+            if done and note ~= nil then
+                return result, note
+            elseif done then
+                return result
+            end
+            local code = errors[result] and errors[result].code
+            if try == MOST_TRIES or code ~= core.errors.TRANSACTION_CONFLICT.code then
+                error(result, 0)
+            end
+            kernel.refresh_spaces()
+        end
+    end
+end
+
 -- A copy that looks the way the value would after being stored.
 function kernel.normalize(value)
     return (core.decode(core.encode(value)))

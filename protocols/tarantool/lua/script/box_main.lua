@@ -147,14 +147,17 @@ function box.atomic(...)
     return finish_atomic(pcall(select(has_options and 2 or 1, ...)))
 end
 
+local claim_once = kernel.retrying_conflicts(function(key)
+    local SCHEMA_SPACE = 272
+    return core.get(SCHEMA_SPACE, 0, {}, key) == nil and core.insert(SCHEMA_SPACE, 0, {}, {key})
+end)
+
 -- As in Tarantool, the key is written first, so a function that fails is not run again.
 function box.once(key, func, ...)
     if type(key) ~= 'string' or type(func) ~= 'function' then
         fail('ILLEGAL_PARAMS', 'Usage: box.once(key, func, ...)')
     end
-    local SCHEMA_SPACE = 272
-    if core.get(SCHEMA_SPACE, 0, {}, 'once' .. key) == nil then
-        core.insert(SCHEMA_SPACE, 0, {}, {'once' .. key})
+    if claim_once('once' .. key) ~= false then
         return func(...)
     end
 end

@@ -91,7 +91,7 @@ setmetatable(client_globals, {
 })
 
 -- Called again when another gateway may have changed them.
-local function refresh_spaces()
+function kernel.refresh_spaces()
     for id in pairs(copy(kernel.definitions)) do
         if raw_type(id) == 'number' and core.definition(id) == nil then
             kernel.refresh_space(id)
@@ -104,7 +104,7 @@ end
 
 -- Only now, or they would have been taken for parts of the libraries.
 kernel.load_sequences()
-refresh_spaces()
+kernel.refresh_spaces()
 
 ---- Requests ----
 
@@ -195,7 +195,7 @@ core.export{
     find_procedure = find_procedure,
     compile = function(text) return false, nil, compile(text, '=eval') end,
     run_init = run_init,
-    refresh_spaces = refresh_spaces,
+    refresh_spaces = kernel.refresh_spaces,
     string_methods = operator_globals.string,
     bounded_string_methods =
         setmetatable(copy(kernel.bounded_patterns), {__index = operator_globals.string}),

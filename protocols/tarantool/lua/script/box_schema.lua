@@ -139,8 +139,10 @@ end
 
 local function free_id(name, wanted)
     if wanted == nil then
+        local by_name = core.id_by_name(name)
         repeat
-            wanted = kernel.next_id('space', core.FIRST_USER_SPACE)
+            wanted = by_name and (wanted or by_name) + 1
+                or kernel.next_id('space', core.FIRST_USER_SPACE)
         until not kernel.definitions[wanted]
     elseif wanted % 1 ~= 0 or wanted < core.FIRST_USER_SPACE or wanted >= 2 ^ 31 then
         fail('CREATE_SPACE', name, 'space id is out of range')
@@ -178,8 +180,8 @@ local function create_space(name, options)
     return realm.space_object(definition.id), 'created'
 end
 
-schema.space = {create = create_space}
-schema.create_space = create_space
+schema.create_space = kernel.retrying_conflicts(create_space)
+schema.space = {create = schema.create_space}
 
 local function alter(state, options)
     options = kernel.check_options(options, {
