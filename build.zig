@@ -66,8 +66,9 @@ const Variant = struct {
         // Whichever of these comes first in the link is the program's malloc.
         switch (v.sanitizer) {
             .none => m.linkSystemLibrary("mimalloc", .{ .needed = true, .use_pkg_config = .no }),
-            .address => m.addObjectFile(gccLibrary(b, "libasan.so")),
-            .thread => m.addObjectFile(gccLibrary(b, "libtsan.so")),
+            // Each starts before the constructors of other libraries, as when gcc links it.
+            .address => inline for ([_][]const u8{ "libasan_preinit.o", "libasan.so" }) |file| m.addObjectFile(gccLibrary(b, file)),
+            .thread => inline for ([_][]const u8{ "libtsan_preinit.o", "libtsan.so" }) |file| m.addObjectFile(gccLibrary(b, file)),
         }
         m.linkLibrary(core);
         m.addObjectFile(v.lua54_archive);

@@ -26,7 +26,7 @@ void kvg_advice_give(const kvg_config *config, void (*tell)(const char *sentence
         tell(sentence.message);
     }
     for (size_t i = 0; i < plan->store_count; i++) {
-        if (is_routed_to(plan, i))
+        if (is_routed_to(plan, i) || kvg_plan_find_whole(plan, &plan->stores[i]) != NULL)
             continue;
         kvg_setting_error(plan->stores[i].written->key, &sentence, "no route leads to the store %s",
                           plan->stores[i].name);

@@ -128,8 +128,8 @@ static node *new_node(bool leaf)
 {
     node *made = calloc(1, sizeof *made + (leaf ? 2 : CAPACITY + 1) * sizeof(node *));
     if (made != NULL) {
-        made->leaf = leaf;
         rehint(made, (fences){0}, false);
+        made->leaf = leaf;
     }
     return made;
 }

@@ -165,7 +165,7 @@ bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint3
         return true;
     users_of(session);
     /* The version tells a layout from an earlier one at the same address. */
-    if (layout != session->judged_layout || layout->version != session->judged_version) {
+    if (layout->version != session->judged_version || layout != session->judged_layout) {
         session->judged_rights = rights_on(session, layout->info.name, layout->info.id);
         session->judged_layout = layout;
         session->judged_version = layout->version;

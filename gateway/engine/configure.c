@@ -48,7 +48,8 @@ static kvg_known_store *register_store(kvg_engine *engine, const kvg_planned_sto
     if (known != NULL)
         return known;
     kvg_known_store fresh = {.identity.name = planned->name, .type_name = planned->type->name};
-    for (known = &engine->home; known != NULL; known = known->next)
+    fresh.identity.number = engine->home.identity.number + 1;
+    for (known = engine->home.next; known != NULL; known = known->next)
         fresh.identity.number = KVG_MAX(fresh.identity.number, known->identity.number + 1);
     arc4random_buf(fresh.identity.uuid, sizeof fresh.identity.uuid);
     arc4random_buf(fresh.identity.holder, sizeof fresh.identity.holder);
@@ -184,7 +185,8 @@ int kvg_by_uint64(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static void drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned, size_t owned_count)
+static void drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned,
+                         size_t owned_count)
 {
     qsort(owned, owned_count, sizeof *owned, kvg_by_uint64);
     for (size_t i = 0; i < count; i++) {

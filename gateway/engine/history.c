@@ -91,6 +91,7 @@ static bool forget_one(kvg_engine *engine, kvg_activity *activity, uint64_t vers
     const kvg_state *state = TAILQ_FIRST(&activity->undo.states);
     kvg_written_range *range = TAILQ_FIRST(&activity->written_ranges);
     uint64_t forgotten;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see TAILQ_REMOVE change the head.
     if (range != NULL && range->version <= version && (!state || range->version <= state->stamp)) {
         forgotten = range->version;
         engine->undo_bytes -= range_bytes(&range->range);

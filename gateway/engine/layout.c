@@ -57,6 +57,7 @@ static void free_layout(void *object)
 {
     kvg_layout *layout = object;
     if (layout != NULL) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot count a definition's users.
         kvg_compiled_release(layout->compiled);
         kvg_compiled_release(layout->building);
     }
@@ -236,8 +237,8 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
     return ok;
 }
 
-bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_table_fate fate, kvg_arena *arena,
-                       kvg_error *err)
+bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_table_fate fate,
+                       kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = session->engine;
     kvg_layout *layout = collection->layout;

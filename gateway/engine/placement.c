@@ -32,8 +32,10 @@ void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *
 static kvg_bytes protocol_prefix(kvg_bytes system_name)
 {
     const kvg_bytes rest = kvg_bytes_after(system_name, KVG_SYSTEM_PREFIX.size);
-    const uint8_t *slash = memchr(rest.data, '/', rest.size);
-    return kvg_bytes_of(rest.data, slash == NULL ? 0 : (size_t)(slash + 1 - rest.data));
+    size_t size = 0;
+    while (size < rest.size && rest.data[size] != '/')
+        size++;
+    return kvg_bytes_of(rest.data, size == rest.size ? 0 : size + 1);
 }
 
 /* Where the route for all the names under `prefix` leads, if that is a remote store. */
@@ -123,7 +125,8 @@ static bool refuse(const kvg_plan *plan, const kvg_layout *layout, size_t others
     const kvg_route *route = route_for(plan, layout);
     const kvg_planned_store *namesake = kvg_plan_find_store(plan, home->identity.name);
     const bool retyped = namesake != NULL && !kvg_store_is_planned_as(home, namesake);
-    const bool rerouted = route == NULL || &plan->stores[route->store] != namesake;
+    const bool rerouted =
+        route == NULL || namesake == NULL || (size_t)(namesake - plan->stores) != route->store;
 
     kvg_buffer text = kvg_buffer_in(arena);
     put_quoted(&text, layout->info.name);

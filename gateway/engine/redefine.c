@@ -83,7 +83,8 @@ static bool claim(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena
         (!self->claimed &&
          !kvg_compile(layout.model, self->definition->definition, &self->compiled, err)))
         return false;
-    self->claimed = step->collection->being_redefined = true;
+    self->claimed = true;
+    step->collection->being_redefined = true;
     const bool abandoned = layout.is_building;
     layout.is_building = false;
     layout.building = NULL;

@@ -13,7 +13,7 @@ typedef struct {
 transfer jump_fcontext(void *to, void *data);
 void *make_fcontext(void *stack_top, size_t size, void (*entry)(transfer));
 
-enum { POOLED_FIBERS = 2048, GUARD_BYTES = 64 * 1024 };
+enum { POOLED_FIBERS = 2048, GUARD_BYTES = 64 * 1024, STAGGERS = 16, STAGGER_BYTES = 256 };
 
 struct kvg_fiber {
     void *context;
@@ -101,6 +101,7 @@ static void run_bodies(transfer from)
     ON_ENTERED(fiber);
     fiber->resumer_context = from.context;
     for (;;) {
+        assert(fiber->body != NULL);
         fiber->body(fiber->argument);
         fiber->body = NULL;
         kvg_fiber_park();
@@ -167,8 +168,9 @@ static kvg_fiber *create(kvg_error *err)
     fiber->loop = kvg_loop_current();
     fiber->wake.run = resume_woken;
     ON_CREATE(fiber);
-    fiber->context =
-        make_fcontext(fiber->stack + KVG_FIBER_STACK_BYTES, KVG_FIBER_STACK_BYTES, run_bodies);
+    /* Stacks that began at the same place in their pages would evict each other from the cache. */
+    const size_t size_bytes = KVG_FIBER_STACK_BYTES - fiber_count % STAGGERS * STAGGER_BYTES;
+    fiber->context = make_fcontext(fiber->stack + size_bytes, size_bytes, run_bodies);
     return fiber;
 }
 
