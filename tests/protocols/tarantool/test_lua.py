@@ -382,3 +382,28 @@ def test_a_snapshot_saves_writes_that_nothing_else_waits_for(serve, caller):
                 client.call("save_and_die")
             gateway.process.wait(30)
         assert len(connect(gateway.start()).select("s")) == key + 1
+
+
+def test_no_walk_over_a_table_is_compiled(serve):
+    # The compiled form crashes only under one assignment of registers, which varies between runs.
+    gateway = serve("""
+        local map, walks, started, compiled = {}, {foreach = table.foreach}, {}, {}
+        for i = 1, 1000 do map['k' .. i] = i end
+        function walks.counting() local n = 0 for i = 1, 1000 do n = n + i end end
+        function walks.pairs(t) for _ in pairs(t) do end end
+        function walks.next(t) for _ in next, t do end end
+        function walks.calls(t) local k = next(t) while k do k = next(t, k) end end
+        jit.attach(function(event, trace, func)
+            if event == 'start' then started[trace] = func end
+            if event == 'stop' then compiled[started[trace]] = true end
+        end, 'trace')
+        function compiled_walks()
+            local names = {}
+            for name, walk in pairs(walks) do
+                walk(map, function() end)
+                names[#names + 1] = compiled[walk] and name or nil
+            end
+            return names
+        end
+    """)
+    assert connect(gateway).call("compiled_walks").data == [["counting"]]

@@ -54,8 +54,16 @@ function type(value)
     return metafield(value, '__type') or raw_type(value)
 end
 
+-- Debian 12's LuaJIT now and then compiles a call of the real `next` into code that cuts a pointer
+-- to 32 bits. No trace can pass through this one, so such loops are interpreted, as in Tarantool.
+function next(source, key)
+    return raw_next(source, key)
+end
+jit.off(table.foreach)
+
 function pairs(value)
-    return (metafield(value, '__pairs') or raw_pairs)(value)
+    local step, source, key = (metafield(value, '__pairs') or raw_pairs)(value)
+    return step == raw_next and next or step, source, key
 end
 
 function ipairs(value)

@@ -45,7 +45,7 @@ kernel.view = views.view
 
 local function furnish(realm)
     local globals = realm.globals
-    globals.type, globals.pairs, globals.ipairs = type, pairs, ipairs
+    globals.type, globals.next, globals.pairs, globals.ipairs = type, next, pairs, ipairs
     globals._TARANTOOL = core.version
     local load_text = globals.loadstring
     function globals.dostring(text, ...)

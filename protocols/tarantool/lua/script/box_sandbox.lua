@@ -28,7 +28,7 @@ end
 kernel.compile_client_code = compile
 
 for name in pairs(kernel.set_of[[
-    assert error next rawequal rawget rawset select setmetatable tonumber unpack _VERSION
+    assert error rawequal rawget rawset select setmetatable tonumber unpack _VERSION
 ]]) do
     globals[name] = private[name]
 end
