@@ -94,6 +94,7 @@ static void a_flushed_script_is_loaded_again(void *unused)
     store_close(store);
 }
 
+#ifndef KVG_SANITIZE_THREAD /* It cannot follow so many fibers. */
 static _Atomic size_t turned_away;
 
 static void get_or_be_turned_away(void *position)
@@ -116,6 +117,7 @@ static void the_queue_has_a_limit(void *unused)
     assert_int_not_equal(store_get(table, KVG_LITERAL("first"), EPOCH).version, 0);
     store_close(store);
 }
+#endif
 
 /* ---- What Lua could get wrong ---- */
 
@@ -351,7 +353,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         STORE_TEST(calls_of_one_turn_share_commands_and_keep_their_own_answers),
         STORE_TEST(a_flushed_script_is_loaded_again),
+#ifndef KVG_SANITIZE_THREAD
         STORE_TEST(the_queue_has_a_limit),
+#endif
         STORE_TEST(numbers_keep_all_their_bits),
         STORE_TEST(a_commit_may_be_longer_than_the_stack_of_lua),
         STORE_TEST(a_commit_whose_postings_redis_could_not_take_is_refused),
