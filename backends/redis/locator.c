@@ -197,8 +197,8 @@ static void keep_searching(void *argument)
         /* A guide that is cut off from the others would repeat its stale answer for ever. */
         if (reconfigured || locator->doubted)
             kvg_redis_connection_break(&locator->guide, &(kvg_error){.message = "asking another"});
-        locator->doubted =
-            true; /* So that doubts raised until the end of the pause ring nothing. */
+        /* So that doubts raised until the end of the pause ring nothing. */
+        locator->doubted = true;
         search_and_publish(&self);
         if (!locator->stopping && self.settings_version == locator->settings_version)
             kvg_redis_bell_wait(&locator->bell, LEAST_PAUSE_US);
