@@ -259,6 +259,24 @@ def test_a_list_of_addresses_follows_a_promotion(serve, server, standby):
         server.start()
 
 
+def test_a_ring_serves_its_other_members_while_one_is_stopped(serve, server):
+    paths = [f"/buckets/b/keys/{n}" for n in range(40)]
+    with PostgresServer(free_port()) as second:
+        ring = {"type": "ring", "members": ["a", "b"]}
+        gateway = serve(ring, a=server.store(), b=second.store()).start()
+
+        def statuses():
+            return {send(gateway, "GET", path)[0] for path in paths}
+
+        assert {send(gateway, "PUT", path, "1")[0] for path in paths} == {204}
+        second.stop()
+        assert statuses() == {200, 503}
+        assert send(gateway, "GET", "/buckets/b/keys?keys=true")[0] == 503
+        second.start()
+        eventually(lambda: statuses() == {200})
+        gateway.stop()
+
+
 def await_replay(server, standby):
     position = server.sql("SELECT pg_current_wal_flush_lsn()")
     eventually(lambda: standby.sql(f"SELECT pg_last_wal_replay_lsn() >= '{position}'") == "t")
