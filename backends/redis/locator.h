@@ -9,8 +9,8 @@
 
 /* Set the first three members, and zero the rest. */
 typedef struct {
-    kvg_redis_settings
-        settings; /* Once it has started, read these with kvg_redis_locator_settings. */
+    /* Once it has started, read these with kvg_redis_locator_settings. */
+    kvg_redis_settings settings;
     size_t part_count;
     unsigned slots[KVG_REDIS_SPREAD_PARTS];
 
