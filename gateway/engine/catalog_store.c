@@ -52,11 +52,11 @@ void kvg_batch_add_number(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name
 void kvg_batch_add_store(kvg_catalog_batch *batch, const kvg_known_store *known)
 {
     kvg_buffer value = kvg_buffer_in(batch->arena);
-    kvg_mp_put_array(&value, 4);
+    kvg_mp_put_array(&value, 3);
     kvg_mp_put_str(&value, kvg_text(known->identity.name));
     kvg_mp_put_str(&value, kvg_text(known->type_name));
     kvg_mp_put_bin(&value, kvg_bytes_of(known->identity.uuid, sizeof known->identity.uuid));
-    kvg_mp_put_bin(&value, kvg_bytes_of(known->identity.holder, sizeof known->identity.holder));
+
     add_numbered(batch, KVG_CATALOG_STORE, known->identity.number, &value);
 }
 
@@ -172,17 +172,16 @@ static bool load_model(void *context, kvg_bytes name, const kvg_record *record, 
 static bool load_store(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
 {
     kvg_store_identity identity;
-    kvg_bytes value = record->value, name, type_name, uuid, holder;
+    kvg_bytes value = record->value, name, type_name, uuid;
     uint64_t number;
     uint32_t count;
     if (!kvg_key_read_uint(&key, &number) || !kvg_mp_read_array(&value, &count) ||
         !kvg_mp_read_str(&value, &name) || !kvg_mp_read_str(&value, &type_name) ||
-        !kvg_mp_read_bin(&value, &uuid) || uuid.size != sizeof identity.uuid ||
-        !kvg_mp_read_bin(&value, &holder) || holder.size != sizeof identity.holder)
+        !kvg_mp_read_bin(&value, &uuid) || uuid.size != sizeof identity.uuid)
         return kvg_fail_catalog("a store", err);
     identity.number = (uint32_t)number;
     kvg_bytes_copy(identity.uuid, uuid);
-    kvg_bytes_copy(identity.holder, holder);
+
     return kvg_known_store_add(context, &identity, name, type_name, err) != NULL;
 }
 

@@ -5,7 +5,7 @@
  *   "i"         [the last id of a local table]
  *   "k"         [leased version, time floor]
  *   "m" model   [catalog version]
- *   "s" number  [name, type, uuid, this gateway's id for holding it]
+ *   "s" number  [name, type, uuid]
  *   "u" name    see users.c */
 #pragma once
 
@@ -61,7 +61,6 @@ kvg_layout *kvg_catalog_look_up_number(const kvg_engine *engine, const kvg_model
 kvg_collection *kvg_catalog_look_up_id(const kvg_engine *engine, const kvg_known_store *remote_home,
                                        uint64_t id);
 
-
 /* Under the catalog mutex: steps through the collections by name. Start with a zeroed cursor. */
 kvg_layout *kvg_catalog_next(kvg_engine *engine, kvg_tree_cursor *cursor);
 
@@ -97,8 +96,8 @@ bool kvg_layout_load(kvg_engine *engine, const kvg_definition *definition, const
 bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,
                         kvg_arena *arena, kvg_error *err);
 typedef enum { KVG_DROP_TABLE, KVG_KEEP_TABLE } kvg_table_fate;
-bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_table_fate fate, kvg_arena *arena,
-                       kvg_error *err);
+bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_table_fate fate,
+                       kvg_arena *arena, kvg_error *err);
 void kvg_collection_free(void *object);
 
 /* ---- catalog.c ---- */

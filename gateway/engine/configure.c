@@ -52,7 +52,7 @@ static kvg_known_store *register_store(kvg_engine *engine, const kvg_planned_sto
     for (known = engine->home.next; known != NULL; known = known->next)
         fresh.identity.number = KVG_MAX(fresh.identity.number, known->identity.number + 1);
     arc4random_buf(fresh.identity.uuid, sizeof fresh.identity.uuid);
-    arc4random_buf(fresh.identity.holder, sizeof fresh.identity.holder);
+
     kvg_catalog_batch batch = {.arena = arena};
     kvg_batch_add_store(&batch, &fresh);
     uint64_t version;

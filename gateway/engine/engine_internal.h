@@ -23,7 +23,7 @@ typedef struct kvg_remote kvg_remote;
 typedef struct {
     uint32_t number;
     uint8_t uuid[16];
-    uint8_t holder[16]; /* What this gateway goes by in the store's lease. */
+
     const char *name;
 } kvg_store_identity;
 

@@ -179,10 +179,10 @@ static bool see_head(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
 
 static bool is_ours(const kvg_remote *remote)
 {
-    /* The lock on data_dir shows that an earlier process on the same folder has ended. Once this one
-     * has held the store, another with its id can only be running on a clone of the machine. */
+    /* The lock on data_dir shows that an earlier process on the same folder has ended. Once this
+     * one has held the store, another with its id can only be running on a clone of the machine. */
     const size_t compared =
-        remote->has_held ? KVG_HOLDER_BYTES : sizeof remote->known->identity.holder;
+        remote->has_held ? KVG_HOLDER_BYTES : sizeof remote->engine->options.folder_id;
     return remote->head.held && memcmp(remote->head.holder, remote->holder, compared) == 0;
 }
 
@@ -517,7 +517,7 @@ bool kvg_remote_open(kvg_engine *engine, kvg_known_store *known, const kvg_store
         remote->claims[i] = KVG_FIBER_MUTEX_INITIALIZER;
     TAILQ_INIT(&remote->flights);
     arc4random_buf(remote->holder, sizeof remote->holder);
-    memcpy(remote->holder, known->identity.holder, sizeof known->identity.holder);
+
     kvg_store_be64(remote->holder, engine->options.folder_id);
     if (!known->store->calls->open_table(known->store, 0, &remote->catalog, err) ||
         !kvg_fiber_start(keep, remote, err)) {

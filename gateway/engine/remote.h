@@ -24,14 +24,14 @@
 
 #include "gateway/engine/engine_internal.h"
 
-enum { KVG_CLAIMS = 1024, KVG_HOLDER_BYTES = 24 };
+enum { KVG_CLAIMS = 1024, KVG_HOLDER_BYTES = 16 };
 
 typedef struct {
     uint64_t version; /* Of its record; 0 if the store has none. */
     uint8_t uuid[16];
     uint64_t stamp;
     bool held;
-    uint8_t holder[KVG_HOLDER_BYTES]; /* The holder's id for the store, then its process's. */
+    uint8_t holder[KVG_HOLDER_BYTES]; /* The id of its folder, then of its process. */
     uint64_t lease_us;
     uint64_t version_ceiling; /* No holder has committed a higher version. */
 } kvg_head;

@@ -252,6 +252,12 @@ def test_a_copy_of_the_holders_folder_stands_by(server, gateway_on):
     assert riak(holder, "/buckets/b/keys/k", "v")[0] == 204
 
 
+def test_a_holder_that_crashes_at_once_does_not_wait_for_its_own_lease(server, gateway_on):
+    holder = gateway_on(server.store(durability="none", lease="1h")).start()
+    holder.crash_and_restart()
+    assert riak(holder, "/buckets/b/keys/k", "v")[0] == 204
+
+
 def test_an_index_build_fails_if_another_gateway_held_the_store_meanwhile(server, gateway_on):
     store = server.store(durability="none", lease="500ms")
     building = threading.Event()

@@ -223,8 +223,10 @@ def test_a_transaction_cannot_mix_a_remote_store_with_another(gateway_on, remote
 def test_sharing_gateways_run_each_others_udfs(make_gateway, remote_stores, tmp_path):
     stores = remote_stores("redis", sharing="shared")
     gateways = [make_gateway("aerospike", store=lambda: stores).start() for _ in range(2)]
+    lua = {"user_path": str(gateways[0].folder)}  # It keeps copies of its uploads there.
     one, two = (
-        aerospike.client({"hosts": [("127.0.0.1", g.ports["aerospike"])]}) for g in gateways
+        aerospike.client({"hosts": [("127.0.0.1", g.ports["aerospike"])], "lua": lua})
+        for g in gateways
     )
     for answer in (1, 2):
         (tmp_path / "module.lua").write_text(f"function answer(record) return {answer} end")

@@ -1,1 +1,0 @@
-function answer(record) return 2 end
