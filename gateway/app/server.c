@@ -214,7 +214,7 @@ static bool accept_clients(kvg_server *server, kvg_error *err)
 
 bool kvg_server_start_waiting(kvg_server *server, kvg_error *err)
 {
-    
+
     server->waiting = false;
     for (size_t i = 0; i < server->config->registry->protocol_count; i++) {
         if (!start_protocol(server, i, err))

@@ -193,8 +193,9 @@ function kernel.require_privilege(access, object_type, name)
     local identity = core.identity()
     local user = find(identity)
     local is_configured = user and not user.notes and not has(wanted, DEFINES)
-    if not has(core.rights(target), engine_rights(wanted))
-        or not (is_configured or holds(user, wanted, object_type, object_of(object_type, name))) then
+    local allowed = has(core.rights(target), engine_rights(wanted))
+        and (is_configured or holds(user, wanted, object_type, object_of(object_type, name)))
+    if not allowed then
         fail('ACCESS_DENIED', access, object_type, name, identity)
     end
 end
