@@ -1,9 +1,11 @@
 #include "backends/postgres/link.h"
 
 #include <assert.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 #include "gateway/base/clock.h"
 
@@ -82,6 +84,9 @@ static void hang_up(kvg_pg_link *self)
 {
     kvg_error never;
     kvg_io_watch(&self->io, 0, &never);
+    if (self->io.fd >= 0)
+        close(self->io.fd);
+    self->io.fd = -1;
     PQclear(self->answer);
     PQfinish(self->conn);
     self->answer = NULL;
@@ -123,7 +128,9 @@ static bool dial_once(kvg_pg_link *self)
     }
     snprintf(self->peer.text, sizeof self->peer.text, "%s:%s", PQhost(self->conn),
              PQport(self->conn));
-    self->io.fd = PQsocket(self->conn);
+    /* libpq closes its own on a failure, and the number may be another socket's before we hang up.
+     * If there is none to spare, watching fails, which loses the connection. */
+    self->io.fd = fcntl(PQsocket(self->conn), F_DUPFD_CLOEXEC, 0);
     self->down_since_us = 0;
     server->answered_us = self->opened_us = kvg_monotonic_us();
     return true;
@@ -419,7 +426,7 @@ kvg_pg_link *kvg_pg_link_new(kvg_pg_server *server, kvg_pg_wanted wanted, size_t
                               .sent = STAILQ_HEAD_INITIALIZER(self->sent),
                               .turn_end.run = end_turn,
                               .deadline.fire = check_deadlines,
-                              .io.ready = socket_ready};
+                              .io = {.fd = -1, .ready = socket_ready}};
     return self;
 }
 

@@ -17,7 +17,7 @@ typedef struct {
     const kvg_model *const *models;
     size_t model_count;
     uint64_t last_version; /* The highest that `home`'s domain has committed. */
-uint64_t folder_id; /* Tells `home`'s folder from any copy of it, until the machine restarts. */
+    uint64_t folder_id; /* Tells `home`'s folder from any copy of it, until the machine restarts. */
 } kvg_engine_options;
 
 /* Loads the catalog. Until the first kvg_engine_configure, a trusted session can only list the

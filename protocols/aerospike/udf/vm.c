@@ -63,6 +63,16 @@ static void watch(lua_State *L, lua_Debug *event)
         kvg_as_vm_spend(vm, STEPS_PER_CALL);
 }
 
+/* Lua follows a chain of __call without running an instruction, even one that leads back to itself.
+ * tools/lib/rename-lua54 sends its lookup of each link here. */
+const void *luaT_gettmbyobj(lua_State *L, const void *value, unsigned event);
+const void *kvg_as_vm_find_call_handler(lua_State *L, const void *value, unsigned event);
+const void *kvg_as_vm_find_call_handler(lua_State *L, const void *value, unsigned event)
+{
+    kvg_as_vm_check_time(kvg_as_vm_of(L));
+    return luaT_gettmbyobj(L, value, event);
+}
+
 static bool may_grow(kvg_as_vm *vm, size_t old_bytes, size_t new_bytes)
 {
     kvg_as_vm_spend(vm, 1 + KVG_MIN(new_bytes, (size_t)UINT32_MAX) / BYTES_PER_STEP);

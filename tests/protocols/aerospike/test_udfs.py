@@ -59,6 +59,8 @@ ESCAPES = [
 
 HUGE = "setmetatable({}, {__len = function() return 2^31 - 3 | 0 end"
 ENDLESS = [
+    "local function deep(n) return n > 0 and 1 + deep(n - 1) or 0 end deep(100000)"
+    " local t = {} t.__call = t setmetatable(t, t) t()",
     "while true do end",
     "while true do pcall(function() while true do end end) end",
     "xpcall(error, function() while true do end end)",
