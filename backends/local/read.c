@@ -3,7 +3,7 @@
 #include "gateway/ir/key.h"
 #include "gateway/net/fiber.h"
 
-enum { PREFETCH_GROUP = 64, PREFETCHED_VALUE_LINES = 3 };
+enum { PREFETCH_GROUP = 64 };
 
 /* A lookup misses the cache three times in a row: set, slot, value. Taking each step for the whole
  * group before the next lets the misses overlap. */
@@ -19,9 +19,9 @@ static void prefetch_group(kvg_local_store *store, const kvg_lookup *lookups, si
     for (size_t i = 0; i < count; i++)
         __builtin_prefetch(slots[i] = kvg_hash_probe_next(&probes[i]));
     for (size_t i = 0; i < count; i++) {
-        const char *value = slots[i] == NULL ? NULL : (const char *)slots[i]->value;
-        for (size_t line = 0; value != NULL && line < PREFETCHED_VALUE_LINES; line++)
-            __builtin_prefetch(value + line * (KVG_CACHE_LINE_BYTES - 1));
+        const kvg_local_value *value = slots[i] == NULL ? NULL : slots[i]->value;
+        if (value != NULL)
+            kvg_prefetch_block(value);
     }
 }
 
@@ -129,11 +129,8 @@ static size_t gather(kvg_tree_walk *walk, bool by_posting, sighting *seen, size_
                               : KVG_CONTAINER(at->position, kvg_local_slot, key);
         __builtin_prefetch(at->slot);
     }
-    for (sighting *at = seen; at < seen + count; at++) {
-        at->value = at->slot->value;
-        __builtin_prefetch(at->value);
-        __builtin_prefetch((const char *)at->value + KVG_CACHE_LINE_BYTES);
-    }
+    for (sighting *at = seen; at < seen + count; at++)
+        kvg_prefetch_block(at->value = at->slot->value);
     return count;
 }
 

@@ -87,7 +87,7 @@ static size_t gather(const kvg_local_store *store, kvg_bytes from, sighting *see
         __builtin_prefetch(seen[count++].slot = KVG_CONTAINER(key, kvg_local_slot, key));
     const kvg_local_table *table = NULL;
     for (sighting *at = seen; at < seen + count; at++) {
-        __builtin_prefetch(at->value = at->slot->value);
+        kvg_prefetch_block(at->value = at->slot->value);
         kvg_bytes key = kvg_keyed_bytes(&at->slot->key);
         uint64_t id = 0;
         kvg_key_read_uint(&key, &id);

@@ -91,3 +91,13 @@ KVG_FIXED_WIDTH(be, 64)
 KVG_FIXED_WIDTH(le, 16)
 KVG_FIXED_WIDTH(le, 32)
 KVG_FIXED_WIDTH(le, 64)
+
+enum { KVG_CACHE_LINE_BYTES = 64 };
+
+/* Asks for as much as a small record takes. The memory need not be ours, as it is not read. */
+static inline void kvg_prefetch_block(const void *start)
+{
+    enum { LINES = 3 };
+    for (size_t line = 0; line < LINES; line++)
+        __builtin_prefetch((const char *)start + line * (KVG_CACHE_LINE_BYTES - 1));
+}

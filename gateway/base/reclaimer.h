@@ -11,7 +11,7 @@
 
 #include "gateway/base/buffer.h"
 
-enum { KVG_RECLAIMER_LANES = 32, KVG_CACHE_LINE_BYTES = 64 };
+enum { KVG_RECLAIMER_LANES = 32 };
 
 typedef _Atomic size_t kvg_pin;
 

@@ -152,6 +152,8 @@ bool kvg_journal_append(kvg_journal *journal, uint64_t version, kvg_entry *entri
                                            kvg_value_checksum(entry->record.value)};
             }
         }
+        /* The unlock waits for these stores, so the next commit's lines had better be here. */
+        kvg_prefetch_block(end + KVG_CACHE_LINE_BYTES);
         const size_t size = (size_t)(end - room);
         frame->bytes.size += size;
         frame->segment->size_bytes += size;
