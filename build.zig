@@ -97,9 +97,17 @@ const Variant = struct {
         const b = v.b;
         const main = "gateway/app/main.c";
         const client_folder = "protocols/fdb/client";
-        const core = v.archive("kvgate", sources(b, &.{ "gateway", "protocols", "backends" }, ".c", &.{ main, client_folder }));
+        const core_files = sources(b, &.{ "gateway", "protocols", "backends" }, ".c", &.{ main, client_folder });
+        const core = v.archive("kvgate", core_files);
         if (v.sanitizer == .thread) core.root_module.addCSourceFile(.{ .file = b.path("tools/lib/tsan_bridge.c"), .flags = &common_flags });
-        v.install(products, v.program("kvgate", &.{main}, core), "bin");
+        v.install(products, if (v.sanitizer == .none) optimised: {
+            // A request crosses many small files. The tests do without this, as it slows each link.
+            const whole = v.archive("kvgate-lto", core_files);
+            const exe = v.program("kvgate", &.{main}, whole);
+            whole.lto = .full;
+            exe.lto = .full;
+            break :optimised exe;
+        } else v.program("kvgate", &.{main}, core), "bin");
 
         // The library takes from the archive only what it calls, and links to nothing but libc.
         const client_files = sources(b, &.{client_folder}, ".c", &.{});
