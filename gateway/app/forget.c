@@ -40,11 +40,12 @@ static bool list_and_forget(const kvg_config *config, const char *pattern, bool 
         return kvg_fail(err, KVG_ABSENT, "no collection in %s matches \"%s\"", config->data_dir,
                         pattern);
     if (!confirmed)
-        return kvg_fail(err, KVG_INVALID,
-                        "nothing has changed. To give up %zu collection%s, stop the gateway and add "
-                        "--yes. Records in a local store are then gone for good; a remote store "
-                        "keeps its own",
-                        count, count == 1 ? "" : "s");
+        return kvg_fail(
+            err, KVG_INVALID,
+            "nothing has changed. To give up %zu collection%s, stop the gateway and add "
+            "--yes. Records in a local store are then gone for good; a remote store "
+            "keeps its own",
+            count, count == 1 ? "" : "s");
     if (!forget(config, pattern, false, print_name, &count, err))
         return false;
     printf("Gave up %zu collection%s.\n", count, count == 1 ? "" : "s");

@@ -86,8 +86,9 @@ bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes 
 typedef struct {
     kvg_remote *remote;
     kvg_session session;
-    kvg_arena *arena;        /* For one page. */
-    kvg_buffer ended_tables; /* Of ids: those that the mirror does not have, and so will not drop. */
+    kvg_arena *arena; /* For one page. */
+    kvg_buffer
+        ended_tables; /* Of ids: those that the mirror does not have, and so will not drop. */
 } puller;
 
 static bool is_nil(kvg_bytes value)
@@ -137,11 +138,11 @@ static bool update(puller *self, kvg_collection *collection, const kvg_definitio
     kvg_store *store = old->home->store;
     next.table_id = stored->table_id;
     next.untidy = stored->untidy;
-    /* On an exclusive store, a build ends with its gateway's tenure: another holder's writes did not
-     * keep the new index up. */
+    /* On an exclusive store, a build ends with its gateway's tenure: another holder's writes did
+     * not keep the new index up. */
     next.is_building =
-        stored->is_building && (self->remote->shared || (collection->being_redefined &&
-                                                         !self->remote->another_has_held));
+        stored->is_building &&
+        (self->remote->shared || (collection->being_redefined && !self->remote->another_has_held));
     next.compiled = next.building = NULL;
     bool ok = recompile(old, had, wanted->definition, &next.compiled, err) &&
               (!next.is_building || recompile(old, had, building, &next.building, err)) &&
@@ -281,7 +282,7 @@ static bool pull_changes(puller *self, kvg_error *err)
         if (!remote->known->store->calls->scan(remote->catalog, &request, self->arena, &page,
                                                err) ||
             (page.count > 0 && !pull_page(self, &page, err)) ||
- !kvg_remote_keep_lease(remote, self->arena, err))
+            !kvg_remote_keep_lease(remote, self->arena, err))
             return false;
     }
     remote->mirrored_stamp = KVG_MAX(remote->mirrored_stamp, remote->head.stamp);

@@ -109,7 +109,7 @@ static bool try_write(kvg_session *session, kvg_op *op, kvg_setback *setback, kv
     kvg_claims claims = {0};
     kvg_claims_add(&claims, view.layout, op->key);
     if (!kvg_claims_take(&claims, err))
- return false;
+        return false;
     const bool ok = write_claimed(&view, op, setback, arena, err);
     kvg_claims_release(&claims);
     return ok;

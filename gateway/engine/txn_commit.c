@@ -191,7 +191,7 @@ static bool try_commit(kvg_txn *txn, kvg_result *refusal, kvg_setback *setback, 
             kvg_claims_add(&claims, used->layout, kvg_state_key(state));
     }
     if (!kvg_claims_take(&claims, err))
- return false;
+        return false;
     const bool ok = commit_claimed(txn, refusal, setback, arena, err);
     kvg_claims_release(&claims);
     return ok;

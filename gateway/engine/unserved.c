@@ -111,15 +111,16 @@ bool kvg_unserved_check(kvg_engine *engine, const kvg_model_state *model,
             continue;
         pthread_mutex_lock(&engine->aliases_lock);
         const unserved *entry = find(remote, model, wanted);
-        ok = entry == NULL ||
-             kvg_fail(err, KVG_NO_ROUTE,
-                      "%.*s%s lives in the store '%s', but this gateway's routes send it elsewhere, "
-                      "or one of its collections has the same number",
-                      KVG_PRINT(kvg_keyed_bytes(&entry->name)),
-                      kvg_bytes_equal(kvg_keyed_bytes(&entry->name), wanted->name)
-                          ? ""
-                          : ", which has that number,",
-                      remote->known->identity.name);
+        ok =
+            entry == NULL ||
+            kvg_fail(err, KVG_NO_ROUTE,
+                     "%.*s%s lives in the store '%s', but this gateway's routes send it elsewhere, "
+                     "or one of its collections has the same number",
+                     KVG_PRINT(kvg_keyed_bytes(&entry->name)),
+                     kvg_bytes_equal(kvg_keyed_bytes(&entry->name), wanted->name)
+                         ? ""
+                         : ", which has that number,",
+                     remote->known->identity.name);
         pthread_mutex_unlock(&engine->aliases_lock);
     }
     return ok;

@@ -282,7 +282,7 @@ static void a_missing_file_is_named(void **state)
     open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
     const kvg_bytes value =
         KVG_LITERAL("a value that makes its segment worth keeping as it is ....");
-    for (uint8_t key = 0; key < KEYS; key++)
+    for (uint8_t key = 0; key < (uint8_t)KEYS; key++)
         assert_ok(commit_to(&self, LOG, 1, kvg_bytes_of(&key, 1), &value, &err));
     assert_ok(kvg_local_maintain(self.local, &err));
     close_rig(&self);

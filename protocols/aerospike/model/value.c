@@ -12,7 +12,7 @@ static bool read_order(kvg_bytes *in, kvg_as_item *head)
     const bool is_extension = in->size > 0 && ((in->data[0] >= 0xc7 && in->data[0] <= 0xc9) ||
                                                (in->data[0] >= 0xd4 && in->data[0] <= 0xd8));
     kvg_bytes rest = *in;
-    kvg_mp_item marker;
+    kvg_mp_item marker = {0};
     if (head->count == 0 || !is_extension || !kvg_mp_next(&rest, &marker) ||
         marker.ext_type == COMPARISON_EXTENSION)
         return true;

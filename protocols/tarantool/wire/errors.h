@@ -86,8 +86,8 @@
     X(UNSUPPORTED_INDEX_FEATURE, 112, "Index '%s' (%s) of space '%s' (%s) does not support %s")    \
     X(VIEW_IS_RO, 113, "View '%s' is read-only")                                                   \
     X(NO_TRANSACTION, 114, "No active transaction")                                                \
-    X(SYSTEM, 115, "%s") \
- X(LOADING, 116, "Instance bootstrap hasn't finished yet")                                                                           \
+    X(SYSTEM, 115, "%s")                                                                           \
+    X(LOADING, 116, "Instance bootstrap hasn't finished yet")                                      \
     X(PARTIAL_KEY, 136,                                                                            \
       "%s index  does not support selects via a partial key (expected %d parts, got %d). Please "  \
       "Consider changing index type to TREE.")                                                     \
