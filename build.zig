@@ -1,6 +1,7 @@
 //! Builds kvgate's C. Sources are found by folder, so a new file needs no line here.
 //!
 //!   zig build                    the gateway and libfdb_c.so
+//!   zig build -Dquick            the same, sooner and slower: for use while editing
 //!   zig build test               build and run the C tests (-Donly=TEXT picks some by path)
 //!   zig build sanitize           all of that again under ASan and UBSan, in zig-out/sanitize
 //!   zig build loadgen            the benchmark's load generator
@@ -18,7 +19,7 @@ const common_flags = [_][]const u8{
 };
 
 const gateway_libraries = [_][]const u8{
-    "h2o-evloop", "luajit-5.1", "yaml", "jansson", "ssl", "crypto", "crypt", "z", "icui18n", "icuuc", "xxhash", "boost_context", "hiredis", "pq", "m",
+    "h2o-evloop", "luajit-5.1", "yaml", "jansson", "ssl", "crypto", "crypt", "z", "icui18n", "icuuc", "xxhash", "zstd", "boost_context", "hiredis", "pq", "m",
 };
 
 /// One way of compiling the project: plain, or under a sanitizer.
@@ -31,6 +32,7 @@ const Variant = struct {
     lua54_archive: std.Build.LazyPath,
     generated: std.Build.LazyPath,
     prefix: ?[]const u8,
+    quick: bool,
 
     fn module(v: Variant, files: []const []const u8) *std.Build.Module {
         const b = v.b;
@@ -45,7 +47,7 @@ const Variant = struct {
         const extra: []const []const u8 = switch (v.sanitizer) {
             // Loading two fields as one vector stalls when they were just stored apart, and
             // request paths do little else.
-            .none => &.{"-fno-slp-vectorize"},
+            .none => if (v.quick) &.{"-O1"} else &.{"-fno-slp-vectorize"},
             .address => &.{ "-O1", "-fsanitize=address", "-fno-sanitize-recover=all", "-DKVG_SANITIZE_ADDRESS" },
             .thread => &.{ "-O1", "-fsanitize=thread", "-DKVG_SANITIZE_THREAD" },
         };
@@ -100,7 +102,7 @@ const Variant = struct {
         const core_files = sources(b, &.{ "gateway", "protocols", "backends" }, ".c", &.{ main, client_folder });
         const core = v.archive("kvgate", core_files);
         if (v.sanitizer == .thread) core.root_module.addCSourceFile(.{ .file = b.path("tools/lib/tsan_bridge.c"), .flags = &common_flags });
-        v.install(products, if (v.sanitizer == .none) optimised: {
+        v.install(products, if (v.sanitizer == .none and !v.quick) optimised: {
             // A request crosses many small files. The tests do without this, as it slows each link.
             const whole = v.archive("kvgate-lto", core_files);
             const exe = v.program("kvgate", &.{main}, whole);
@@ -157,6 +159,7 @@ pub fn build(b: *std.Build) void {
         .lua54_archive = lua54_archive,
         .generated = generated.getDirectory(),
         .prefix = b.option([]const u8, "library-prefix", "Another place to find libraries, such as h2o"),
+        .quick = b.option(bool, "quick", "Optimise little, and build sooner") orelse false,
     };
     const only = b.option([]const u8, "only", "Run only the C tests whose path holds this") orelse "";
     const core = plain.define(b.getInstallStep(), b.step("test", "Run the C tests"), only);
