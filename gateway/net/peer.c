@@ -196,11 +196,16 @@ void kvg_peer_send(kvg_peer *peer)
     while (peer->sent_bytes < output->size) {
         const uint8_t *data = output->data + peer->sent_bytes;
         const int size = (int)KVG_MIN(output->size - peer->sent_bytes, (size_t)INT_MAX);
+        errno = 0;
         const ssize_t sent = peer->session == NULL
                                  ? send(peer->io.fd, data, size, MSG_NOSIGNAL)
                                  : (ERR_clear_error(), SSL_write(peer->session, data, size));
         if (sent <= 0) {
-            if (stalled(peer, sent, EPOLLOUT) != 0)
+            /* A server that refuses us says why and hangs up, perhaps before we have sent. Reading
+             * finds the reason, and then the end. */
+            if (errno == EPIPE || errno == ECONNRESET)
+                watch(peer, EPOLLIN);
+            else if (stalled(peer, sent, EPOLLOUT) != 0)
                 watch(peer, EPOLLIN | EPOLLOUT);
             return;
         }
