@@ -19,7 +19,7 @@ const common_flags = [_][]const u8{
 };
 
 const gateway_libraries = [_][]const u8{
-    "h2o-evloop", "luajit-5.1", "yaml", "jansson", "ssl", "crypto", "crypt", "z", "icui18n", "icuuc", "xxhash", "zstd", "boost_context", "hiredis", "pq", "m",
+    "h2o-evloop", "luajit-5.1", "yaml", "jansson", "ssl", "crypto", "crypt", "z", "icui18n", "icuuc", "xxhash", "zstd", "boost_context", "hiredis", "pq", "curl", "m",
 };
 
 /// One way of compiling the project: plain, or under a sanitizer.

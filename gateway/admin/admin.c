@@ -1,26 +1,32 @@
 #include "gateway/admin/admin.h"
 
-#include "gateway/net/http.h"
+#include "gateway/admin/api_internal.h"
+
+static void probe(kvg_http_request *request, bool is_well)
+{
+    if (kvg_http_allow(request, KVG_HTTP_READS))
+        kvg_http_reply(request, is_well ? 200 : 503, "text/plain",
+                       kvg_text(is_well ? "ok\n" : "not ready\n"));
+}
 
 static void serve(kvg_http_request *request)
 {
-    const kvg_admin *admin = request->context;
-    const bool asks_readiness = kvg_bytes_equal(request->path, KVG_LITERAL("/readyz"));
-    if (!asks_readiness && !kvg_bytes_equal(request->path, KVG_LITERAL("/healthz"))) {
-        kvg_http_refuse(request, 404, "The admin listener answers /healthz and /readyz.");
-        return;
-    }
-    if (!kvg_http_allow(request, KVG_HTTP_READS))
-        return;
-    if (asks_readiness && !admin->ready)
-        kvg_http_reply(request, 503, "text/plain", KVG_LITERAL("not ready\n"));
+    kvg_admin *admin = request->context;
+    if (kvg_bytes_equal(request->path, KVG_LITERAL("/healthz")))
+        probe(request, true);
+    else if (kvg_bytes_equal(request->path, KVG_LITERAL("/readyz")))
+        probe(request, admin->ready);
     else
-        kvg_http_reply(request, 200, "text/plain", KVG_LITERAL("ok\n"));
+        kvg_api_serve(admin, request);
 }
 
 void kvg_admin_accept(void *context, int fd)
 {
     const kvg_admin *admin = context;
-    kvg_http_accept(
-        &(kvg_http_site){.serve = serve, .context = context, .loopback = admin->loopback}, fd);
+    kvg_http_accept(&(kvg_http_site){.serve = serve,
+                                     .context = context,
+                                     .loopback = admin->loopback,
+                                     .hosts = admin->hosts,
+                                     .has_front_page = true},
+                    fd);
 }

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "gateway/app/advice.h"
-#include "gateway/app/commands.h"
+#include "gateway/app/command.h"
 #include "gateway/app/data.h"
 #include "gateway/app/registry.h"
 #include "gateway/engine/access.h"
@@ -185,8 +185,9 @@ static bool check_sections(kvg_data *data, const kvg_config *config, kvg_loop *l
     return true;
 }
 
-bool kvg_command_check(const char *file, kvg_error *err)
+static bool run_check(const kvg_arguments *given, kvg_error *err)
 {
+    const char *file = given->operands[0];
     kvg_config *config;
     if (!kvg_config_load(file, &kvg_app_registry, &config, err))
         return false;
@@ -208,3 +209,10 @@ bool kvg_command_check(const char *file, kvg_error *err)
     kvg_config_free(config);
     return ok;
 }
+
+const kvg_command kvg_check_commands[] = {
+    {"check", "CONFIG", "Validate a file, and say where each route leads",
+     "It also judges the file against the existing data, which a running gateway may be using.",
+     .run = run_check},
+    {0},
+};

@@ -16,6 +16,11 @@ static const char FIXED_PART[] =
     "listen:\n"
     "  " KVG_ADMIN_LISTENER ": 8080\n";
 
+const kvg_option kvg_dev_options[] = {
+    {"listen", "NAME=ADDRESS", "Move a listener, as in admin=9090. Port 0 takes a free one"},
+    {0},
+};
+
 static bool move_listener(kvg_config *config, const char *option, kvg_error *err)
 {
     const int name_size = (int)strcspn(option, "=");
@@ -34,8 +39,7 @@ static bool move_listener(kvg_config *config, const char *option, kvg_error *err
     return false;
 }
 
-bool kvg_dev_config(const char *const *listens, size_t listen_count, kvg_config **out,
-                    kvg_error *err)
+bool kvg_dev_config(const kvg_arguments *given, kvg_config **out, kvg_error *err)
 {
     kvg_buffer yaml = {0};
     kvg_buffer_put(&yaml, kvg_text(FIXED_PART));
@@ -50,8 +54,8 @@ bool kvg_dev_config(const char *const *listens, size_t listen_count, kvg_config 
     bool ok = kvg_buffer_finish(&yaml, &text, err) &&
               kvg_config_parse("kvgate dev", text, &kvg_app_registry, &config, err);
     kvg_buffer_free(&yaml);
-    for (size_t i = 0; ok && i < listen_count; i++)
-        ok = move_listener(config, listens[i], err);
+    for (size_t i = 0; ok && i < given->option_count; i++)
+        ok = move_listener(config, given->options[i].value, err);
     if (!ok) {
         kvg_config_free(config);
         return false;

@@ -1,7 +1,7 @@
 /* forget.c: `kvgate forget`, the one way to give up collections without their protocol. */
 #include <stdio.h>
 
-#include "gateway/app/commands.h"
+#include "gateway/app/command.h"
 #include "gateway/app/data.h"
 #include "gateway/app/registry.h"
 
@@ -52,12 +52,20 @@ static bool list_and_forget(const kvg_config *config, const char *pattern, bool 
     return true;
 }
 
-bool kvg_command_forget(const char *file, const char *pattern, bool confirmed, kvg_error *err)
+static bool run_forget(const kvg_arguments *given, kvg_error *err)
 {
     kvg_config *config;
-    if (!kvg_config_load(file, &kvg_app_registry, &config, err))
+    if (!kvg_config_load(given->operands[0], &kvg_app_registry, &config, err))
         return false;
-    const bool ok = list_and_forget(config, pattern, confirmed, err);
+    const bool ok =
+        list_and_forget(config, given->operands[1], kvg_argument(given, "yes") != NULL, err);
     kvg_config_free(config);
     return ok;
 }
+
+const kvg_command kvg_forget_commands[] = {
+    {"forget", "CONFIG 'PATTERN'", "Give up the collections that match, for good",
+     "Without --yes it only lists them. The gateway must be stopped.",
+     KVG_OPTIONS({"yes", NULL, "Give them and their records up"}), .run = run_forget},
+    {0},
+};

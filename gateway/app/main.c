@@ -1,137 +1,134 @@
-/* main.c: the command line. */
+/* main.c: finds the command, and reads its arguments. */
 #include <getopt.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "gateway/app/commands.h"
+#include "gateway/app/command.h"
 #include "gateway/base/setting.h"
+#include "gateway/base/text.h"
 
-#define VERSION "0.1.0"
+enum { EXIT_USAGE = 2, MAX_COMMANDS = 64, MAX_OPTIONS = 32, FIRST_OPTION = 256 };
 
-enum { EXIT_USAGE = 2, MAX_LISTEN_OPTIONS = 32 };
-
-static const char HELP[] =
-    "kvgate serves Tarantool, Riak, Aerospike and FoundationDB applications.\n"
-    "\n"
-    "  kvgate serve CONFIG\n"
-    "      Serve. SIGHUP reloads routes, stores and users; SIGTERM finishes requests and stops.\n"
-    "  kvgate check CONFIG\n"
-    "      Validate the file, judge it against the existing data, and say where each route leads.\n"
-    "  kvgate dev [--listen NAME=ADDRESS]...\n"
-    "      Serve every protocol on its usual loopback port, with no file, and keep nothing.\n"
-    "      --listen moves a listener, as in --listen admin=9090. Port 0 takes a free one.\n"
-    "  kvgate forget CONFIG PATTERN [--yes]\n"
-    "      List the collections that match. With --yes, give them and their records up for good.\n"
-    "  kvgate --help | --version\n";
-
-typedef struct {
-    char **operands; /* Those after the command's name. */
-    const char *listens[MAX_LISTEN_OPTIONS];
-    size_t listen_count;
-    bool yes;
-} arguments;
-
-static bool run_serve(const arguments *given, kvg_error *err)
+static bool asks_for_help(const char *word)
 {
-    return kvg_command_serve(given->operands[0], err);
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
 }
 
-static bool run_check(const arguments *given, kvg_error *err)
+/* The command with the most words that `words` starts with. *is_group is set if `words[0]` has
+ * sub-commands. */
+static const kvg_command *find_command(char **words, int *word_count, bool *is_group)
 {
-    return kvg_command_check(given->operands[0], err);
-}
-
-static bool run_dev(const arguments *given, kvg_error *err)
-{
-    return kvg_command_dev(given->listens, given->listen_count, err);
-}
-
-static bool run_forget(const arguments *given, kvg_error *err)
-{
-    return kvg_command_forget(given->operands[0], given->operands[1], given->yes, err);
-}
-
-typedef struct {
-    const char *name;
-    const char *usage;
-    int operand_count;
-    bool takes_listen, takes_yes;
-    bool (*run)(const arguments *given, kvg_error *err);
-} command;
-
-static const command COMMANDS[] = {
-    {"serve", "CONFIG", 1, .run = run_serve},
-    {"check", "CONFIG", 1, .run = run_check},
-    {"dev", "[--listen NAME=ADDRESS]...", 0, .takes_listen = true, .run = run_dev},
-    {"forget", "CONFIG 'PATTERN' [--yes]", 2, .takes_yes = true, .run = run_forget},
-};
-
-static const command *find_command(const char *name)
-{
-    const char *names[KVG_COUNT(COMMANDS) + 1] = {0};
-    for (size_t i = 0; i < KVG_COUNT(COMMANDS); i++) {
-        if (strcmp(name, COMMANDS[i].name) == 0)
-            return &COMMANDS[i];
-        names[i] = COMMANDS[i].name;
+    const kvg_command *found = NULL;
+    KVG_EACH_COMMAND (command) {
+        kvg_bytes second = kvg_text(command->name);
+        if (!kvg_bytes_equal(kvg_text_cut(&second, ' '), kvg_text(words[0])))
+            continue;
+        *is_group |= second.size > 0;
+        if (second.size == 0 ? found == NULL
+                             : words[1] != NULL && kvg_bytes_equal(second, kvg_text(words[1]))) {
+            found = command;
+            *word_count = second.size == 0 ? 1 : 2;
+        }
     }
-    const char *nearest = kvg_setting_nearest(name, names);
-    fprintf(stderr, "kvgate: unknown command \"%s\"; try kvgate %s\n", name,
+    return found;
+}
+
+static int refuse_command(const char *word)
+{
+    const char *names[MAX_COMMANDS + 1] = {0};
+    size_t count = 0;
+    KVG_EACH_COMMAND (command) {
+        if (count < MAX_COMMANDS)
+            names[count++] = command->name;
+    }
+    const char *nearest = word[0] == '-' ? NULL : kvg_setting_nearest(word, names);
+    fprintf(stderr, "kvgate: unknown command \"%s\"; try kvgate %s\n", word,
             nearest != NULL ? nearest : "--help");
-    return NULL;
+    return EXIT_USAGE;
+}
+
+static bool takes_operands(const kvg_command *command, size_t count)
+{
+    size_t least = 0, most = 0;
+    for (kvg_bytes rest = kvg_text(command->operands != NULL ? command->operands : "");
+         rest.size > 0; most++) {
+        kvg_bytes operand = kvg_text_cut(&rest, ' ');
+        least += operand.data[0] != '[';
+        if (kvg_text_strip_suffix(&operand, "..."))
+            return count >= least;
+    }
+    return count >= least && count <= most;
+}
+
+/* argv[0] is the name for messages. False on a mistake, which may have been printed. */
+static bool read_arguments(const kvg_command *command, int argc, char **argv, kvg_arguments *out,
+                           bool *wants_help)
+{
+    struct option known[MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
+    const kvg_option *option;
+    for (int i = 0; i < MAX_OPTIONS && (option = kvg_command_option(command, i)) != NULL; i++)
+        known[i + 1] = (struct option){
+            option->name, option->value ? required_argument : no_argument, NULL, FIRST_OPTION + i};
+    for (int found; (found = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        *wants_help = found == 'h';
+        if (found < FIRST_OPTION)
+            return false;
+        if (out->option_count == KVG_MAX_OPTIONS_GIVEN) {
+            fprintf(stderr, "kvgate: a command takes at most %d options\n", KVG_MAX_OPTIONS_GIVEN);
+            return false;
+        }
+        option = kvg_command_option(command, found - FIRST_OPTION);
+        out->options[out->option_count].name = option->name;
+        out->options[out->option_count++].value = option->value != NULL ? optarg : "";
+    }
+    out->operands = argv + optind;
+    out->operand_count = (size_t)(argc - optind);
+    return takes_operands(command, out->operand_count);
+}
+
+static int run(const kvg_command *command, const kvg_arguments *given)
+{
+    kvg_error err;
+    const bool ok = command->run(given, &err);
+    const bool printed = fflush(stdout) == 0 && !ferror(stdout);
+    if (ok && printed)
+        return EXIT_SUCCESS;
+    fprintf(stderr, "kvgate: %s\n", ok ? "cannot write to standard output" : err.message);
+    return EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)
 {
-    static const struct option OPTIONS[] = {
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {"listen", required_argument, NULL, 'l'},
-        {"yes", no_argument, NULL, 'y'},
-        {0},
-    };
-    arguments given = {0};
-    for (int option; (option = getopt_long(argc, argv, "hV", OPTIONS, NULL)) != -1;) {
-        switch (option) {
-        case 'h':
-            fputs(HELP, stdout);
-            return EXIT_SUCCESS;
-        case 'V':
-            puts("kvgate " VERSION);
-            return EXIT_SUCCESS;
-        case 'l':
-            if (given.listen_count == MAX_LISTEN_OPTIONS) {
-                fprintf(stderr, "kvgate: --listen may be given %d times\n", MAX_LISTEN_OPTIONS);
-                return EXIT_USAGE;
-            }
-            given.listens[given.listen_count++] = optarg;
-            break;
-        case 'y':
-            given.yes = true;
-            break;
-        default:
-            fputs("try kvgate --help\n", stderr);
-            return EXIT_USAGE;
-        }
+    const bool helps_with = argc > 2 && asks_for_help(argv[1]);
+    if (argc < 2 || (argc == 2 && asks_for_help(argv[1]))) {
+        kvg_help_list(argc < 2 ? stderr : stdout, NULL);
+        return argc < 2 ? EXIT_USAGE : EXIT_SUCCESS;
     }
-    if (optind == argc) {
-        fputs(HELP, stderr);
-        return EXIT_USAGE;
+    char **words = argv + 1 + helps_with;
+    if (strcmp(words[0], "--version") == 0 || strcmp(words[0], "-V") == 0)
+        words[0] = "version";
+
+    int word_count = 0;
+    bool is_group = false, wants_help = helps_with;
+    const kvg_command *command = find_command(words, &word_count, &is_group);
+    if (command == NULL && !is_group)
+        return refuse_command(words[0]);
+    if (command == NULL) {
+        wants_help |= words[1] != NULL && asks_for_help(words[1]);
+        kvg_help_list(wants_help ? stdout : stderr, words[0]);
+        return wants_help ? EXIT_SUCCESS : EXIT_USAGE;
     }
 
-    const command *chosen = find_command(argv[optind]);
-    if (chosen == NULL)
-        return EXIT_USAGE;
-    given.operands = argv + optind + 1;
-    if (argc - optind - 1 != chosen->operand_count || (given.yes && !chosen->takes_yes) ||
-        (given.listen_count > 0 && !chosen->takes_listen)) {
-        fprintf(stderr, "usage: kvgate %s %s\n", chosen->name, chosen->usage);
-        return EXIT_USAGE;
-    }
-
-    kvg_error err;
-    if (chosen->run(&given, &err))
+    char **rest = words + word_count - 1;
+    rest[0] = "kvgate";
+    kvg_arguments given = {0};
+    if (!wants_help &&
+        read_arguments(command, argc - (int)(rest - argv), rest, &given, &wants_help))
+        return run(command, &given);
+    if (wants_help) {
+        kvg_help_command(command);
         return EXIT_SUCCESS;
-    fflush(stdout);
-    fprintf(stderr, "kvgate: %s\n", err.message);
-    return EXIT_FAILURE;
+    }
+    kvg_help_usage(stderr, command);
+    fprintf(stderr, "try kvgate %s --help\n", command->name);
+    return EXIT_USAGE;
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "gateway/app/advice.h"
-#include "gateway/app/commands.h"
+#include "gateway/app/command.h"
 #include "gateway/app/dev_config.h"
 #include "gateway/app/registry.h"
 #include "gateway/app/server.h"
@@ -46,6 +46,7 @@ static bool run_until_stopped(kvg_server *server, const char *file, kvg_error *e
             return true;
         if (asked == KVG_SIGNAL_RELOAD)
             reload(server, file);
+        kvg_admin_run_errands(kvg_server_admin(server));
         if (ready)
             kvg_server_review_readiness(server);
         else if (!kvg_server_start_waiting(server, err))
@@ -70,14 +71,25 @@ static bool serve(kvg_config *config, const char *file, kvg_error *err)
     return ok;
 }
 
-bool kvg_command_serve(const char *file, kvg_error *err)
+static bool run_serve(const kvg_arguments *given, kvg_error *err)
 {
+    const char *file = given->operands[0];
     kvg_config *config;
     return kvg_config_load(file, &kvg_app_registry, &config, err) && serve(config, file, err);
 }
 
-bool kvg_command_dev(const char *const *listens, size_t listen_count, kvg_error *err)
+static bool run_dev(const kvg_arguments *given, kvg_error *err)
 {
     kvg_config *config;
-    return kvg_dev_config(listens, listen_count, &config, err) && serve(config, NULL, err);
+    return kvg_dev_config(given, &config, err) && serve(config, NULL, err);
 }
+
+const kvg_command kvg_serve_commands[] = {
+    {"serve", "CONFIG", "Serve by a configuration file",
+     "SIGHUP reloads the file. SIGTERM finishes the requests in flight, and stops.",
+     .run = run_serve},
+    {"dev", NULL, "Serve every protocol with no file, and keep nothing",
+     "For laptops and CI. Each listener is on its usual loopback port.", kvg_dev_options,
+     .run = run_dev},
+    {0},
+};

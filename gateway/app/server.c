@@ -8,7 +8,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "gateway/admin/admin.h"
 #include "gateway/app/data.h"
 #include "gateway/app/drain.h"
 
@@ -22,6 +21,7 @@ typedef struct {
  * or requests that they have long given up on would run when it starts. */
 typedef struct {
     kvg_accept *accept;
+    void *context;
     kvg_endpoint *endpoint;
     atomic_bool is_open;
     bool is_accepting;
@@ -112,8 +112,19 @@ static bool bind_listeners(kvg_server *server, kvg_error *err)
             .address = *bound,
             .origin = kvg_address_is_loopback(bound) ? KVG_ORIGIN_LOOPBACK : KVG_ORIGIN_NETWORK,
         };
+        if (!kvg_lobby_open(wanted->name, &wanted->rules, &server->endpoints[i].lobby, err))
+            return false;
     }
     return true;
+}
+
+static void admit(void *context, int fd)
+{
+    const door *self = context;
+    if (self->is_open)
+        kvg_lobby_admit(self->endpoint->lobby, fd, self->accept, self->context);
+    else
+        close(fd);
 }
 
 static bool start_admin(kvg_server *server, kvg_error *err)
@@ -122,8 +133,11 @@ static bool start_admin(kvg_server *server, kvg_error *err)
     if (server->config->listeners[last].protocol != NULL)
         return true;
     server->admin.loopback = server->endpoints[last].origin == KVG_ORIGIN_LOOPBACK;
-    return kvg_listener_start(server->listeners[last], server->workers, server->worker_count,
-                              kvg_admin_accept, &server->admin, err);
+    server->admin.hosts = server->config->admin_hosts;
+    server->doors[last] =
+        (door){kvg_admin_accept, &server->admin, &server->endpoints[last], .is_open = true};
+    return kvg_listener_start(server->listeners[last], server->workers, server->worker_count, admit,
+                              &server->doors[last], err);
 }
 
 /* The listeners of a protocol are together. Returns how many there are. */
@@ -185,15 +199,6 @@ static bool start_protocol(kvg_server *server, size_t position, kvg_error *err)
     return true;
 }
 
-static void admit(void *context, int fd)
-{
-    const door *self = context;
-    if (self->is_open)
-        self->accept(self->endpoint, fd);
-    else
-        close(fd);
-}
-
 static bool accept_clients(kvg_server *server, kvg_error *err)
 {
     for (size_t i = 0; i < server->config->listener_count; i++) {
@@ -202,7 +207,7 @@ static bool accept_clients(kvg_server *server, kvg_error *err)
         if (listener->protocol == NULL || self->is_open)
             continue;
         self->accept = listener->type->accept;
-        self->endpoint = &server->endpoints[i];
+        self->context = self->endpoint = &server->endpoints[i];
         self->is_open = is_running(server, listener->protocol);
         if (!self->is_accepting && !kvg_listener_start(server->listeners[i], server->workers,
                                                        server->worker_count, admit, self, err))
@@ -224,6 +229,11 @@ bool kvg_server_start_waiting(kvg_server *server, kvg_error *err)
     return accept_clients(server, err);
 }
 
+kvg_admin *kvg_server_admin(kvg_server *server)
+{
+    return &server->admin;
+}
+
 bool kvg_server_is_waiting(const kvg_server *server)
 {
     return server->waiting;
@@ -231,6 +241,7 @@ bool kvg_server_is_waiting(const kvg_server *server)
 
 static bool start_protocols(kvg_server *server, kvg_error *err)
 {
+    server->admin.engine = server->data.engine;
     server->env = (kvg_service_env){
         .engine = server->data.engine,
         .gate = &server->data.gate,
@@ -249,7 +260,7 @@ static bool start_protocols(kvg_server *server, kvg_error *err)
 /* It also undoes however much of a failed start was done. */
 bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
 {
-    server->admin.ready = false;
+    kvg_admin_stop(&server->admin);
     for (size_t i = 0; server->listeners != NULL && i < server->config->listener_count; i++)
         kvg_listener_close(server->listeners[i]);
     for (size_t i = 0; i < server->running_count; i++) {
@@ -266,6 +277,8 @@ bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
     for (size_t i = 0; server->own_loops != NULL && i < server->config->registry->protocol_count;
          i++)
         kvg_loop_close(server->own_loops[i]);
+    for (size_t i = 0; server->endpoints != NULL && i < server->config->listener_count; i++)
+        kvg_lobby_close(server->endpoints[i].lobby);
     kvg_arena_free(&server->arena);
     free(server);
     return ok;
@@ -276,8 +289,10 @@ bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err
     kvg_server *server = malloc(sizeof *server);
     if (server == NULL)
         return kvg_fail_memory(err);
-    *server = (kvg_server){.config = config, .data = KVG_DATA_INITIALIZER};
+    *server = (kvg_server){
+        .config = config, .data = KVG_DATA_INITIALIZER, .admin = KVG_ADMIN_INITIALIZER};
     kvg_log_set_level(config->log_level);
+    kvg_log_set_format(config->log_format);
     raise_descriptor_limit();
     if (open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
         kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
@@ -332,5 +347,8 @@ bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *er
         !kvg_engine_configure(server->data.engine, &next->plan, err))
         return false;
     kvg_log_set_level(next->log_level);
+    kvg_log_set_format(next->log_format);
+    for (size_t i = 0; i < next->listener_count; i++)
+        kvg_lobby_set_rules(server->endpoints[i].lobby, &next->listeners[i].rules);
     return true;
 }

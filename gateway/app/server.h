@@ -7,6 +7,7 @@
  * is for the main thread. */
 #pragma once
 
+#include "gateway/admin/admin.h"
 #include "gateway/config/config.h"
 
 typedef struct kvg_server kvg_server;
@@ -20,6 +21,9 @@ bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err
 bool kvg_server_is_waiting(const kvg_server *server);
 bool kvg_server_start_waiting(kvg_server *server, kvg_error *err);
 
+/* It is there even if it has no listener. */
+kvg_admin *kvg_server_admin(kvg_server *server);
+
 /* Prints each listener on standard output, with a command that tries it. */
 void kvg_server_print_listeners(const kvg_server *server, const char *python);
 /* From here on /readyz says yes. */
@@ -27,7 +31,8 @@ void kvg_server_set_ready(kvg_server *server);
 /* Afterwards: makes it say no while a protocol has lost the store that it would wait for. */
 void kvg_server_review_readiness(kvg_server *server);
 
-/* Takes on the plan and the log level of `next`, which is not kept, or changes nothing. */
+/* Takes on the plan, the logging and the listeners' rules of `next`, which is not kept, or changes
+ * nothing. */
 bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *err);
 
 /* Finishes the requests in flight and frees the server. `ok` is whether all has gone well so far;

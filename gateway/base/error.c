@@ -23,3 +23,34 @@ void kvg_error_set(kvg_error *err, kvg_code code, uint32_t protocol_code, int sy
     err->protocol_code = protocol_code;
     memcpy(err->message, message, strlen(message) + 1);
 }
+
+const char *kvg_code_name(kvg_code code)
+{
+    static const char *const NAMES[] = {
+        [KVG_OK] = "ok",
+        [KVG_INVALID] = "invalid",
+        [KVG_UNSUPPORTED] = "unsupported",
+        [KVG_TOO_LARGE] = "too_large",
+        [KVG_DENIED] = "denied",
+        [KVG_PROTOCOL] = "protocol",
+        [KVG_ABSENT] = "absent",
+        [KVG_EXISTS] = "exists",
+        [KVG_OTHER_VERSION] = "other_version",
+        [KVG_FILTERED] = "filtered",
+        [KVG_DUPLICATE] = "duplicate",
+        [KVG_CONFLICT] = "conflict",
+        [KVG_TOO_OLD] = "too_old",
+        [KVG_TOO_NEW] = "too_new",
+        [KVG_SCHEMA_CHANGED] = "schema_changed",
+        [KVG_NO_ROUTE] = "no_route",
+        [KVG_FENCED] = "fenced",
+        [KVG_FULL] = "full",
+        [KVG_NO_MEMORY] = "no_memory",
+        [KVG_IO] = "io",
+        [KVG_CORRUPT] = "corrupt",
+        [KVG_UNAVAILABLE] = "unavailable",
+        [KVG_TIMEOUT] = "timeout",
+        [KVG_OUTCOME_UNKNOWN] = "outcome_unknown",
+    };
+    return NAMES[code];
+}

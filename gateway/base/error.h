@@ -35,6 +35,9 @@ typedef enum {
     KVG_OUTCOME_UNKNOWN, /* The write may or may not have happened. */
 } kvg_code;
 
+/* One word for programs, such as "too_large". */
+const char *kvg_code_name(kvg_code code);
+
 enum { KVG_ERROR_MESSAGE_BYTES = 1024 };
 
 typedef struct {

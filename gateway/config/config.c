@@ -1,5 +1,6 @@
 #include "gateway/config/config.h"
 
+#include <openssl/ssl.h>
 #include <stdlib.h>
 
 #include "gateway/config/document.h"
@@ -7,8 +8,9 @@
 
 static bool check_top_keys(kvg_config *config, const kvg_setting *root, kvg_error *err)
 {
-    static const char *const OWN_KEYS[] = {"data_dir", "threads", "log_level", "listen",
-                                           "users",    "stores",  "routes"};
+    static const char *const OWN_KEYS[] = {"data_dir", "threads", "log_level", "log_format",
+                                           "listen",   "tls",     "limits",    "advertise",
+                                           "admin",    "users",   "stores",    "routes"};
     static const char *const UNBUILT_KEYS[] = {"replication", "shared", NULL};
     if (root->kind != KVG_SETTING_MAP && root->kind != KVG_SETTING_EMPTY)
         return kvg_setting_fail(
@@ -40,21 +42,45 @@ static bool read_process(kvg_config *config, const kvg_setting *root, kvg_error 
                                              [KVG_LOG_WARNING] = "warning",
                                              [KVG_LOG_ERROR] = "error",
                                              NULL};
+    static const char *const LOG_FORMATS[] = {
+        [KVG_LOG_TEXT] = "text", [KVG_LOG_JSON] = "json", NULL};
     const kvg_setting default_dir = {
         .kind = KVG_SETTING_SCALAR, .file = root->file, .text = "data"};
     const kvg_setting *dir = kvg_setting_find(root, "data_dir");
     kvg_path path;
     uint64_t threads = 0;
-    unsigned log_level = KVG_LOG_INFO;
+    unsigned log_level = KVG_LOG_INFO, log_format = KVG_LOG_TEXT;
     if (!kvg_setting_path(dir != NULL ? dir : &default_dir, &path, err) ||
         !kvg_setting_uint(kvg_setting_find(root, "threads"), 1, KVG_MAX_THREADS, &threads, err) ||
-        !kvg_setting_keyword(kvg_setting_find(root, "log_level"), LOG_LEVELS, &log_level, err))
+        !kvg_setting_keyword(kvg_setting_find(root, "log_level"), LOG_LEVELS, &log_level, err) ||
+        !kvg_setting_keyword(kvg_setting_find(root, "log_format"), LOG_FORMATS, &log_format, err))
         return false;
     config->file = root->file;
     config->threads = threads;
+    config->written = root;
     config->log_level = log_level;
+    config->log_format = log_format;
     config->data_dir = kvg_arena_printf(&config->arena, err, "%s", path.text);
     return config->data_dir != NULL;
+}
+
+static bool read_admin(kvg_config *config, const kvg_setting *written, kvg_error *err)
+{
+    static const char *const KEYS[] = {"hosts", "slow", NULL};
+    enum { DEFAULT_SLOW_US = 20 * 1000 };
+    const kvg_setting *items = NULL;
+    size_t count = 0;
+    config->slow_us = DEFAULT_SLOW_US;
+    if (!kvg_setting_check_map(written, KEYS, err) ||
+        !kvg_setting_duration(kvg_setting_find(written, "slow"), &config->slow_us, err) ||
+        !kvg_setting_list(kvg_setting_find(written, "hosts"), &items, &count, err))
+        return false;
+    const char **hosts = KVG_NEW(&config->arena, const char *, count + 1, err);
+    for (size_t i = 0; hosts != NULL && i < count; i++) {
+        if (!kvg_setting_text(&items[i], &hosts[i], err))
+            return false;
+    }
+    return (config->admin_hosts = hosts) != NULL;
 }
 
 /* Every listener that a file could name, without an address. */
@@ -82,11 +108,16 @@ static kvg_config_listener *possible_listeners(kvg_config *config, size_t *count
 static bool add_listener(kvg_config *config, kvg_config_listener listener,
                          const kvg_setting *written, kvg_error *err)
 {
+    static const char *const KEYS[] = {"address", "advertise", "tls", "limits", NULL};
+    const kvg_setting *address = written;
     const char *text = "";
-    if (!kvg_setting_text(written, &text, err))
+    if ((written->kind == KVG_SETTING_MAP &&
+         !(kvg_setting_check_map(written, KEYS, err) &&
+           kvg_config_require(written, "address", "127.0.0.1:8080", &address, err))) ||
+        !kvg_setting_text(address, &text, err))
         return false;
     if (!kvg_address_parse(text, &listener.address, err))
-        return kvg_setting_fail(written, err, "%s", err->message);
+        return kvg_setting_fail(address, err, "%s", err->message);
     for (size_t i = 0; i < config->listener_count; i++) {
         const kvg_config_listener *other = &config->listeners[i];
         if (kvg_address_port(&listener.address) != 0 &&
@@ -94,6 +125,10 @@ static bool add_listener(kvg_config *config, kvg_config_listener listener,
             return kvg_setting_fail(written, err, "%s and %s cannot both listen on %s", other->name,
                                     listener.name, listener.address.text);
     }
+    listener.rules.tls_on_request =
+        listener.type != NULL && listener.type == listener.protocol->tls_on_request;
+    if (!kvg_config_read_rules(config->written, written, &listener.rules, err))
+        return false;
     config->listeners[config->listener_count++] = listener;
     return true;
 }
@@ -150,6 +185,7 @@ static bool load(const char *file, const kvg_bytes *text, const kvg_registry *re
     const bool parsed = text != NULL ? kvg_document_parse(file, *text, &config->arena, &root, err)
                                      : kvg_document_read(file, &config->arena, &root, err);
     if (!parsed || !check_top_keys(config, root, err) || !read_process(config, root, err) ||
+        !read_admin(config, kvg_setting_find(root, "admin"), err) ||
         !read_listeners(config, root, err) || !kvg_config_read_plan(config, root, err) ||
         !read_sections(config, root, err)) {
         kvg_config_free(config);
@@ -175,6 +211,8 @@ void kvg_config_free(kvg_config *config)
 {
     if (config == NULL)
         return;
+    for (size_t i = 0; i < config->listener_count; i++)
+        SSL_CTX_free(config->listeners[i].rules.tls);
     kvg_arena_free(&config->arena);
     free(config);
 }

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     const char *name;
     kvg_address address;
+    kvg_lobby_rules rules;
     const kvg_protocol *protocol; /* NULL for the admin listener, and so is `type`. */
     const kvg_endpoint_type *type;
 } kvg_config_listener;
@@ -34,9 +35,13 @@ typedef struct {
     kvg_arena arena; /* Holds everything below. */
     const kvg_registry *registry;
     const char *file;
-    const char *data_dir; /* A file always has one. NULL keeps nothing. */
-    size_t threads;       /* 0: one for each core. */
+    const char *data_dir;       /* A file always has one. NULL keeps nothing. */
+    size_t threads;             /* 0: one for each core. */
+    const kvg_setting *written; /* The whole file. */
     kvg_log_level log_level;
+    kvg_log_format log_format;
+    const char *const *admin_hosts; /* More names for the admin listener. It ends with NULL. */
+    uint64_t slow_us;               /* Operations that take this long are listed. */
     /* In the registry's order, so a protocol's listeners are adjacent. Admin is last. */
     kvg_config_listener *listeners;
     size_t listener_count;
@@ -54,9 +59,11 @@ void kvg_config_free(kvg_config *config); /* Accepts NULL. */
 
 /* The listener with that key under `listen`, or NULL. */
 kvg_config_listener *kvg_config_find_listener(const kvg_config *config, const char *name);
+/* Checks "HOST", or if `with_port` also "HOST:PORT", and makes it what `rules` advertise. */
+bool kvg_config_advertise(const char *text, bool with_port, kvg_lobby_rules *out, kvg_error *err);
 /* Whether the protocol has a listener. */
 bool kvg_config_serves(const kvg_config *config, const kvg_protocol *protocol);
 
 /* Fails with KVG_INVALID, naming the key, if `next` differs in more than a reload can change: the
- * plan and the log level. */
+ * plan, the logging, and the listeners' rules. */
 bool kvg_config_check_reload(const kvg_config *running, const kvg_config *next, kvg_error *err);

@@ -258,6 +258,22 @@ static bool read_grants(kvg_config *config, const kvg_setting *written, const ch
     return true;
 }
 
+static bool read_password(kvg_config *config, const kvg_setting *password, kvg_planned_user *out,
+                          kvg_error *err)
+{
+    if (!kvg_setting_text(password, &out->password, err))
+        return false;
+    if (out->password == NULL ||
+        !kvg_bytes_start_with(kvg_text(out->password), KVG_LITERAL(KVG_PASSWORD_HASH_PREFIX)))
+        return true;
+    kvg_password_hash *hash = KVG_NEW(&config->arena, kvg_password_hash, 1, err);
+    if (hash == NULL || !kvg_password_hash_parse(out->password, hash, err))
+        return kvg_setting_fail(password, err, "%s", err->message);
+    out->password = NULL;
+    out->hash = hash;
+    return true;
+}
+
 static bool read_user(kvg_config *config, const kvg_setting *written, const char *const *prefixes,
                       kvg_planned_user *out, kvg_error *err)
 {
@@ -268,10 +284,9 @@ static bool read_user(kvg_config *config, const kvg_setting *written, const char
     if (name.size == 0 || name.size > KVG_MAX_USER_NAME_BYTES)
         return kvg_setting_fail(written->key, err, "a user's name has from 1 to %d bytes",
                                 KVG_MAX_USER_NAME_BYTES);
-    if (!kvg_setting_check_map(written, KEYS, err) ||
-        !kvg_setting_text(password, &out->password, err))
+    if (!kvg_setting_check_map(written, KEYS, err) || !read_password(config, password, out, err))
         return false;
-    if (out->password != NULL && kvg_bytes_equal(name, KVG_ANONYMOUS))
+    if (password != NULL && kvg_bytes_equal(name, KVG_ANONYMOUS))
         return kvg_setting_fail(password, err,
                                 "anonymous is whoever has not logged in, so it has no password");
     /* Most often a variable that is set to nothing, which must not become an open door. */

@@ -16,3 +16,6 @@ bool kvg_config_require(const kvg_setting *map, const char *key, const char *exa
 
 /* Reads `stores`, `routes` and `users`. */
 bool kvg_config_read_plan(kvg_config *config, const kvg_setting *root, kvg_error *err);
+/* `listener` is its member of `listen`. */
+bool kvg_config_read_rules(const kvg_setting *root, const kvg_setting *listener,
+                           kvg_lobby_rules *out, kvg_error *err);

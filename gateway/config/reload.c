@@ -57,6 +57,10 @@ bool kvg_config_check_reload(const kvg_config *running, const kvg_config *next, 
     if (listener != NULL)
         return fail_restart(next, "listen.", listener, err);
 
+    if (!same_setting(kvg_setting_find(kvg_setting_find(running->written, "admin"), "hosts"),
+                      kvg_setting_find(kvg_setting_find(next->written, "admin"), "hosts")))
+        return fail_restart(next, "admin.", "hosts", err);
+
     const kvg_registry *registry = running->registry;
     for (size_t i = 0; i < registry->protocol_count; i++) {
         if (!same_setting(running->sections[i].written, next->sections[i].written))

@@ -1,6 +1,4 @@
-/* Logins, and a session's rights. */
-#include <openssl/crypto.h>
-
+/* A session's user, and its rights. */
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/users_internal.h"
 #include "gateway/routing/pattern.h"
@@ -10,8 +8,7 @@ static bool is_trusted(const kvg_session *session)
     return session->user_size == 0;
 }
 
-/* The current table, with the session's cache brought up to it. */
-static const kvg_user_table *users_of(kvg_session *session)
+const kvg_user_table *kvg_session_users(kvg_session *session)
 {
     const kvg_user_table *table = session->engine->users;
     if (table->generation == session->users_generation)
@@ -29,13 +26,13 @@ static const kvg_user_table *users_of(kvg_session *session)
 
 const kvg_user *kvg_user_find(kvg_session *session, kvg_bytes name)
 {
-    const kvg_account *account = kvg_account_find(users_of(session), name);
+    const kvg_account *account = kvg_account_find(kvg_session_users(session), name);
     return account == NULL ? NULL : account->user;
 }
 
 const kvg_user *kvg_user_list(kvg_session *session, size_t *count)
 {
-    const kvg_user_table *table = users_of(session);
+    const kvg_user_table *table = kvg_session_users(session);
     *count = table->count;
     return table->users;
 }
@@ -45,17 +42,15 @@ kvg_bytes kvg_session_user(const kvg_session *session)
     return kvg_bytes_of(session->user, session->user_size);
 }
 
-static bool refuse_login(kvg_error *err)
-{
-    return kvg_fail(err, KVG_DENIED, "unknown user or wrong password");
-}
-
-static bool become(kvg_session *session, kvg_bytes name, const kvg_account *account, kvg_error *err)
+bool kvg_session_become_account(kvg_session *session, kvg_bytes name, const kvg_account *account,
+                                kvg_error *err)
 {
     if (!kvg_bytes_equal(name, KVG_ANONYMOUS) &&
         (account == NULL || account->user->is_role || account->user->disabled ||
          name.size > sizeof session->user))
-        return refuse_login(err);
+        return kvg_fail_login(err);
+    if (session->names_client && !kvg_bytes_equal(name, kvg_session_user(session)))
+        kvg_client_name_user(session->client, name);
     memmove(session->user, name.data, name.size);
     session->user_size = name.size;
     session->login_id = account == NULL ? 0 : account->login_id;
@@ -65,23 +60,13 @@ static bool become(kvg_session *session, kvg_bytes name, const kvg_account *acco
 
 bool kvg_session_become(kvg_session *session, kvg_bytes name, kvg_error *err)
 {
-    return become(session, name, kvg_account_find(users_of(session), name), err);
-}
-
-bool kvg_session_login(kvg_session *session, kvg_bytes name, kvg_bytes password, kvg_error *err)
-{
-    uint8_t given[KVG_VERIFIER_BYTES];
-    kvg_user_verifier(password, given);
-    const kvg_account *account = kvg_account_find(users_of(session), name);
-    if (account == NULL || account->user->verifier.size != sizeof given ||
-        CRYPTO_memcmp(account->user->verifier.data, given, sizeof given) != 0)
-        return refuse_login(err);
-    return become(session, name, account, err);
+    return kvg_session_become_account(session, name,
+                                      kvg_account_find(kvg_session_users(session), name), err);
 }
 
 static const kvg_protocol_access *protocol_access(kvg_session *session)
 {
-    return &users_of(session)->protocols[session->model - session->engine->models];
+    return &kvg_session_users(session)->protocols[session->model - session->engine->models];
 }
 
 bool kvg_session_is_open_access(kvg_session *session)
@@ -102,11 +87,9 @@ static bool counts_for(const kvg_held_grant *held, kvg_bytes name)
                          kvg_bytes_start_with(name, held->protocol));
 }
 
-static uint32_t rights_on(kvg_session *session, kvg_bytes name, uint64_t collection_id)
+static uint32_t granted_on(kvg_session *session, kvg_bytes name, uint64_t collection_id)
 {
-    if (is_unrestricted_anonymous(session))
-        return kvg_model_owns(session->model->model, name) ? KVG_LEVEL_ADMIN : 0;
-    users_of(session);
+    kvg_session_users(session);
     uint32_t rights = 0;
     for (size_t i = 0; session->account != NULL && i < session->account->grant_count; i++) {
         const kvg_held_grant *held = &session->account->grants[i];
@@ -117,6 +100,13 @@ static uint32_t rights_on(kvg_session *session, kvg_bytes name, uint64_t collect
             rights |= grant->rights;
     }
     return rights;
+}
+
+static uint32_t rights_on(kvg_session *session, kvg_bytes name, uint64_t collection_id)
+{
+    if (is_unrestricted_anonymous(session))
+        return kvg_model_owns(session->model->model, name) ? KVG_LEVEL_ADMIN : 0;
+    return granted_on(session, name, collection_id);
 }
 
 uint32_t kvg_session_rights(kvg_session *session, kvg_bytes name)
@@ -132,7 +122,7 @@ uint32_t kvg_session_rights_everywhere(kvg_session *session)
     if (is_trusted(session) || is_unrestricted_anonymous(session))
         return KVG_LEVEL_ADMIN;
     const kvg_bytes prefix = kvg_text(session->model->prefix);
-    users_of(session);
+    kvg_session_users(session);
     uint32_t rights = 0;
     for (size_t i = 0; session->account != NULL && i < session->account->grant_count; i++) {
         const kvg_held_grant *held = &session->account->grants[i];
@@ -163,7 +153,7 @@ bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint3
 {
     if (is_trusted(session))
         return true;
-    users_of(session);
+    kvg_session_users(session);
     /* The version tells a layout from an earlier one at the same address. */
     if (layout->version != session->judged_version || layout != session->judged_layout) {
         session->judged_rights = rights_on(session, layout->info.name, layout->info.id);
@@ -172,4 +162,34 @@ bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint3
     }
     const uint32_t lacking = rights & ~session->judged_rights;
     return lacking == 0 || deny(session, layout->info.name, lacking, err);
+}
+
+uint32_t kvg_session_operator_rights(kvg_session *session)
+{
+    const kvg_protocol_access *access = &kvg_session_users(session)->admin_listener;
+    return session->origin == KVG_ORIGIN_LOOPBACK && !access->has_account &&
+                   !access->anonymous_has_grants
+               ? KVG_LEVEL_ADMIN
+               : granted_on(session, KVG_LITERAL(KVG_ADMIN_RESOURCE), 0);
+}
+
+void kvg_session_turn_to(kvg_session *session, kvg_bytes name)
+{
+    kvg_engine *engine = session->engine;
+    for (size_t i = 0; i < engine->options.model_count; i++) {
+        if (kvg_model_owns(engine->models[i].model, name))
+            session->model = &engine->models[i];
+    }
+    session->judged_layout = NULL;
+}
+
+bool kvg_session_reads_all(kvg_session *session)
+{
+    kvg_session probe = *session;
+    for (size_t i = 0; i < session->engine->options.model_count; i++) {
+        probe.model = &session->engine->models[i];
+        if (!(kvg_session_rights_everywhere(&probe) & KVG_RIGHT_READ))
+            return false;
+    }
+    return true;
 }

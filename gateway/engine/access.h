@@ -10,19 +10,22 @@
  * or if the configuration gives it no grant at all. */
 #pragma once
 
+#include "gateway/engine/password.h"
 #include "gateway/engine/session.h"
 
 #define KVG_ANONYMOUS KVG_LITERAL("anonymous")
 
-enum { KVG_MAX_USER_NAME_BYTES = 255, KVG_VERIFIER_BYTES = 20 };
+enum { KVG_MAX_USER_NAME_BYTES = 255 };
 
 typedef struct {
     kvg_bytes name;
-    bool configured; /* From the file, so only the file changes it. */
-    bool is_role;    /* Lends its grants to others. Is no account, and cannot log in. */
-    bool disabled;   /* Has no rights, and cannot log in. */
-    /* A configured user's password, for logins that derive a secret of their own from it. */
-    const char *password;
+    bool configured;      /* From the file, so only the file changes it. */
+    bool is_role;         /* Lends its grants to others. Is no account, and cannot log in. */
+    bool disabled;        /* Has no rights, and cannot log in. */
+    const char *password; /* A configured user may have this, */
+    const kvg_password_hash *hash; /* or this. */
+    /* Set by the engine: bytes that change when the password does, to bind a token to. */
+    kvg_bytes secret;
     kvg_bytes verifier; /* SHA-1 of the SHA-1 of the password; empty if there is none. */
     const kvg_grant *grants;
     size_t grant_count;
@@ -36,7 +39,9 @@ typedef struct {
 const kvg_user *kvg_user_find(kvg_session *session, kvg_bytes name);
 const kvg_user *kvg_user_list(kvg_session *session, size_t *count);
 
-void kvg_user_verifier(kvg_bytes password, uint8_t out[KVG_VERIFIER_BYTES]);
+/* Whether this is what an Aerospike client sends for a configured user's password. Parks for as
+ * long with any user, or NULL. */
+bool kvg_user_matches_bcrypt(const kvg_user *user, kvg_bytes credential);
 
 /* Creates or replaces a user in the catalog, or removes one. Both take KVG_RIGHT_ADMIN on all the
  * session's protocol, and fail with KVG_DENIED for a configured user. A saved user's grants, those
@@ -46,9 +51,14 @@ bool kvg_user_save(kvg_session *session, const kvg_user *user, kvg_arena *arena,
 bool kvg_user_remove(kvg_session *session, kvg_bytes name, kvg_arena *arena, kvg_error *err);
 
 /* Checks the password in constant time, and becomes the user. Fails with KVG_DENIED, whose message
- * does not tell an unknown user from a wrong password, and leaves the session as it was. */
+ * does not tell an unknown user from a wrong password, and leaves the session as it was. It may
+ * park, as failures are throttled (throttle.h). */
 bool kvg_session_login(kvg_session *session, kvg_bytes name, kvg_bytes password, kvg_error *err);
-/* Becomes the user, whose proof the protocol has checked in its own way, or KVG_ANONYMOUS. A
+/* The same for a proof that the protocol has checked in its own way. `proved` is the user that it
+ * was right for, or NULL. */
+bool kvg_session_conclude_login(kvg_session *session, kvg_bytes name, const kvg_user *proved,
+                                kvg_error *err);
+/* Becomes the user, or KVG_ANONYMOUS, with no proof. A
  * trusted session stops being trusted. Fails with KVG_DENIED for a user that cannot log in. */
 bool kvg_session_become(kvg_session *session, kvg_bytes name, kvg_error *err);
 /* Empty for a trusted session. Lasts until the session becomes someone else. */
@@ -66,3 +76,19 @@ uint32_t kvg_session_rights_everywhere(kvg_session *session);
  * with KVG_UNAVAILABLE if no such collection is known but its store cannot be asked, so call it
  * before answering that something is not there. */
 bool kvg_session_require(kvg_session *session, kvg_bytes name, uint32_t rights, kvg_error *err);
+
+/* Logs an administrative act, with its user and client. `failure` is NULL if it was done. The
+ * engine does so itself for changes to collections and users. */
+void kvg_session_audit(const kvg_session *session, const kvg_error *failure, const char *format,
+                       ...) KVG_PRINTF(3);
+
+/* ---- For the admin listener, which is open, or has accounts, as a protocol's does ---- */
+
+/* The name whose grants count there. */
+#define KVG_ADMIN_RESOURCE "system/admin"
+
+uint32_t kvg_session_operator_rights(kvg_session *session);
+/* Makes the session act for the protocol that has this collection, if one has. */
+void kvg_session_turn_to(kvg_session *session, kvg_bytes name);
+/* Whether it may read every collection of every protocol. */
+bool kvg_session_reads_all(kvg_session *session);

@@ -13,6 +13,7 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/catalog.h"
 #include "gateway/engine/layer.h"
+#include "gateway/engine/throttle.h"
 #include "gateway/net/fiber.h"
 
 #define KVG_SYSTEM_PREFIX KVG_LITERAL("system/")
@@ -167,6 +168,9 @@ struct kvg_engine {
     kvg_known_store home; /* Heads the list. */
     uint64_t last_id;     /* Of local tables. */
 
+    kvg_throttle throttle;
+    _Atomic uint64_t failed_logins, failed_login_logged_us;
+
     kvg_loop *background;
     kvg_fiber_mutex ticker_running, sweeper_running;
     atomic_bool stopping;
@@ -176,6 +180,8 @@ struct kvg_session {
     kvg_engine *engine;
     kvg_model_state *model;
     kvg_origin origin;
+    kvg_client *client; /* Retained. NULL if it is the gateway's own. */
+    bool names_client;  /* It is the first session of the client, which is listed as its user. */
     kvg_hold *hold;
     kvg_pin *pin;
     size_t depth;

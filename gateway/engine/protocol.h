@@ -4,14 +4,15 @@
 #pragma once
 
 #include "gateway/engine/session.h"
-#include "gateway/net/listener.h"
+#include "gateway/net/lobby.h"
 
 /* One of a protocol's listeners, once it is bound. It outlives the protocol's service. */
 typedef struct {
     const char *name; /* Its key under `listen`. */
     kvg_address address;
     kvg_origin origin;
-    void *service; /* What `start` made. */
+    kvg_lobby *lobby; /* Knows whether it has TLS, and the address to advertise. */
+    void *service;    /* What `start` made. */
 } kvg_endpoint;
 
 typedef struct {
@@ -41,6 +42,8 @@ typedef struct {
     const kvg_model *model; /* Its name is also that of the protocol's configuration section. */
     const kvg_endpoint_type *endpoint_types;
     size_t endpoint_type_count;
+    /* Optional: the one of those whose clients start in the clear, and ask for TLS. */
+    const kvg_endpoint_type *tls_on_request;
     /* Set if it needs a loop beside the workers. The gateway owns it, since stores keep connections
      * on every loop that has used them, until they close. */
     const char *own_loop_name;

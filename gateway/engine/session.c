@@ -10,6 +10,7 @@ static bool make(const kvg_session *like, kvg_hold *hold, kvg_session **out, kvg
     *session = (kvg_session){.engine = like->engine,
                              .model = like->model,
                              .origin = like->origin,
+                             .client = kvg_client_retain(like->client),
                              .hold = hold,
                              .login_id = like->login_id,
                              .user_size = like->user_size};
@@ -23,7 +24,7 @@ bool kvg_session_open(kvg_engine *engine, const kvg_model *model, kvg_origin ori
 {
     kvg_session fresh = {.engine = engine, .origin = origin};
     for (size_t i = 0; i < engine->options.model_count; i++) {
-        if (engine->models[i].model == model)
+        if (engine->models[i].model == model || model == NULL)
             fresh.model = &engine->models[i];
     }
     if (fresh.model == NULL)
@@ -31,6 +32,13 @@ bool kvg_session_open(kvg_engine *engine, const kvg_model *model, kvg_origin ori
     if (origin != KVG_ORIGIN_TRUSTED)
         fresh.user_size = (size_t)(kvg_bytes_copy(fresh.user, KVG_ANONYMOUS) - fresh.user);
     return make(&fresh, hold, out, err);
+}
+
+void kvg_session_attach(kvg_session *session, kvg_client *client)
+{
+    session->client = kvg_client_retain(client);
+    session->names_client = true;
+    kvg_client_name_user(client, kvg_session_user(session));
 }
 
 bool kvg_session_fork(const kvg_session *session, kvg_hold *hold, kvg_session **out, kvg_error *err)
@@ -46,6 +54,7 @@ void kvg_session_close(kvg_session *session)
     kvg_session_unlock_all(session);
     if (session->depth > 0)
         kvg_reclaimer_unpin(session->pin);
+    kvg_client_release(session->client);
     free(session);
 }
 

@@ -9,7 +9,7 @@
 
 #include "gateway/engine/engine.h"
 #include "gateway/ir/op.h"
-#include "gateway/net/loop.h"
+#include "gateway/net/lobby.h"
 
 typedef struct kvg_session kvg_session;
 
@@ -21,9 +21,13 @@ typedef enum {
 } kvg_origin;
 
 /* The session raises *hold to cover every write that it makes or sees, also through an error. What
- * it learnt must not leave the process before the gate has passed that. `hold` is borrowed. */
+ * it learnt must not leave the process before the gate has passed that. `hold` is borrowed.
+ * `model` is NULL for the admin listener: see kvg_session_turn_to. */
 bool kvg_session_open(kvg_engine *engine, const kvg_model *model, kvg_origin origin, kvg_hold *hold,
                       kvg_session **out, kvg_error *err);
+/* Says whose session it is, for the rate limit, the throttling of logins, the audit log and the
+ * list of clients. Call it once, after opening. Forks have the same client. */
+void kvg_session_attach(kvg_session *session, kvg_client *client);
 /* A new session with the same identity, for use on any thread. */
 bool kvg_session_fork(const kvg_session *session, kvg_hold *hold, kvg_session **out,
                       kvg_error *err);

@@ -2,7 +2,6 @@
  *
  *   [login id, protocol, is role, disabled, verifier, notes, [[pattern, collection id, rights]
  * ...], [role ...]] */
-#include <openssl/sha.h>
 #include <stdlib.h>
 
 #include "gateway/base/msgpack.h"
@@ -11,18 +10,12 @@
 #include "gateway/engine/users_internal.h"
 #include "gateway/routing/pattern.h"
 
-void kvg_user_verifier(kvg_bytes password, uint8_t out[KVG_VERIFIER_BYTES])
-{
-    uint8_t once[SHA_DIGEST_LENGTH];
-    SHA1(SHA1(password.data, password.size, once), sizeof once, out);
-}
-
 static int name_against_user(const void *name, const void *user)
 {
     return kvg_bytes_compare(*(const kvg_bytes *)name, ((const kvg_user *)user)->name);
 }
 
-const kvg_account *kvg_account_find(const kvg_user_table *table, kvg_bytes name)
+kvg_account *kvg_account_find(const kvg_user_table *table, kvg_bytes name)
 {
     const kvg_user *user =
         bsearch(&name, table->users, table->count, sizeof *user, name_against_user);
@@ -61,28 +54,41 @@ static candidate *add_candidate(candidates *list, kvg_bytes name, kvg_error *err
     return kvg_arena_copy(list->arena, name, &added->user.name, err) ? added : NULL;
 }
 
-static bool add_configured(candidates *list, kvg_bytes name, const char *password,
-                           const kvg_grant *grants, size_t grant_count, kvg_error *err)
+static bool copy_password(kvg_arena *arena, const kvg_user *from, kvg_user *user, kvg_error *err)
 {
-    candidate *added = add_candidate(list, name, err);
-    kvg_grant *copies = KVG_NEW(list->arena, kvg_grant, grant_count, err);
-    uint8_t *verifier = kvg_arena_alloc(list->arena, KVG_VERIFIER_BYTES, err);
-    if (added == NULL || copies == NULL || verifier == NULL)
+    if (from->hash != NULL) {
+        if (!kvg_arena_copy(arena, kvg_bytes_of(from->hash, sizeof *from->hash), &user->secret,
+                            err))
+            return false;
+        user->hash = (const kvg_password_hash *)user->secret.data;
+        if (user->hash->has_verifier)
+            user->verifier = kvg_bytes_of(user->hash->verifier, KVG_VERIFIER_BYTES);
+    } else if (from->password != NULL) {
+        uint8_t verifier[KVG_VERIFIER_BYTES];
+        kvg_user_verifier(kvg_text(from->password), verifier);
+        if (!kvg_arena_copy(arena, kvg_bytes_of(verifier, sizeof verifier), &user->verifier, err) ||
+            (user->password = kvg_arena_printf(arena, err, "%s", from->password)) == NULL)
+            return false;
+        user->secret = user->verifier;
+    }
+    return true;
+}
+
+static bool add_configured(candidates *list, const kvg_user *from, kvg_error *err)
+{
+    candidate *added = add_candidate(list, from->name, err);
+    kvg_grant *copies = KVG_NEW(list->arena, kvg_grant, from->grant_count, err);
+    if (added == NULL || copies == NULL)
         return false;
-    for (size_t i = 0; i < grant_count; i++) {
-        copies[i] = grants[i];
-        if (!kvg_arena_copy(list->arena, grants[i].pattern, &copies[i].pattern, err))
+    for (size_t i = 0; i < from->grant_count; i++) {
+        copies[i] = from->grants[i];
+        if (!kvg_arena_copy(list->arena, copies[i].pattern, &copies[i].pattern, err))
             return false;
     }
-    kvg_user *user = &added->user;
-    user->configured = true;
-    user->grants = copies;
-    user->grant_count = grant_count;
-    if (password == NULL)
-        return true;
-    kvg_user_verifier(kvg_text(password), verifier);
-    user->verifier = kvg_bytes_of(verifier, KVG_VERIFIER_BYTES);
-    return (user->password = kvg_arena_printf(list->arena, err, "%s", password)) != NULL;
+    added->user.configured = true;
+    added->user.grants = copies;
+    added->user.grant_count = from->grant_count;
+    return copy_password(list->arena, from, &added->user, err);
 }
 
 static void encode(const kvg_user *user, uint64_t login_id, kvg_bytes protocol, kvg_buffer *out)
@@ -118,6 +124,7 @@ static bool decode(candidates *list, kvg_bytes name, kvg_bytes value, kvg_error 
         !kvg_mp_read_bool(&value, &user->disabled) || !kvg_mp_read_bin(&value, &user->verifier) ||
         !kvg_mp_read_bin(&value, &user->notes) || !kvg_mp_read_array(&value, &count))
         return kvg_fail_catalog("a user", err);
+    user->secret = user->verifier;
     kvg_grant *grants = KVG_NEW(list->arena, kvg_grant, count, err);
     if ((user->grants = grants) == NULL)
         return false;
@@ -150,7 +157,7 @@ static uint64_t configured_login_id(const kvg_user_table *current, const kvg_use
 {
     const kvg_account *known = current == NULL ? NULL : kvg_account_find(current, user->name);
     return known != NULL && known->user->configured &&
-                   kvg_bytes_equal(known->user->verifier, user->verifier)
+                   kvg_bytes_equal(known->user->secret, user->secret)
                ? known->login_id
                : (current == NULL ? 0 : current->generation) + 1;
 }
@@ -160,14 +167,17 @@ static bool gather(kvg_engine *engine, const kvg_plan *plan, candidates *list, k
     const kvg_user_table *current = engine->users;
     for (size_t i = 0; plan != NULL && i < plan->user_count; i++) {
         const kvg_planned_user *user = &plan->users[i];
-        if (!add_configured(list, kvg_text(user->name), user->password, user->grants,
-                            user->grant_count, err))
+        const kvg_user planned = {.name = kvg_text(user->name),
+                                  .password = user->password,
+                                  .hash = user->hash,
+                                  .grants = user->grants,
+                                  .grant_count = user->grant_count};
+        if (!add_configured(list, &planned, err))
             return false;
     }
     for (size_t i = 0; plan == NULL && i < current->count; i++) {
         const kvg_user *user = &current->users[i];
-        if (user->configured &&
-            !add_configured(list, user->name, user->password, user->grants, user->grant_count, err))
+        if (user->configured && !add_configured(list, user, err))
             return false;
     }
     for (size_t i = 0; i < list->count; i++)
@@ -248,6 +258,19 @@ static bool judge_protocols(const kvg_engine *engine, kvg_user_table *table, kvg
     return table->protocols != NULL;
 }
 
+static void judge_admin_listener(kvg_user_table *table)
+{
+    for (const kvg_user *user = table->users; user < table->users + table->count; user++) {
+        bool counts = user->configured && user->grant_count == 0;
+        for (size_t i = 0; user->configured && i < user->grant_count; i++)
+            counts |= kvg_pattern_matches(user->grants[i].pattern, KVG_LITERAL(KVG_ADMIN_RESOURCE));
+        if (kvg_bytes_equal(user->name, KVG_ANONYMOUS))
+            table->admin_listener.anonymous_has_grants = counts;
+        else
+            table->admin_listener.has_account |= counts;
+    }
+}
+
 static bool resolve(const kvg_engine *engine, candidates *list, kvg_user_table *table,
                     kvg_error *err)
 {
@@ -270,6 +293,7 @@ static bool resolve(const kvg_engine *engine, candidates *list, kvg_user_table *
         if (!resolve_grants(table, &table->accounts[i], reached, err))
             return false;
     }
+    judge_admin_listener(table);
     return judge_protocols(engine, table, err);
 }
 

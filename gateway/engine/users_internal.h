@@ -13,6 +13,7 @@ struct kvg_account {
     uint64_t login_id;      /* Tells it from an earlier user of the same name. */
     kvg_held_grant *grants; /* Its own, and those of its roles. */
     size_t grant_count;
+    _Atomic uint64_t proved[2]; /* A digest of the password that last matched its hash. */
 };
 
 typedef struct {
@@ -27,7 +28,19 @@ struct kvg_user_table {
     kvg_account *accounts;
     size_t count;
     kvg_protocol_access *protocols; /* One for each of the engine's models. */
+    kvg_protocol_access admin_listener;
     kvg_arena arena;
 };
 
-const kvg_account *kvg_account_find(const kvg_user_table *table, kvg_bytes name);
+kvg_account *kvg_account_find(const kvg_user_table *table, kvg_bytes name);
+
+/* The current table, with the session's cache brought up to it. */
+const kvg_user_table *kvg_session_users(kvg_session *session);
+/* `account` is that of `name`, or NULL. */
+bool kvg_session_become_account(kvg_session *session, kvg_bytes name, const kvg_account *account,
+                                kvg_error *err);
+
+static inline bool kvg_fail_login(kvg_error *err)
+{
+    return kvg_fail(err, KVG_DENIED, "unknown user or wrong password");
+}

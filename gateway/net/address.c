@@ -61,6 +61,14 @@ bool kvg_address_of_socket(int fd, kvg_address *out, kvg_error *err)
     return true;
 }
 
+void kvg_address_of_peer(int fd, kvg_address *out)
+{
+    *out = (kvg_address){.size = sizeof out->socket};
+    if (getpeername(fd, (struct sockaddr *)&out->socket, &out->size) == 0 &&
+        out->socket.ss_family != AF_UNIX)
+        spell(out);
+}
+
 bool kvg_address_is_loopback(const kvg_address *address)
 {
     if (address->socket.ss_family == AF_INET6)

@@ -9,6 +9,8 @@
 #include "gateway/net/conn.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -17,6 +19,7 @@
 #include "gateway/base/clock.h"
 #include "gateway/base/log.h"
 #include "gateway/net/fiber.h"
+#include "gateway/net/tls.h"
 
 enum { READ_BYTES = 64 * 1024, LARGEST_SPARE_BYTES = 256 * 1024, GOODBYE_S = 5 };
 
@@ -31,7 +34,12 @@ struct kvg_conn {
     kvg_io io;
     const kvg_conn_handler *handler;
     void *state;
+    kvg_client *client;
+    SSL *tls;
+    /* Nothing is read while TLS waits for the output to be sent, nor sent during its handshake. */
+    enum { SETTLED, TLS_WANTED, SHAKING_HANDS } security;
     conn_phase phase;
+    bool hurried; /* The gateway is stopping, so the rate limit is waived. */
     bool serving;
     bool flush_posted;
     size_t retained; /* By the protocol. */
@@ -77,6 +85,8 @@ static void let_go(kvg_conn *conn)
         return;
     conn->handler->release(conn->state);
     LIST_REMOVE(conn, link);
+    SSL_free(conn->tls);
+    kvg_client_release(conn->client);
     kvg_buffer_free(&conn->input);
     kvg_buffer_free(&conn->output);
     free(conn);
@@ -100,6 +110,7 @@ void kvg_conn_abort(kvg_conn *conn)
     if (conn->phase == CLOSED)
         return;
     conn->phase = CLOSED;
+    kvg_client_leave(conn->client);
     kvg_io_watch(&conn->io, 0, NULL);
     close(conn->io.fd);
     kvg_timer_stop(&conn->deadline);
@@ -122,8 +133,8 @@ bool kvg_conn_backlogged(const kvg_conn *conn)
 
 static bool wants_input(const kvg_conn *conn)
 {
-    return conn->phase == LINGERING ||
-           (conn->phase == READING && !conn->serving && !kvg_conn_backlogged(conn));
+    return conn->phase == LINGERING || (conn->phase == READING && !conn->serving &&
+                                        conn->security == SETTLED && !kvg_conn_backlogged(conn));
 }
 
 static void offer_to_gate(kvg_conn *conn)
@@ -143,11 +154,15 @@ static bool send_cleared(kvg_conn *conn)
 {
     if (conn->sent == conn->cleared)
         return true;
-    const ssize_t taken =
-        send(conn->io.fd, conn->output.data + conn->sent, conn->cleared - conn->sent, MSG_NOSIGNAL);
+    const uint8_t *data = conn->output.data + conn->sent;
+    const size_t size = conn->cleared - conn->sent;
+    const ssize_t taken = conn->tls != NULL && conn->security == SETTLED
+                              ? kvg_tls_send(conn->tls, data, size)
+                              : send(conn->io.fd, data, size, MSG_NOSIGNAL);
     if (taken < 0)
         return errno == EAGAIN || errno == EINTR;
     conn->sent += (size_t)taken;
+    kvg_client_count(&conn->client->sent_bytes, (uint64_t)taken);
     /* Moving the rest only when it is the smaller part keeps a long reply linear. */
     if (conn->sent >= conn->output.size - conn->sent) {
         kvg_buffer_consume(&conn->output, conn->sent);
@@ -158,6 +173,32 @@ static bool send_cleared(kvg_conn *conn)
     return true;
 }
 
+static void begin_handshake(kvg_conn *conn)
+{
+    conn->security = SHAKING_HANDS;
+    kvg_timer_start(&conn->deadline, KVG_CONN_HANDSHAKE_TIMEOUT_S * KVG_SECOND_US);
+}
+
+/* Returns whether the handshake is over, and has left the connection open. */
+static bool shake_hands(kvg_conn *conn)
+{
+    kvg_error err = {0};
+    uint32_t events;
+    if (conn->phase != READING || !kvg_tls_shake_hands(conn->tls, &events, &err) ||
+        (events != 0 && !kvg_io_watch(&conn->io, events, &err))) {
+        if (err.code == KVG_INVALID)
+            kvg_client_failed_handshake(conn->client, err.message);
+        kvg_conn_abort(conn);
+        return false;
+    }
+    if (events != 0)
+        return false;
+    conn->security = SETTLED;
+    conn->client->secure = true;
+    kvg_timer_stop(&conn->deadline);
+    return true;
+}
+
 /* Sends what may be sent, and moves the connection on. */
 static void pump(kvg_conn *conn)
 {
@@ -165,6 +206,8 @@ static void pump(kvg_conn *conn)
         kvg_buffer_free(&conn->output);
         return;
     }
+    if (conn->security == SHAKING_HANDS && !shake_hands(conn))
+        return;
     offer_to_gate(conn);
     if (conn->output.failed || !send_cleared(conn)) {
         kvg_conn_abort(conn);
@@ -174,15 +217,23 @@ static void pump(kvg_conn *conn)
         wake_drainers(conn);
     if (conn->output.size == 0 && !conn->serving) {
         give_back(&conn->output, &local.spare_output);
-        if (conn->phase == WINDING_DOWN && conn->retained == 0) {
+        const bool ends = conn->phase == WINDING_DOWN && conn->retained == 0;
+        if (conn->client->secure && (ends || conn->phase == FINISHING))
+            SSL_shutdown(conn->tls);
+        if (ends) {
             kvg_conn_abort(conn);
             return;
+        }
+        if (conn->security == TLS_WANTED && conn->phase == READING) {
+            begin_handshake(conn);
+            kvg_conn_flush(conn);
         }
         if (conn->phase == FINISHING) {
             shutdown(conn->io.fd, SHUT_WR);
             conn->phase = LINGERING;
         }
     }
+    conn->client->busy = conn->serving || conn->retained > 0 || conn->held > conn->cleared;
     kvg_error err;
     if (!kvg_io_watch(
             &conn->io,
@@ -205,18 +256,37 @@ bool kvg_conn_drain(kvg_conn *conn)
     return conn->phase != CLOSED;
 }
 
+static void refuse_oversized(kvg_conn *conn, kvg_bytes input)
+{
+    kvg_error why;
+    kvg_fail(&why, KVG_TOO_LARGE, "the request is over limits.request_size, which is %zu bytes",
+             input.size);
+    kvg_client_complain(conn->client, "closing the connection from", why.message);
+    if (conn->handler->too_large != NULL)
+        conn->handler->too_large(conn->state, input, &why);
+    kvg_conn_finish(conn);
+}
+
 static void serve_input(void *argument)
 {
     kvg_conn *conn = argument;
     kvg_arena *arena = kvg_fiber_arena();
     conn->in_use++;
-    conn->serving = true;
+    conn->serving = conn->client->busy = true;
     borrow(&conn->output, &local.spare_output);
     kvg_bytes rest = kvg_buffer_bytes(&conn->input);
     while (rest.size > 0 && conn->phase <= WINDING_DOWN) {
-        const size_t taken = conn->handler->serve(conn->state, rest, arena);
+        const uint64_t limit = kvg_client_request_limit(conn->client, SIZE_MAX);
+        const kvg_bytes shown = kvg_bytes_of(rest.data, KVG_MIN(rest.size, limit));
+        const size_t taken = conn->handler->serve(conn->state, shown, arena);
         kvg_arena_reset(arena);
         rest = kvg_bytes_after(rest, taken);
+        kvg_client_pace(conn->client, &conn->hurried);
+        if (taken == 0 && shown.size == limit)
+            refuse_oversized(conn, shown);
+        /* What was sent in the clear must not be served as if it had come over TLS. */
+        if (conn->security == TLS_WANTED && rest.size > 0)
+            kvg_conn_abort(conn);
         if (taken == 0 || (kvg_conn_backlogged(conn) && !kvg_conn_drain(conn)))
             break;
     }
@@ -241,15 +311,19 @@ static void receive(kvg_conn *conn)
 {
     borrow(&conn->input, &local.spare_input);
     uint8_t *room =
-        kvg_buffer_reserve(&conn->input, conn->input.size ? READ_BYTES / 4 : READ_BYTES);
+        kvg_buffer_reserve(&conn->input, conn->input.size ? KVG_TLS_RECORD_BYTES : READ_BYTES);
     if (room == NULL) {
         kvg_conn_abort(conn);
         return;
     }
-    const ssize_t got = recv(conn->io.fd, room, conn->input.capacity - conn->input.size, 0);
+    const size_t size = conn->input.capacity - conn->input.size;
+    const ssize_t got = conn->tls != NULL && conn->phase == READING
+                            ? kvg_tls_receive(conn->tls, room, size)
+                            : recv(conn->io.fd, room, size, 0);
     kvg_error err;
     if (got > 0 && conn->phase == READING) {
         conn->input.size += (size_t)got;
+        kvg_client_count(&conn->client->received_bytes, (uint64_t)got);
         if (!kvg_fiber_start(serve_input, conn, &err)) {
             kvg_log(KVG_LOG_WARNING, "closing a connection: %s", err.message);
             kvg_conn_abort(conn);
@@ -298,31 +372,64 @@ static void on_deadline(kvg_timer *timer)
     kvg_conn_abort(KVG_CONTAINER(timer, kvg_conn, deadline));
 }
 
+/* False if the listener has TLS, and there is no memory for a session. */
+static bool prepare_tls(kvg_conn *conn, bool asked_for)
+{
+    SSL_CTX *context = kvg_client_tls(conn->client, asked_for);
+    if (context == NULL)
+        return true;
+    conn->tls = kvg_tls_open(context, conn->io.fd);
+    SSL_CTX_free(context);
+    return conn->tls != NULL;
+}
+
+bool kvg_conn_start_tls(kvg_conn *conn)
+{
+    if (conn->tls != NULL || !prepare_tls(conn, true) || conn->tls == NULL)
+        return false;
+    conn->security = TLS_WANTED;
+    return true;
+}
+
 bool kvg_conn_open(int fd, const kvg_conn_handler *handler, void *state, kvg_conn **out,
                    kvg_error *err)
 {
     kvg_conn *conn = malloc(sizeof *conn);
-    if (conn == NULL) {
+    kvg_client *client = conn != NULL ? kvg_client_take(fd) : NULL;
+    if (client == NULL) {
         close(fd);
+        free(conn);
         return kvg_fail_memory(err);
     }
     *conn = (kvg_conn){
         .io = {.fd = fd, .ready = on_socket},
         .handler = handler,
         .state = state,
+        .client = client,
         .in_use = 1,
         .wait = {.done = on_durable},
         .flush = {.run = on_flush},
         .deadline = {.fire = on_deadline},
     };
-    if (!kvg_io_watch(&conn->io, EPOLLIN, err)) {
+    if (!(prepare_tls(conn, false) || kvg_fail_memory(err)) ||
+        !kvg_io_watch(&conn->io, EPOLLIN, err)) {
+        kvg_client_leave(client);
+        kvg_client_release(client);
+        SSL_free(conn->tls);
         close(fd);
         free(conn);
         return false;
     }
+    if (conn->tls != NULL)
+        begin_handshake(conn);
     LIST_INSERT_HEAD(&local.all, conn, link);
     *out = conn;
     return true;
+}
+
+kvg_client *kvg_conn_client(kvg_conn *conn)
+{
+    return conn->client;
 }
 
 kvg_buffer *kvg_conn_output(kvg_conn *conn)
@@ -357,11 +464,14 @@ bool kvg_conn_is_open(const kvg_conn *conn)
 void kvg_conn_retain(kvg_conn *conn)
 {
     conn->retained++;
+    conn->client->busy = true;
 }
 
 void kvg_conn_release(kvg_conn *conn)
 {
-    if (--conn->retained == 0 && conn->phase != READING)
+    if (--conn->retained == 0)
+        conn->client->busy = conn->serving;
+    if (conn->retained == 0 && conn->phase != READING)
         kvg_conn_flush(conn);
 }
 
@@ -370,6 +480,7 @@ void kvg_conn_close_all(uint64_t patience_us)
     if (LIST_EMPTY(&local.all))
         return;
     for (kvg_conn *conn = LIST_FIRST(&local.all); conn != NULL; conn = LIST_NEXT(conn, link)) {
+        conn->hurried = true;
         if (conn->phase == LINGERING)
             kvg_conn_abort(conn);
         stop_reading(conn, WINDING_DOWN, patience_us);

@@ -4,14 +4,16 @@
  *
  * Everything here runs on the connection's loop. Nothing is read while serve() is parked or while
  * the output is over KVG_CONN_BACKLOG_BYTES, so a client that sends without reading costs bounded
- * memory. An idle connection owns no buffers. */
+ * memory. An idle connection owns no buffers. TLS and the operator's limits come from the
+ * listener's lobby. */
 #pragma once
 
 #include "gateway/base/buffer.h"
-#include "gateway/net/loop.h"
+#include "gateway/net/lobby.h"
 
 enum {
     KVG_CONN_BACKLOG_BYTES = 1024 * 1024,
+    KVG_CONN_HANDSHAKE_TIMEOUT_S = 10,
     KVG_CONN_UNREAD_TIMEOUT_S = 3600, /* One that stays backlogged for this long is closed. */
 };
 
@@ -29,6 +31,9 @@ typedef struct {
     /* The last call, once the socket has closed and nothing retains the connection. Must not park.
      */
     void (*release)(void *state);
+    /* Optional. Writes a refusal of the request that starts with `input`, and is past the
+     * operator's limits.request_size. The connection is then finished. */
+    void (*too_large)(void *state, kvg_bytes input, const kvg_error *why);
 } kvg_conn_handler;
 
 /* Takes `fd`, also on failure, when no handler is called. The caller may write a greeting and
@@ -43,6 +48,14 @@ kvg_buffer *kvg_conn_output(kvg_conn *conn);
 /* What must be durable before the output so far is sent. The address is fixed, so give it to the
  * connection's session, which raises it. */
 kvg_hold *kvg_conn_hold(kvg_conn *conn);
+
+/* Lasts as long as `conn`. */
+kvg_client *kvg_conn_client(kvg_conn *conn);
+
+/* For serve(), on a listener whose clients ask for TLS: sends the output so far in the clear, and
+ * then starts the handshake. serve() must return having taken all its input, or the connection is
+ * closed. False if the listener has no TLS, or the connection has it already. */
+bool kvg_conn_start_tls(kvg_conn *conn);
 
 /* Sends, at the end of this turn, output that was written outside serve(). */
 void kvg_conn_flush(kvg_conn *conn);

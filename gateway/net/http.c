@@ -1,6 +1,9 @@
 /* One request, from h2o's parse to its reply. */
 #include "gateway/net/http.h"
 
+#include <inttypes.h>
+
+#include "gateway/base/text.h"
 #include "gateway/net/fiber.h"
 #include "gateway/net/http_origin.h"
 #include "gateway/net/http_worker.h"
@@ -238,6 +241,7 @@ bool kvg_http_stream(kvg_http_request *request, const char *type, kvg_bytes piec
     if (request->method == KVG_HTTP_HEAD)
         return false;
     h2o_iovec_t vector = h2o_iovec_init(piece.data, piece.size);
+    kvg_client_count(&request->client->sent_bytes, piece.size);
     h2o_send(x->req, &vector, 1, H2O_SEND_STATE_IN_PROGRESS);
     kvg_fiber_park();
     return x->req != NULL;
@@ -259,6 +263,7 @@ static void send_reply(exchange *x)
     h2o_iovec_t body = h2o_iovec_init(x->body.data, x->body.size);
     if (x->request.method == KVG_HTTP_HEAD)
         body.len = 0;
+    kvg_client_count(&x->request.client->sent_bytes, body.len);
     const bool borrowed = body.len > COPIED_BODY_BYTES;
     if (borrowed)
         *(exchange **)h2o_mem_alloc_shared(&req->pool, sizeof x, on_request_ended) = x;
@@ -312,6 +317,20 @@ static bool read_headers(const h2o_headers_t *sent, kvg_http_request *request, k
     return true;
 }
 
+bool kvg_http_read_basic(const kvg_http_request *request, kvg_bytes *name, kvg_bytes *password)
+{
+    kvg_bytes header = kvg_http_find(request, "authorization");
+    if (header.data == NULL)
+        return false;
+    kvg_error malformed;
+    if (!kvg_text_is(kvg_text_cut(&header, ' '), "basic") ||
+        !kvg_text_read_base64(kvg_text_next_item(&header, ','), request->arena, password,
+                              &malformed))
+        *password = (kvg_bytes){0};
+    *name = kvg_text_cut(password, ':');
+    return true;
+}
+
 static bool read_request(const h2o_req_t *req, kvg_http_request *request, kvg_error *err)
 {
     request->method = KVG_HTTP_OTHER;
@@ -326,6 +345,11 @@ static bool read_request(const h2o_req_t *req, kvg_http_request *request, kvg_er
     }
     request->host = bytes_of(req->authority);
     request->body = bytes_of(req->entity);
+    kvg_client_count(&request->client->received_bytes, req->path.len + request->body.size);
+    const uint64_t limit = kvg_client_request_limit(request->client, KVG_HTTP_MAX_BODY_BYTES);
+    if (request->body.size > limit)
+        return kvg_fail(err, KVG_TOO_LARGE,
+                        "The body is over limits.request_size, which is %" PRIu64 " bytes.", limit);
     return read_headers(&req->headers, request, err);
 }
 
@@ -343,23 +367,28 @@ static void run_exchange(void *argument)
                   .status = 500,
                   .request = {.arena = kvg_fiber_arena(),
                               .context = conn->site.context,
+                              .client = conn->client,
                               .state = &conn->state,
                               .hold = &conn->hold}};
     conn->references++;
+    conn->client->busy = true;
     kvg_error err;
     if (read_request(x.req, &x.request, &err) &&
         kvg_http_check_origin(&conn->site, &x.request, &err))
         conn->site.serve(&x.request);
     else
         kvg_http_refuse(&x.request,
-                        err.code == KVG_DENIED    ? 403
-                        : err.code == KVG_INVALID ? 400
-                                                  : 503,
+                        err.code == KVG_DENIED      ? 403
+                        : err.code == KVG_INVALID   ? 400
+                        : err.code == KVG_TOO_LARGE ? 413
+                                                    : 503,
                         err.message);
     if (x.req != NULL) {
+        kvg_client_pace(conn->client, &conn->hurried);
         await_clearance(&x);
         send_reply(&x);
     }
+    conn->client->busy = false;
     kvg_http_conn_release(conn);
 }
 

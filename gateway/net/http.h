@@ -7,7 +7,7 @@
 #pragma once
 
 #include "gateway/base/buffer.h"
-#include "gateway/net/loop.h"
+#include "gateway/net/lobby.h"
 
 enum {
     KVG_HTTP_MAX_BODY_BYTES = 17 * 1024 * 1024,
@@ -39,10 +39,14 @@ typedef struct {
     const kvg_http_header *headers;
     size_t header_count;
     kvg_bytes body;
+    /* A browser sent it, by a name that another site's DNS could have pointed here. Serve it only
+     * with a login, which that site's page would not have. */
+    bool may_be_rebound;
 
     kvg_arena *arena; /* Lasts until the reply has been sent. */
     void *context;    /* The site's. */
-    /* These two are the connection's, at addresses that are fixed for its life. */
+    /* These three are the connection's, at addresses that are fixed for its life. */
+    kvg_client *client;
     void **state;   /* For serve() to keep things in. Starts as NULL. */
     kvg_hold *hold; /* What must be durable before anything more is sent. */
 } kvg_http_request;
@@ -56,6 +60,7 @@ typedef struct {
     void *context;
     bool loopback;            /* The listener is, so only names for this machine may reach it. */
     const char *const *hosts; /* Optional: more such names, ending with NULL. */
+    bool has_front_page;      /* A link on another site may open `/`. */
 } kvg_http_site;
 
 /* Serves the client on this thread's loop. Takes `fd`, and copies `site`. */
@@ -73,6 +78,11 @@ static inline kvg_bytes kvg_http_find(const kvg_http_request *request, const cha
             return request->headers[i].value;
     return (kvg_bytes){0};
 }
+
+/* Whether it has an Authorization header. One that is not well-formed Basic has an empty name. */
+bool kvg_http_read_basic(const kvg_http_request *request, kvg_bytes *name, kvg_bytes *password);
+/* Fails with KVG_DENIED if the request may be rebound, and has not logged in. */
+bool kvg_http_check_login(const kvg_http_request *request, bool logged_in, kvg_error *err);
 
 /* ---- Replying. What these borrow must be static, or live in the request or its arena. ---- */
 

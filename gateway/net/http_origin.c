@@ -33,10 +33,25 @@ static bool dns_cannot_rebind(const kvg_http_site *site, kvg_bytes host)
     return kvg_text_strip_suffix(&name, ".localhost");
 }
 
-bool kvg_http_check_origin(const kvg_http_site *site, const kvg_http_request *request,
-                           kvg_error *err)
+/* A page may change these headers, but cannot keep its browser from sending the first. */
+static bool is_from_browser(const kvg_http_request *request)
 {
-    if (site->loopback && !dns_cannot_rebind(site, request->host))
+    return kvg_http_find(request, "accept-language").data != NULL ||
+           kvg_bytes_start_with(kvg_http_find(request, "user-agent"), KVG_LITERAL("Mozilla/"));
+}
+
+static bool opens_front_page(const kvg_http_site *site, const kvg_http_request *request)
+{
+    return site->has_front_page && request->method == KVG_HTTP_GET &&
+           kvg_bytes_equal(request->path, KVG_LITERAL("/")) &&
+           kvg_http_find(request, "origin").data == NULL;
+}
+
+bool kvg_http_check_origin(const kvg_http_site *site, kvg_http_request *request, kvg_error *err)
+{
+    const bool is_own_name = dns_cannot_rebind(site, request->host);
+    request->may_be_rebound = !is_own_name && !request->client->secure && is_from_browser(request);
+    if (site->loopback && !is_own_name)
         return kvg_fail(err, KVG_DENIED,
                         "This listener is on loopback, and answers only to localhost, an IP "
                         "address or a name in its `hosts` setting, not to the Host %.*s.",
@@ -53,7 +68,15 @@ bool kvg_http_check_origin(const kvg_http_site *site, const kvg_http_request *re
     else if (relation.data != NULL && !kvg_text_is(relation, "same-origin") &&
              !kvg_text_is(relation, "none"))
         foreign = "Sec-Fetch-Site";
-    return foreign == NULL ||
+    return foreign == NULL || opens_front_page(site, request) ||
            kvg_fail(err, KVG_DENIED, "The %s header shows a request from another site's page.",
                     foreign);
+}
+
+bool kvg_http_check_login(const kvg_http_request *request, bool logged_in, kvg_error *err)
+{
+    return logged_in || !request->may_be_rebound ||
+           kvg_fail(err, KVG_DENIED,
+                    "a browser must log in, unless it comes by an IP address or a name in this "
+                    "listener's `hosts` setting");
 }

@@ -7,6 +7,5 @@
 
 #include "gateway/net/http.h"
 
-/* Fails with KVG_DENIED, naming the header. */
-bool kvg_http_check_origin(const kvg_http_site *site, const kvg_http_request *request,
-                           kvg_error *err);
+/* Fails with KVG_DENIED, naming the header. Sets request->may_be_rebound. */
+bool kvg_http_check_origin(const kvg_http_site *site, kvg_http_request *request, kvg_error *err);

@@ -12,6 +12,7 @@ typedef struct {
     kvg_poller poller;
     h2o_globalconf_t config;
     h2o_context_t context;
+    h2o_accept_ctx_t acceptor;
     LIST_HEAD(, kvg_http_conn) conns;
     h2o_socket_t *loop_socket; /* A duplicate of the worker's epoll descriptor, while polling. */
     bool loop_ready;
@@ -139,6 +140,7 @@ void kvg_http_conn_release(kvg_http_conn *conn)
     if (conn->state != NULL && conn->site.release != NULL)
         conn->site.release(conn->state);
     LIST_REMOVE(conn, link);
+    kvg_client_release(conn->client);
     free(conn);
 }
 
@@ -146,6 +148,7 @@ static void on_close(void *data)
 {
     kvg_http_conn *conn = data;
     conn->socket = NULL;
+    kvg_client_leave(conn->client);
     kvg_http_worker_stir();
     kvg_http_conn_release(conn);
 }
@@ -153,8 +156,10 @@ static void on_close(void *data)
 void kvg_http_accept(const kvg_http_site *site, int fd)
 {
     kvg_http_conn *conn = worker != NULL || open_worker() ? malloc(sizeof *conn) : NULL;
-    if (conn == NULL) {
+    kvg_client *client = conn != NULL ? kvg_client_take(fd) : NULL;
+    if (client == NULL) {
         close(fd);
+        free(conn);
         return;
     }
     /* h2o bounds only the wait for a request. This bounds the wait for a reply to be read. */
@@ -167,13 +172,18 @@ void kvg_http_accept(const kvg_http_site *site, int fd)
         h2o_evloop_run(loop, 0);
         kvg_loop_set_poller(&worker->poller);
     }
-    *conn = (kvg_http_conn){.site = *site, .references = 1};
+    *conn = (kvg_http_conn){.site = *site, .client = client, .references = 1};
     LIST_INSERT_HEAD(&worker->conns, conn, link);
     conn->socket = h2o_evloop_socket_create(loop, fd, H2O_SOCKET_FLAG_IS_ACCEPTED_CONNECTION);
     conn->socket->on_close.cb = on_close;
     conn->socket->on_close.data = conn;
-    h2o_accept(&(h2o_accept_ctx_t){.ctx = &worker->context, .hosts = worker->config.hosts},
-               conn->socket);
+    /* h2o takes its session from the context now, and reads the rest after the handshake. */
+    SSL_CTX *tls = kvg_client_tls(client, false);
+    client->secure = tls != NULL;
+    worker->acceptor =
+        (h2o_accept_ctx_t){.ctx = &worker->context, .hosts = worker->config.hosts, .ssl_ctx = tls};
+    h2o_accept(&worker->acceptor, conn->socket);
+    SSL_CTX_free(tls);
 }
 
 void kvg_http_close_all(uint64_t patience_us)
@@ -188,6 +198,7 @@ void kvg_http_close_all(uint64_t patience_us)
         const bool late = kvg_monotonic_us() >= deadline_us;
         for (kvg_http_conn *conn = LIST_FIRST(&worker->conns); conn; conn = LIST_NEXT(conn, link)) {
             h2o_socket_t *socket = conn->socket;
+            conn->hurried = true;
             if (socket == NULL)
                 continue;
             if (late || (h2o_socket_is_reading(socket) && socket->input->size == 0))

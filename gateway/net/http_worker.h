@@ -14,6 +14,8 @@ struct kvg_http_conn {
     kvg_http_site site;
     void *state;
     kvg_hold hold;
+    kvg_client *client;
+    bool hurried;         /* The gateway is stopping, so the rate limit is waived. */
     h2o_socket_t *socket; /* NULL once closed. */
     unsigned references;  /* The socket, and each fiber that serves it. */
     LIST_ENTRY(kvg_http_conn) link;

@@ -16,6 +16,8 @@ typedef struct {
 bool kvg_address_parse(const char *text, kvg_address *out, kvg_error *err);
 /* The address of our own end of the socket `fd`: the one that its client reached. */
 bool kvg_address_of_socket(int fd, kvg_address *out, kvg_error *err);
+/* That of its other end. *out has no text unless it is an Internet socket that is connected. */
+void kvg_address_of_peer(int fd, kvg_address *out);
 bool kvg_address_is_loopback(const kvg_address *address);
 uint16_t kvg_address_port(const kvg_address *address);
 

@@ -40,7 +40,9 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *password; /* NULL for none, and then nobody can log in as this user. */
+    /* At most one of the two. With neither, nobody can log in as this user. */
+    const char *password;
+    const struct kvg_password_hash *hash;
     const kvg_grant *grants;
     size_t grant_count;
 } kvg_planned_user;

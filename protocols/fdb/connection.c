@@ -134,7 +134,7 @@ static void release(void *state)
 
 void kvg_fdb_connection_open(kvg_fdb_listener *listener, kvg_origin origin, int fd)
 {
-    static const kvg_conn_handler handler = {serve, closed, release};
+    static const kvg_conn_handler handler = {.serve = serve, .closed = closed, .release = release};
     connection *self = calloc(1, sizeof *self);
     if (self == NULL) {
         close(fd);
@@ -148,4 +148,6 @@ void kvg_fdb_connection_open(kvg_fdb_listener *listener, kvg_origin origin, int 
     else if (!kvg_session_open(listener->engine, listener->model, origin,
                                kvg_conn_hold(self->peer.conn), &self->peer.session, &err))
         kvg_conn_abort(self->peer.conn);
+    else
+        kvg_session_attach(self->peer.session, kvg_conn_client(self->peer.conn));
 }

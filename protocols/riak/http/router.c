@@ -1,6 +1,7 @@
 #include "protocols/riak/http/router.h"
 
 #include "gateway/base/log.h"
+#include "gateway/engine/access.h"
 #include "protocols/riak/http/call.h"
 #include "protocols/riak/model/refusal.h"
 
@@ -198,16 +199,12 @@ static bool dispatch(kvg_riak_call *call)
 
 static bool log_in(kvg_riak_call *call)
 {
-    kvg_bytes header = kvg_http_find(call->request, "authorization");
-    kvg_bytes password = {0};
-    kvg_bytes name;
-    const bool given = header.data != NULL;
-    if (given && !(kvg_text_is(kvg_text_cut(&header, ' '), "basic") &&
-                   kvg_text_read_base64(kvg_text_next_item(&header, ','), call->arena, &password,
-                                        call->err)))
-        password = (kvg_bytes){0};
-    name = kvg_text_cut(&password, ':');
-    if (kvg_riak_client_login(call->client, given ? &name : NULL, password, call->err))
+    kvg_bytes name, password = {0};
+    const bool given = kvg_http_read_basic(call->request, &name, &password);
+    if (kvg_riak_client_login(call->client, given ? &name : NULL, password, call->err) &&
+        kvg_http_check_login(
+            call->request, !kvg_bytes_equal(kvg_session_user(call->client->session), KVG_ANONYMOUS),
+            call->err))
         return true;
     if (call->err->code != KVG_DENIED)
         return false;
@@ -285,6 +282,8 @@ static void serve(kvg_http_request *request)
         answer_failure(&call);
         return;
     }
+    if (*request->state == NULL)
+        kvg_session_attach(call.client->session, request->client);
     *request->state = call.client;
     kvg_session_enter(call.client->session);
     if (!(log_in(&call) && dispatch(&call)) && !call.answered)

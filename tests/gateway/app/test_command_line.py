@@ -8,8 +8,10 @@ from tests.gateway.app.commands import kvgate
 def test_help_and_version():
     done = kvgate("--help")
     assert done.returncode == 0
-    assert re.findall(r"^  kvgate (\w+)", done.stdout, re.M) == ["serve", "check", "dev", "forget"]
-    assert kvgate("serve", "--help").stdout == done.stdout
+    commands = re.findall(r"^  kvgate ([a-z-]+(?: [a-z-]+)?) ", done.stdout, re.M)
+    assert {"serve", "check", "dev", "forget"} <= set(commands)
+    for command in commands:
+        assert kvgate(*command.split(), "--help").stdout.startswith(f"usage: kvgate {command}")
     assert re.fullmatch(r"kvgate \d+\.\d+\.\d+\n", kvgate("--version").stdout)
 
 
@@ -23,7 +25,7 @@ def test_help_and_version():
         (["check", "k.yaml", "--yes"], "usage: kvgate check CONFIG"),
         (["forget", "k.yaml", "a", "b"], "usage: kvgate forget CONFIG 'PATTERN'"),
         (["dev", "--port", "1"], "--port"),
-        (["dev", *["--listen=admin=0"] * 33], "--listen may be given 32 times"),
+        (["dev", *["--listen=admin=0"] * 65], "at most 64 options"),
     ],
 )
 def test_a_wrong_command_line_shows_the_right_one(arguments, message):

@@ -226,7 +226,7 @@ static void take_user(const char *name, const char *pattern, uint32_t rights)
 {
     const kvg_grant grant = {kvg_text(pattern), 0, rights};
     kvg_plan plan = rig.plan;
-    plan.users = &(kvg_planned_user){name, "secret", &grant, 1};
+    plan.users = &(kvg_planned_user){name, "secret", NULL, &grant, 1};
     plan.user_count = 1;
     assert_ok(kvg_engine_configure(rig.engine, &plan, &err));
 }

@@ -1,0 +1,74 @@
+/* api.h: how a module adds JSON endpoints under /api, and figures to /metrics.
+ *
+ *   Origin and Host checks -> login -> method and path -> right -> JSON body -> handler -> reply
+ *
+ * Each endpoint also has an entry in openapi.yaml, to which a test holds the server. */
+#pragma once
+
+#include "gateway/admin/json.h"
+#include "gateway/engine/session.h"
+#include "gateway/net/http.h"
+
+typedef struct kvg_admin kvg_admin;
+
+typedef enum {
+    KVG_API_READ,  /* `read` on system/admin. */
+    KVG_API_ADMIN, /* `admin` on it. The call leaves an audit line, however it ends. */
+    /* That, and `read` on every collection: for what copies data out, as a backup does. */
+    KVG_API_ADMIN_OF_DATA,
+} kvg_api_right;
+
+typedef struct {
+    kvg_admin *admin;
+    void *context; /* The module's. */
+    kvg_http_request *http;
+    kvg_arena *arena;
+    kvg_session *session; /* The caller's identity. It has not entered. */
+    kvg_bytes name;       /* What stood for the path's {placeholder}, unescaped. */
+    const json_t *body;   /* An object, which is empty if none was sent. */
+    /* For the handler to set, and taken from it. NULL stands for a lack of memory, so the result of
+     * json_pack needs no check. */
+    json_t *reply;
+    bool answered; /* Set by a handler that has replied or streamed through `http` instead. */
+} kvg_api_call;
+
+typedef struct {
+    kvg_http_method method; /* GET also takes HEAD. */
+    const char *path;       /* "/api/migrations/{name}/abort". At most one placeholder. */
+    kvg_api_right right;
+    /* Runs on a worker's fiber, and may park. A failure becomes {"error": {"code", "message"}},
+     * with 400 for KVG_INVALID, 403 DENIED, 404 ABSENT, 409 EXISTS and CONFLICT, 501 UNSUPPORTED
+     * and 503 UNAVAILABLE. */
+    bool (*handle)(kvg_api_call *call, kvg_error *err);
+} kvg_api_endpoint;
+
+typedef struct kvg_exposition kvg_exposition; /* exposition.h */
+
+typedef struct kvg_api_module kvg_api_module;
+struct kvg_api_module {
+    const kvg_api_endpoint *endpoints;
+    size_t endpoint_count;
+    /* Optional. Writes the module's part of /metrics, on a worker's fiber. */
+    void (*measure)(void *context, kvg_exposition *out);
+    void *context;
+    kvg_api_module *next; /* The admin listener's. */
+};
+
+/* From the main thread, at any time. `module` is borrowed until connections have been drained. */
+void kvg_admin_add(kvg_admin *admin, kvg_api_module *module);
+
+/* ---- For handlers ---- */
+
+/* A parameter of the query, unescaped. out->data is NULL if it is absent. */
+bool kvg_api_query(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_error *err);
+/* Leaves *out alone if it is absent. */
+bool kvg_api_query_number(kvg_api_call *call, const char *name, uint64_t least, uint64_t most,
+                          uint64_t *out, kvg_error *err);
+/* Whether the caller may see the keys and values of this collection. Afterwards call->session acts
+ * for the collection's protocol. */
+bool kvg_api_may_read(kvg_api_call *call, kvg_bytes collection);
+
+/* Parks while the main thread runs `job`, which may block and configure the engine, and is never
+ * beside a reload. Fails with KVG_UNAVAILABLE once the gateway is stopping. */
+typedef bool kvg_api_job(void *argument, kvg_error *err);
+bool kvg_api_run_on_main(kvg_api_call *call, kvg_api_job *job, void *argument, kvg_error *err);

@@ -1,0 +1,50 @@
+#include "gateway/admin/json.h"
+
+#include <unicode/utf8.h>
+
+#include "gateway/base/buffer.h"
+
+static json_t *take_string(kvg_buffer *text)
+{
+    json_t *string =
+        text->failed ? NULL
+                     : json_stringn_nocheck(text->size > 0 ? (char *)text->data : "", text->size);
+    kvg_buffer_free(text);
+    return string;
+}
+
+json_t *kvg_json_text(kvg_bytes text)
+{
+    kvg_buffer spelt = {0};
+    for (size_t next = 0; next < text.size;) {
+        const size_t start = next;
+        UChar32 character;
+        U8_NEXT(text.data, next, text.size, character);
+        if (character >= 0) {
+            kvg_buffer_put(&spelt, kvg_bytes_of(text.data + start, next - start));
+        } else {
+            kvg_buffer_printf(&spelt, "\\x%02x", text.data[start]);
+            next = start + 1;
+        }
+    }
+    return take_string(&spelt);
+}
+
+json_t *kvg_json_hex(kvg_bytes bytes)
+{
+    static const char DIGITS[] = "0123456789abcdef";
+    kvg_buffer spelt = {0};
+    for (size_t i = 0; i < bytes.size; i++) {
+        kvg_buffer_put_byte(&spelt, DIGITS[bytes.data[i] >> 4]);
+        kvg_buffer_put_byte(&spelt, DIGITS[bytes.data[i] & 15]);
+    }
+    return take_string(&spelt);
+}
+
+void kvg_json_append(json_t **array, json_t *item)
+{
+    if (json_array_append_new(*array, item) == 0)
+        return;
+    json_decref(*array);
+    *array = NULL;
+}
