@@ -375,7 +375,7 @@ bool kvg_local_apply(kvg_local_table *table, const kvg_entry *entry, bool journa
     change self;
     locate(&self, table, entry->key);
     if (!prepare(&self, &placed, 0, err) ||
-        (journaled && !kvg_journal_append(local->journal, 0, &placed, 1, err))) {
+        (journaled && !kvg_journal_append(local->journal, 0, 0, &placed, 1, err))) {
         undo(&self);
         return false;
     }
@@ -421,8 +421,8 @@ static bool commit_locked(kvg_local *local, kvg_commit *commit, kvg_entry *entri
         ok = check_unique_terms(&changes[i], &commit->writes[commit->refused_write = i], commit,
                                 arena, err);
     if (!ok || !check_memory(local, changes, count, err) ||
-        (local->journal != NULL &&
-         !kvg_journal_append(local->journal, commit->version, entries, count, err))) {
+        (local->journal != NULL && !kvg_journal_append(local->journal, commit->version,
+                                                       commit->time_us, entries, count, err))) {
         while (prepared > 0)
             undo(&changes[--prepared]);
         return false;
@@ -437,7 +437,7 @@ static bool commit_locked(kvg_local *local, kvg_commit *commit, kvg_entry *entri
     }
     if (count > 1)
         local->publishing_many = false;
-    local->last_version = commit->version;
+    atomic_store_explicit(&local->last_version, commit->version, memory_order_release);
     return true;
 }
 

@@ -136,8 +136,5 @@ kvg_store *kvg_local_home(kvg_local *local)
 
 uint64_t kvg_local_last_version(kvg_local *local)
 {
-    pthread_rwlock_rdlock(&local->lock);
-    const uint64_t version = local->last_version;
-    pthread_rwlock_unlock(&local->lock);
-    return version;
+    return local->last_version;
 }

@@ -55,6 +55,7 @@ typedef struct {
     kvg_table base;
     kvg_table_size size;
     bool dropped; /* The journal says so, and its records are on their way out. */
+    bool queued;  /* It is among the tables to drop. */
     kvg_keyed prefix;
 } kvg_local_table;
 
@@ -79,7 +80,7 @@ struct kvg_local {
     kvg_reclaimer reclaimer;
 
     pthread_rwlock_t lock;
-    uint64_t last_version;
+    _Atomic uint64_t last_version;
     uint64_t memory_bytes, max_memory_bytes;
     uint64_t peak_memory_bytes; /* Since memory was last given back. */
     uint64_t snapshot_bytes;    /* About what one would take now. */
@@ -172,6 +173,9 @@ bool kvg_local_describe(const kvg_local_table *table, const kvg_local_slot *slot
                         kvg_error *err);
 
 /* ---- upkeep.c ---- */
+
+/* Puts the table's drop in the journal, unless it is there. The caller holds the lock. */
+bool kvg_local_doom(kvg_local_table *table, kvg_error *err);
 
 /* Removes up to `most` of a table's records, and the table itself after the last. Returns whether
  * it is gone. The caller holds the lock, or is recovering. */

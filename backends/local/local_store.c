@@ -2,6 +2,7 @@
 #include "backends/local/local_store.h"
 
 #include <stdlib.h>
+#include <sys/statvfs.h>
 
 #include "backends/local/local_internal.h"
 #include "gateway/ir/key.h"
@@ -90,14 +91,78 @@ static bool open_table(kvg_store *base, uint64_t id, kvg_table **out, kvg_error 
     return *out != NULL || kvg_fail_memory(err);
 }
 
-/* Should memory run out, the table stays until the next start finds it orphaned. */
+/* Entered with the lock, which it releases. Should memory run out, the table stays until the next
+ * start finds it orphaned. Accepts NULL. */
+static void queue_drop(kvg_local *local, kvg_local_table *table)
+{
+    if (table != NULL && !table->queued) {
+        table->queued = true;
+        kvg_buffer_put(&local->tables_to_drop, kvg_bytes_of(&table, sizeof table));
+    }
+    pthread_rwlock_unlock(&local->lock);
+    pthread_cond_signal(&local->upkeep_wake);
+}
+
 static void drop_table(kvg_table *table)
 {
     kvg_local *local = kvg_local_store_of(table)->local;
     pthread_rwlock_wrlock(&local->lock);
-    kvg_buffer_put(&local->tables_to_drop, kvg_bytes_of(&table, sizeof table));
+    queue_drop(local, (kvg_local_table *)table);
+}
+
+static bool doom_table(kvg_store *base, uint64_t id, kvg_error *err)
+{
+    kvg_local_store *store = (kvg_local_store *)base;
+    pthread_rwlock_wrlock(&store->local->lock);
+    kvg_local_table *table = kvg_local_find_table(store, id);
+    const bool ok = table == NULL || kvg_local_doom(table, err);
+    pthread_rwlock_unlock(&store->local->lock);
+    return ok;
+}
+
+static void purge_table(kvg_store *base, uint64_t id)
+{
+    kvg_local_store *store = (kvg_local_store *)base;
+    pthread_rwlock_wrlock(&store->local->lock);
+    queue_drop(store->local, kvg_local_find_table(store, id));
+}
+
+static bool has_room(kvg_store *base, kvg_error *err)
+{
+    enum { FULL_PERCENT = 90, LEAST_FREE_MIB = 256 };
+    const kvg_local_store *store = (kvg_local_store *)base;
+    kvg_local *local = store->local;
+    pthread_rwlock_rdlock(&local->lock);
+    const bool is_full = local->memory_bytes > local->max_memory_bytes / 100 * FULL_PERCENT;
     pthread_rwlock_unlock(&local->lock);
-    pthread_cond_signal(&local->upkeep_wake);
+    if (is_full)
+        return kvg_fail(err, KVG_FULL, "the local stores have used %d%% of their share of memory",
+                        FULL_PERCENT);
+    struct statvfs disk;
+    return local->options.data_dir == NULL || statvfs(local->options.data_dir, &disk) != 0 ||
+           (uint64_t)disk.f_bavail * disk.f_frsize >= (uint64_t)LEAST_FREE_MIB << 20 ||
+           kvg_fail(err, KVG_FULL, "the disk of %s has less than %d MiB free",
+                    local->options.data_dir, LEAST_FREE_MIB);
+}
+
+static uint64_t position(kvg_store *base)
+{
+    return kvg_local_last_version(((kvg_local_store *)base)->local);
+}
+
+static bool open_sibling(kvg_store *base, uint32_t number, kvg_store **out, kvg_error *err)
+{
+    const kvg_local_store *like = (kvg_local_store *)base;
+    pthread_rwlock_wrlock(&like->local->lock);
+    kvg_local_store *store = kvg_local_ensure_store(like->local, number);
+    if (store != NULL) {
+        store->values_on_disk = like->values_on_disk;
+        store->max_memory_bytes = like->max_memory_bytes;
+        store->base.durability = base->durability;
+        *out = &store->base;
+    }
+    pthread_rwlock_unlock(&like->local->lock);
+    return store != NULL || kvg_fail_memory(err);
 }
 
 static bool list_tables(kvg_store *base, kvg_arena *arena, kvg_table ***out, size_t *count,
@@ -163,6 +228,11 @@ kvg_local_store *kvg_local_ensure_store(kvg_local *local, uint32_t number)
         .scan = kvg_local_scan,
         .commit = kvg_local_commit,
         .relieve = kvg_local_relieve,
+        .has_room = has_room,
+        .position = position,
+        .open_sibling = open_sibling,
+        .doom_table = doom_table,
+        .purge_table = purge_table,
         .reconfigure = reconfigure,
         .close = close_store,
     };

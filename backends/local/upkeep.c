@@ -48,6 +48,15 @@ bool kvg_local_purge(kvg_local_table *table, size_t most)
     return true;
 }
 
+bool kvg_local_doom(kvg_local_table *table, kvg_error *err)
+{
+    const kvg_local_store *store = kvg_local_store_of(&table->base);
+    kvg_journal *journal = store->local->journal;
+    kvg_entry drop = {.kind = KVG_ENTRY_DROP, .store = store->number, .table = table->base.id};
+    return table->dropped = table->dropped || journal == NULL ||
+                            kvg_journal_append(journal, 0, 0, &drop, 1, err);
+}
+
 static bool drop_tables(kvg_local *local, kvg_error *err)
 {
     bool ok = true;
@@ -57,11 +66,7 @@ static bool drop_tables(kvg_local *local, kvg_error *err)
         more = waiting->size > 0;
         if (more) {
             kvg_local_table *table = ((kvg_local_table **)(waiting->data + waiting->size))[-1];
-            kvg_entry drop = {.kind = KVG_ENTRY_DROP,
-                              .store = kvg_local_store_of(&table->base)->number,
-                              .table = table->base.id};
-            ok = table->dropped = table->dropped || local->journal == NULL ||
-                                  kvg_journal_append(local->journal, 0, &drop, 1, err);
+            ok = kvg_local_doom(table, err);
             if (ok && kvg_local_purge(table, RECORDS_A_STEP))
                 waiting->size -= sizeof table;
         }

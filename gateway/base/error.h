@@ -25,8 +25,9 @@ typedef enum {
     KVG_SCHEMA_CHANGED, /* The collection was redefined or dropped; look it up again. */
     KVG_NO_ROUTE,       /* No route matches the collection's name. */
 
-    KVG_FENCED, /* The store has moved to a later epoch (ir/store.h). */
-    KVG_FULL,   /* The store is at its memory limit. */
+    KVG_FENCED,    /* The store has moved to a later epoch (ir/store.h). */
+    KVG_READ_ONLY, /* This node is a replica. */
+    KVG_FULL,      /* The store is at its memory limit. */
     KVG_NO_MEMORY,
     KVG_IO,
     KVG_CORRUPT,     /* Stored bytes are damaged; the message names file and offset. */

@@ -149,11 +149,12 @@ static bool check_pattern(const kvg_setting *pattern, const char *const *prefixe
 static bool read_route(const kvg_setting *written, const char *const *prefixes,
                        const char *const *store_names, kvg_route *out, kvg_error *err)
 {
-    static const char *const KEYS[] = {"match", "store", "ttl", "reads", NULL};
+    static const char *const KEYS[] = {"match", "store", "ttl", "reads", "copies", NULL};
     static const char *const READS[] = {"fresh", "stale", NULL};
     static const char *const UNBUILT_KEYS[] = {"migrate", NULL};
     const kvg_setting *match, *store;
     unsigned position = 0, reads = 0;
+    uint64_t copies = 1;
     *out = (kvg_route){.match = "", .written = written};
     if (!kvg_config_check_keys(written, KEYS, UNBUILT_KEYS, err) ||
         !kvg_config_require(written, "match", "\"*\"", &match, err) ||
@@ -161,6 +162,7 @@ static bool read_route(const kvg_setting *written, const char *const *prefixes,
         !kvg_setting_text(match, &out->match, err) || !check_pattern(match, prefixes, err) ||
         !kvg_setting_keyword(store, store_names, &position, err) ||
         !kvg_setting_duration(kvg_setting_find(written, "ttl"), &out->ttl_us, err) ||
+        !kvg_setting_uint(kvg_setting_find(written, "copies"), 1, KVG_MAX_COPIES, &copies, err) ||
         !kvg_setting_keyword(kvg_setting_find(written, "reads"), READS, &reads, err))
         return false;
     if (kvg_bytes_start_with(kvg_text(out->match), KVG_LITERAL("system/")))
@@ -168,6 +170,7 @@ static bool read_route(const kvg_setting *written, const char *const *prefixes,
                                 "system/ collections go with their protocol, and take no route");
     out->store = position;
     out->reads_stale = reads == 1;
+    out->copies = (unsigned)copies;
     return true;
 }
 

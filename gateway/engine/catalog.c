@@ -37,6 +37,14 @@ static bool ready_for_change(kvg_remote *remote, kvg_error *err)
     return false;
 }
 
+static unsigned copies_for(const kvg_routing *routing, const kvg_catalog_step *step)
+{
+    if (step->collection != NULL)
+        return kvg_layout_copies(step->collection->layout);
+    const kvg_route *route = kvg_routing_find(routing, step->name);
+    return route == NULL || step->home->remote != NULL ? 0 : route->copies;
+}
+
 static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
                         kvg_error *err)
 {
@@ -46,7 +54,9 @@ static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena 
     if (step->home == NULL && !kvg_catalog_place(engine, step->name, &step->home, err))
         return false;
     kvg_remote *remote = step->home->remote;
-    if (remote != NULL && !kvg_remote_is_well(remote, err))
+    const unsigned copies = copies_for(routing, step);
+    if (!kvg_session_admit_write(session, copies, err) ||
+        (remote != NULL && !kvg_remote_is_well(remote, err)))
         return false;
 
     if (remote != NULL)
@@ -61,7 +71,7 @@ static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena 
             kvg_session_saw_catalog(session, engine->catalog->changed_at);
             ok = kvg_fail_redefined(step->collection->layout, err);
         } else {
-            ok = step->run(session, step, arena, err);
+            ok = kvg_engine_check_writable(engine, err) && step->run(session, step, arena, err);
         }
         kvg_fiber_mutex_unlock(&engine->catalog_mutex);
         if (remote != NULL && remote->head.stamp != stamp)
@@ -69,6 +79,8 @@ static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena 
     }
     if (remote != NULL)
         kvg_fiber_mutex_unlock(&remote->mutex);
+    if (ok)
+        kvg_session_hold_copies(session, copies, engine->catalog->changed_at);
     return ok;
 }
 

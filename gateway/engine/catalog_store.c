@@ -70,7 +70,10 @@ static bool commit_as(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t ver
         batch->writes[i].record.version = version;
     }
     kvg_store *home = engine->options.home;
-    kvg_commit commit = {.version = version, .writes = batch->writes, .write_count = batch->count};
+    kvg_commit commit = {.version = version,
+                         .writes = batch->writes,
+                         .write_count = batch->count,
+                         .time_us = kvg_engine_now_us(engine)};
     return home->calls->commit(home, &commit, batch->arena, err);
 }
 
@@ -84,6 +87,21 @@ bool kvg_batch_commit(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t *ve
     return true;
 }
 
+static kvg_lineage *add_tenure(kvg_engine *engine, kvg_catalog_batch *batch)
+{
+    kvg_lineage *extended = kvg_arena_alloc(batch->arena, sizeof *extended, NULL);
+    batch->failed |= extended == NULL;
+    if (extended == NULL)
+        return NULL;
+    *extended = engine->lineage;
+    kvg_lineage_extend(extended, engine->next_reign, kvg_engine_position(engine));
+    kvg_buffer value = kvg_buffer_in(batch->arena);
+    kvg_lineage_encode(extended, &value);
+    kvg_batch_add(batch, KVG_CATALOG_LINEAGE, (kvg_bytes){0}, &value);
+    return extended;
+}
+
+/* A primary's first commit is this one, as it starts with no lease. */
 bool kvg_catalog_save_clock(kvg_engine *engine, uint64_t version, uint64_t leased_version,
                             uint64_t time_floor_us, kvg_error *err)
 {
@@ -94,7 +112,13 @@ bool kvg_catalog_save_clock(kvg_engine *engine, uint64_t version, uint64_t lease
     kvg_mp_put_uint(&value, leased_version);
     kvg_mp_put_uint(&value, time_floor_us);
     kvg_batch_add(&batch, KVG_CATALOG_CLOCK, (kvg_bytes){0}, &value);
+    kvg_lineage *extended = NULL;
+    if (!engine->has_tenure)
+        extended = add_tenure(engine, &batch);
     const bool ok = commit_as(engine, &batch, version, err);
+    if (ok && extended != NULL)
+        engine->lineage = *extended;
+    engine->has_tenure |= ok;
     kvg_arena_free(&arena);
     return ok;
 }
@@ -139,71 +163,109 @@ static bool read_numbers(kvg_bytes value, uint64_t *numbers, size_t count)
     return ok;
 }
 
-static bool load_last_id(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
+static void set_catalog_version(kvg_engine *engine, kvg_bytes model_name, uint64_t number)
 {
-    kvg_engine *engine = context;
-    return read_numbers(record->value, &engine->last_id, 1) || kvg_fail_catalog("the last id", err);
-}
-
-static bool load_clock(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
-{
-    kvg_engine *engine = context;
-    uint64_t numbers[2];
-    if (!read_numbers(record->value, numbers, KVG_COUNT(numbers)))
-        return kvg_fail_catalog("the clock", err);
-    engine->last_version = KVG_MAX(engine->options.last_version, numbers[0]);
-    engine->time_floor_us = numbers[1];
-    return true;
-}
-
-static bool load_model(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
-{
-    kvg_engine *engine = context;
-    uint64_t catalog_version;
-    if (!read_numbers(record->value, &catalog_version, 1))
-        return kvg_fail_catalog("a protocol", err);
     for (size_t i = 0; i < engine->options.model_count; i++) {
-        if (kvg_bytes_equal(name, kvg_text(engine->models[i].model->name)))
-            engine->models[i].catalog_version = catalog_version;
+        if (kvg_bytes_equal(model_name, kvg_text(engine->models[i].model->name)))
+            engine->models[i].catalog_version = number;
     }
-    return true;
+}
+
+bool kvg_catalog_load_numbers(kvg_engine *engine, uint8_t kind, kvg_bytes name,
+                              const kvg_record *record, kvg_error *err)
+{
+    kvg_bytes value = record->value;
+    uint64_t numbers[2];
+    switch (kind) {
+    case KVG_CATALOG_LAST_ID:
+        if (!read_numbers(value, numbers, 1))
+            return kvg_fail_catalog("the last id", err);
+        engine->last_id = KVG_MAX(engine->last_id, numbers[0]);
+        return true;
+    case KVG_CATALOG_CLOCK:
+        if (!read_numbers(value, numbers, 2))
+            return kvg_fail_catalog("the clock", err);
+        engine->leased_version = KVG_MAX(engine->leased_version, numbers[0]);
+        if (numbers[1] > engine->time_floor_us)
+            engine->time_floor_us = numbers[1];
+        return true;
+    case KVG_CATALOG_MODEL:
+        if (!read_numbers(value, numbers, 1))
+            return kvg_fail_catalog("a protocol", err);
+        set_catalog_version(engine, name, numbers[0]);
+        return true;
+    case KVG_CATALOG_LINEAGE:
+        return kvg_lineage_decode(&value, &engine->lineage) || kvg_fail_catalog("the lineage", err);
+    default:
+        return true;
+    }
+}
+
+typedef struct {
+    kvg_engine *engine;
+    uint8_t kind;
+} numbers_load;
+
+static bool load_numbers(void *context, kvg_bytes name, const kvg_record *record, kvg_error *err)
+{
+    const numbers_load *load = context;
+    return kvg_catalog_load_numbers(load->engine, load->kind, name, record, err);
+}
+
+static bool read_store(kvg_bytes name, kvg_bytes value, kvg_store_record *out)
+{
+    uint64_t number = 0;
+    uint32_t count;
+    const bool ok =
+        kvg_key_read_uint(&name, &number) && kvg_mp_read_array(&value, &count) &&
+        kvg_mp_read_str(&value, &out->name) && kvg_mp_read_str(&value, &out->type_name) &&
+        kvg_mp_read_bin(&value, &out->uuid) && out->uuid.size == sizeof(kvg_store_identity){0}.uuid;
+    out->number = (uint32_t)number;
+    return ok;
+}
+
+bool kvg_store_record_read(kvg_bytes key, kvg_bytes value, kvg_store_record *out)
+{
+    return key.size > 0 && key.data[0] == KVG_CATALOG_STORE &&
+           read_store(kvg_bytes_after(key, 1), value, out);
 }
 
 static bool load_store(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
 {
-    kvg_store_identity identity;
-    kvg_bytes value = record->value, name, type_name, uuid;
-    uint64_t number;
-    uint32_t count;
-    if (!kvg_key_read_uint(&key, &number) || !kvg_mp_read_array(&value, &count) ||
-        !kvg_mp_read_str(&value, &name) || !kvg_mp_read_str(&value, &type_name) ||
-        !kvg_mp_read_bin(&value, &uuid) || uuid.size != sizeof identity.uuid)
+    kvg_store_record stored;
+    if (!read_store(key, record->value, &stored))
         return kvg_fail_catalog("a store", err);
-    identity.number = (uint32_t)number;
-    kvg_bytes_copy(identity.uuid, uuid);
+    kvg_store_identity identity = {.number = stored.number};
+    kvg_bytes_copy(identity.uuid, stored.uuid);
+    return kvg_known_store_add(context, &identity, stored.name, stored.type_name, err) != NULL;
+}
 
-    return kvg_known_store_add(context, &identity, name, type_name, err) != NULL;
+bool kvg_catalog_read_collection(kvg_engine *engine, kvg_bytes name, const kvg_record *record,
+                                 kvg_layout *layout, kvg_definition *definition, kvg_error *err)
+{
+    *layout = (kvg_layout){.version = record->version};
+    *definition = (kvg_definition){0};
+    kvg_bytes value = record->value;
+    uint64_t number, store_number;
+    uint32_t count;
+    if (!kvg_key_read_uint(&name, &layout->info.id) || !kvg_mp_read_array(&value, &count) ||
+        !kvg_mp_read_bin(&value, &definition->name) || !kvg_mp_read_uint(&value, &number) ||
+        !kvg_mp_read_bin(&value, &definition->definition) ||
+        !kvg_mp_read_uint(&value, &store_number) || !kvg_mp_read_uint(&value, &layout->table_id) ||
+        !kvg_mp_read_bool(&value, &layout->untidy))
+        return kvg_fail_catalog("a collection", err);
+    definition->number = (uint32_t)number;
+    layout->home = kvg_known_store_numbered(engine, (uint32_t)store_number);
+    return layout->home != NULL || kvg_fail_catalog("a collection's store", err);
 }
 
 static bool load_collection(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
 {
     kvg_engine *engine = context;
-    kvg_layout layout = {.home = &engine->home, .version = record->version};
-    kvg_definition definition = {0};
-    kvg_bytes value = record->value;
-    uint64_t number, store_number;
-    uint32_t count;
-    if (!kvg_key_read_uint(&key, &layout.info.id) || !kvg_mp_read_array(&value, &count) ||
-        !kvg_mp_read_bin(&value, &definition.name) || !kvg_mp_read_uint(&value, &number) ||
-        !kvg_mp_read_bin(&value, &definition.definition) ||
-        !kvg_mp_read_uint(&value, &store_number) || !kvg_mp_read_uint(&value, &layout.table_id) ||
-        !kvg_mp_read_bool(&value, &layout.untidy))
-        return kvg_fail_catalog("a collection", err);
-    definition.number = (uint32_t)number;
-    while (layout.home != NULL && layout.home->identity.number != store_number)
-        layout.home = layout.home->next;
-    if (layout.home == NULL)
-        return kvg_fail_catalog("a collection's store", err);
+    kvg_layout layout;
+    kvg_definition definition;
+    if (!kvg_catalog_read_collection(engine, key, record, &layout, &definition, err))
+        return false;
     kvg_store *home = engine->options.home;
     if (layout.home == &engine->home &&
         !home->calls->open_table(home, layout.table_id, &layout.table, err))
@@ -215,15 +277,19 @@ static bool load_collection(void *context, kvg_bytes key, const kvg_record *reco
 
 bool kvg_catalog_load(kvg_engine *engine, kvg_error *err)
 {
+    static const uint8_t NUMBERS[] = {KVG_CATALOG_CLOCK, KVG_CATALOG_LINEAGE, KVG_CATALOG_LAST_ID,
+                                      KVG_CATALOG_MODEL};
     kvg_store *home = engine->options.home;
-    engine->last_version = engine->options.last_version;
-    if (!home->calls->open_table(home, 0, &engine->catalog, err) ||
-        !kvg_catalog_visit(engine, KVG_CATALOG_CLOCK, load_clock, engine, err))
+    if (!home->calls->open_table(home, 0, &engine->catalog, err))
         return false;
+    for (size_t i = 0; i < KVG_COUNT(NUMBERS); i++) {
+        if (!kvg_catalog_visit(engine, NUMBERS[i], load_numbers,
+                               &(numbers_load){engine, NUMBERS[i]}, err))
+            return false;
+    }
+    engine->last_version = KVG_MAX(engine->options.last_version, engine->leased_version);
     kvg_version_catch_up(engine);
     engine->first_version = engine->last_version;
-    return kvg_catalog_visit(engine, KVG_CATALOG_LAST_ID, load_last_id, engine, err) &&
-           kvg_catalog_visit(engine, KVG_CATALOG_MODEL, load_model, engine, err) &&
-           kvg_catalog_visit(engine, KVG_CATALOG_STORE, load_store, engine, err) &&
+    return kvg_catalog_visit(engine, KVG_CATALOG_STORE, load_store, engine, err) &&
            kvg_catalog_visit(engine, KVG_CATALOG_COLLECTION, load_collection, engine, err);
 }

@@ -2,6 +2,7 @@
  * ir/key.h, and values are MessagePack arrays.
  *
  *   "c" id      [name, number, definition, store number, table id, untidy]
+ *   "e"         see lineage.h
  *   "i"         [the last id of a local table]
  *   "k"         [leased version, time floor]
  *   "m" model   [catalog version]
@@ -13,6 +14,7 @@
 
 enum {
     KVG_CATALOG_COLLECTION = 'c',
+    KVG_CATALOG_LINEAGE = 'e',
     KVG_CATALOG_LAST_ID = 'i',
     KVG_CATALOG_CLOCK = 'k',
     KVG_CATALOG_MODEL = 'm',
@@ -51,6 +53,27 @@ bool kvg_fail_catalog(const char *what, kvg_error *err);
 
 /* Loads the clocks, the stores and the collections, which have no tables yet. */
 bool kvg_catalog_load(kvg_engine *engine, kvg_error *err);
+
+/* Takes in one record, if it is of a kind that holds only numbers: the clock, a counter or the
+ * lineage. */
+bool kvg_catalog_load_numbers(kvg_engine *engine, uint8_t kind, kvg_bytes name,
+                              const kvg_record *record, kvg_error *err);
+/* What a collection's record says. The layout has no table, and the definition points into it. */
+bool kvg_catalog_read_collection(kvg_engine *engine, kvg_bytes name, const kvg_record *record,
+                                 kvg_layout *layout, kvg_definition *definition, kvg_error *err);
+
+/* ---- follow.c and follow_catalog.c. On a replica, under the catalog mutex. ---- */
+
+/* Commits name tables, so while it applies them each collection's table points back at it. */
+void kvg_tables_set_owners(kvg_engine *engine, bool owned);
+
+/* Before a commit to the catalog is stored: checks that it can be taken in, and gives the
+ * collection, if any, that each of its writes changes. */
+bool kvg_catalog_foresee(kvg_engine *engine, const kvg_commit *commit, kvg_arena *arena,
+                         kvg_collection ***out, kvg_error *err);
+/* Once it is stored. Under the commit lock, which it releases meanwhile. */
+bool kvg_catalog_take_in(kvg_session *session, const kvg_commit *commit,
+                         kvg_collection *const *concerned, kvg_arena *arena, kvg_error *err);
 
 /* ---- aliases.c ---- */
 

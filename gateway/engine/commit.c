@@ -70,8 +70,8 @@ static bool find_collision(const kvg_write *writes, size_t count, kvg_arena *are
     return true;
 }
 
-static void note_undo(kvg_engine *engine, kvg_activity *activity, const kvg_change *change,
-                      uint64_t version)
+void kvg_change_note_undo(kvg_engine *engine, kvg_activity *activity, const kvg_change *change,
+                          uint64_t version)
 {
     if (!change->has_undo) {
         kvg_history_reset(engine, activity, version, false);
@@ -95,7 +95,8 @@ static void note_history(kvg_engine *engine, const kvg_proposal *proposal)
     for (size_t i = 0; i < proposal->change_count; i++) {
         const kvg_change *change = &proposal->changes[i];
         if (change->kind != KVG_WRITE_REINDEX && kvg_layout_keeps_undo(change->layout))
-            note_undo(engine, change->layout->info.collection->activity, change, proposal->version);
+            kvg_change_note_undo(engine, change->layout->info.collection->activity, change,
+                                 proposal->version);
     }
     for (size_t i = 0; i < proposal->written_count; i++) {
         const kvg_span *span = &proposal->written[i];
@@ -175,7 +176,8 @@ static bool prepare(kvg_session *session, kvg_proposal *proposal, kvg_write *wri
     *commit = (kvg_commit){.version = proposal->version,
                            .now_us = engine->time_floor_us,
                            .writes = writes,
-                           .write_count = proposal->change_count};
+                           .write_count = proposal->change_count,
+                           .time_us = session->now_us};
     return true;
 }
 
@@ -275,8 +277,12 @@ bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setbac
         setback->contended = proposal->refused->layout->info.collection;
     if (ok && count == 0)
         kvg_session_saw_catalog(session, proposal->version);
-    for (size_t i = 0; ok && i < count; i++)
+    for (size_t i = 0; ok && i < count; i++) {
         kvg_session_saw(session, changes[i].layout, proposal->version);
+        const unsigned copies = kvg_layout_copies(changes[i].layout);
+        if ((copies | session->wished_copies | session->required_copies) > 1 && !home->remote)
+            kvg_session_hold_copies(session, copies, proposal->version);
+    }
     return ok;
 }
 

@@ -94,6 +94,10 @@ struct kvg_proposal {
     uint64_t judged_at_us;
 };
 
+/* Under the commit lock, for a collection that keeps undo. */
+void kvg_change_note_undo(kvg_engine *engine, kvg_activity *activity, const kvg_change *change,
+                          uint64_t version);
+
 /* On failure it either sets *setback or fills *err. */
 bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
                         kvg_arena *arena, kvg_error *err);

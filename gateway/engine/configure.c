@@ -41,27 +41,50 @@ static kvg_known_store *find_known(kvg_engine *engine, const kvg_planned_store *
     return known;
 }
 
+kvg_known_store *kvg_known_store_numbered(kvg_engine *engine, uint32_t number)
+{
+    kvg_known_store *known = &engine->home;
+    while (known != NULL && known->identity.number != number)
+        known = known->next;
+    return known;
+}
+
+uint32_t kvg_store_next_number(const kvg_engine *engine, bool unsaved)
+{
+    uint32_t number = unsaved ? KVG_FIRST_UNSAVED_STORE : 1;
+    for (const kvg_known_store *known = engine->home.next; known != NULL; known = known->next) {
+        if (kvg_store_is_unsaved(known) == unsaved)
+            number = KVG_MAX(number, known->identity.number + 1);
+    }
+    return number;
+}
+
+bool kvg_known_store_save(kvg_engine *engine, const kvg_known_store *known, kvg_arena *arena,
+                          kvg_error *err)
+{
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add_store(&batch, known);
+    uint64_t version;
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool saved = kvg_batch_commit(engine, &batch, &version, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    return saved;
+}
+
 static kvg_known_store *register_store(kvg_engine *engine, const kvg_planned_store *planned,
                                        kvg_arena *arena, kvg_error *err)
 {
     kvg_known_store *known = find_known(engine, planned);
     if (known != NULL)
         return known;
+    const bool saves = kvg_cluster_is_primary(engine);
     kvg_known_store fresh = {.identity.name = planned->name, .type_name = planned->type->name};
-    fresh.identity.number = engine->home.identity.number + 1;
-    for (known = engine->home.next; known != NULL; known = known->next)
-        fresh.identity.number = KVG_MAX(fresh.identity.number, known->identity.number + 1);
+    fresh.identity.number = kvg_store_next_number(engine, !saves);
     arc4random_buf(fresh.identity.uuid, sizeof fresh.identity.uuid);
-
-    kvg_catalog_batch batch = {.arena = arena};
-    kvg_batch_add_store(&batch, &fresh);
-    uint64_t version;
-    pthread_mutex_lock(&engine->commit_lock);
-    const bool saved = kvg_batch_commit(engine, &batch, &version, err);
-    pthread_mutex_unlock(&engine->commit_lock);
-    return saved ? kvg_known_store_add(engine, &fresh.identity, kvg_text(planned->name),
-                                       kvg_text(planned->type->name), err)
-                 : NULL;
+    return !saves || kvg_known_store_save(engine, &fresh, arena, err)
+               ? kvg_known_store_add(engine, &fresh.identity, kvg_text(planned->name),
+                                     kvg_text(planned->type->name), err)
+               : NULL;
 }
 
 static bool is_remote(const kvg_planned_store *planned)
@@ -224,7 +247,9 @@ static bool open_tables(kvg_engine *engine, kvg_arena *arena, kvg_error *err)
         return false;
     for (size_t i = 0; i < count; i++)
         engine->last_id = KVG_MAX(engine->last_id, tables[i]->id);
-    drop_orphans(tables, count, owned, owned_count);
+    /* A replica's primary tells it which to drop. */
+    if (kvg_cluster_is_primary(engine))
+        drop_orphans(tables, count, owned, owned_count);
     return true;
 }
 
@@ -246,7 +271,8 @@ static bool build_routing(kvg_engine *engine, const kvg_plan *plan, kvg_routing 
             return false;
     }
     routing->store_count = plan->store_count;
-    return open_stores(engine, plan, routing->stores, arena, err);
+    return open_stores(engine, plan, routing->stores, arena, err) &&
+           kvg_stores_open_inherited(engine, plan, routing, err);
 }
 
 static void take_on(kvg_engine *engine, const kvg_plan *plan, kvg_routing *routing)

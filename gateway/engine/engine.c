@@ -116,6 +116,10 @@ bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_er
         .catalog_mutex = KVG_FIBER_MUTEX_INITIALIZER,
         .aliases_lock = PTHREAD_MUTEX_INITIALIZER,
         .home = {.identity.name = "catalog", .type_name = "memory", .store = options->home},
+        .node_count = 1,
+        .cluster_lock = PTHREAD_MUTEX_INITIALIZER,
+        .cluster = {.epoch = 1, .node_count = 1, .nodes = {{.is_primary = true, .in_touch = true}}},
+        .sweep_everything = true,
         .ticker_running = KVG_FIBER_MUTEX_INITIALIZER,
         .sweeper_running = KVG_FIBER_MUTEX_INITIALIZER,
     };

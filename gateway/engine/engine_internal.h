@@ -13,6 +13,7 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/catalog.h"
 #include "gateway/engine/layer.h"
+#include "gateway/engine/role.h"
 #include "gateway/engine/throttle.h"
 #include "gateway/net/fiber.h"
 
@@ -35,6 +36,7 @@ typedef struct kvg_known_store {
     kvg_store *store;              /* NULL until a plan names it. */
     kvg_remote *remote;            /* Only for a remote store that is no member of another. */
     struct kvg_known_store *whole; /* The store that it is a member of, if any. */
+    bool stands_in;                /* It is open though no plan names it (inherit.c). */
     struct kvg_known_store *next;
 } kvg_known_store;
 
@@ -126,6 +128,7 @@ struct kvg_collection {
     kvg_activity *_Atomic activity;
     _Atomic uint64_t ttl_us;
     atomic_bool reads_stale;
+    _Atomic uint8_t copies; /* Its route's, or for a system collection, its protocol's. */
     atomic_bool dropped;
     atomic_bool being_redefined; /* By this gateway. */
     uint32_t found_in_reading;   /* Of its remote store's catalog. */
@@ -137,6 +140,9 @@ typedef struct kvg_txn kvg_txn;
 
 enum { KVG_TICK_US = 100 * 1000, KVG_REMEMBERED_TICKS = 1024 };
 
+/* Bits. With neither, the engine is a primary that takes writes. */
+enum { KVG_STANCE_REPLICA = 1, KVG_STANCE_PAUSED = 2 };
+
 struct kvg_engine {
     kvg_engine_options options;
     kvg_model_state *models;
@@ -147,6 +153,7 @@ struct kvg_engine {
     _Atomic uint64_t time_floor_us; /* Expiry has been judged by this time, and it is saved. */
     _Atomic uint64_t clock_saved_at;
     _Atomic uint64_t pulled_pages; /* Of remote stores' catalogs. */
+    _Atomic unsigned stance;       /* Changed under the catalog mutex and the commit lock. */
     kvg_reclaimer reclaimer;
 
     pthread_mutex_t commit_lock;
@@ -171,6 +178,22 @@ struct kvg_engine {
     kvg_throttle throttle;
     _Atomic uint64_t failed_logins, failed_login_logged_us;
 
+    /* cluster.c */
+    atomic_bool enforces_copies;
+    _Atomic uint64_t replicas_due_us; /* On the monotonic clock. */
+    _Atomic uint64_t cluster_generation;
+    _Atomic unsigned node_count;
+    pthread_mutex_t cluster_lock;
+    LIST_HEAD(, kvg_cluster_observer) cluster_observers;
+    kvg_cluster cluster;
+
+    /* Under the commit lock. The next commit begins a tenure, unless it `has_tenure`. */
+    kvg_lineage lineage;
+    kvg_reign next_reign;
+    bool has_tenure;
+    bool tables_have_owners; /* follow.c */
+
+    atomic_bool sweep_everything;
     kvg_loop *background;
     kvg_fiber_mutex ticker_running, sweeper_running;
     atomic_bool stopping;
@@ -189,6 +212,8 @@ struct kvg_session {
     bool shares_arena;     /* Other fibers allocate from it too, so it must not be rewound. */
     kvg_remote *fenced_by; /* The store behind the last KVG_FENCED, if one was. */
     kvg_txn *txn;
+    uint8_t wished_copies, required_copies;
+    uint64_t replayed_version; /* Of the primary's commit that it is changing layouts for. */
     kvg_activity *locked;      /* The first of those whose lock it holds. */
     kvg_activity *admitted_to; /* It waited for this lock, and lockers now wait for its write. */
 
@@ -221,6 +246,9 @@ static inline kvg_store *kvg_layout_store(const kvg_layout *layout)
 static inline void kvg_session_saw(kvg_session *session, const kvg_layout *layout, uint64_t version)
 {
     kvg_hold_merge(session->hold, kvg_store_hold(kvg_layout_store(layout), version));
+    const unsigned copies = layout->info.collection->copies;
+    if (copies > 1 && layout->home->remote == NULL)
+        kvg_hold_wish(session->hold, version, copies);
 }
 
 /* Likewise of the catalog. */
@@ -240,6 +268,30 @@ static inline bool kvg_fail_redefined(const kvg_layout *layout, kvg_error *err)
 {
     return kvg_fail(err, KVG_SCHEMA_CHANGED, "%.*s has been redefined or dropped",
                     KVG_PRINT(layout->info.name));
+}
+
+/* The version of the last local commit. */
+static inline uint64_t kvg_engine_position(const kvg_engine *engine)
+{
+    return engine->options.home->calls->position(engine->options.home);
+}
+
+/* ---- cluster.c ---- */
+
+/* Fails with KVG_READ_ONLY on a replica, and with KVG_FENCED during a switchover, which
+ * kvg_remote_recover then waits out by the second call. */
+bool kvg_engine_check_writable(const kvg_engine *engine, kvg_error *err);
+void kvg_engine_await_switchover(const kvg_engine *engine);
+
+/* Before a write: the above, and that enough nodes are in touch. May park. After it: the hold. */
+bool kvg_session_admit_write(kvg_session *session, unsigned route_copies, kvg_error *err);
+void kvg_session_hold_copies(kvg_session *session, unsigned route_copies, uint64_t version);
+
+/* The copies without which the collection takes no write. */
+static inline unsigned kvg_layout_copies(const kvg_layout *layout)
+{
+    return layout->model == NULL || layout->home->remote != NULL ? 0
+                                                                 : layout->info.collection->copies;
 }
 
 /* ---- engine.c ---- */
@@ -276,6 +328,37 @@ void kvg_known_store_close(kvg_engine *engine, kvg_known_store *known);
 /* Adds a store to the engine's list, from a job. It copies the strings. */
 kvg_known_store *kvg_known_store_add(kvg_engine *engine, const kvg_store_identity *identity,
                                      kvg_bytes name, kvg_bytes type_name, kvg_error *err);
+
+/* NULL if there is none. The catalog's own store is 0. */
+kvg_known_store *kvg_known_store_numbered(kvg_engine *engine, uint32_t number);
+/* Commits its record to the catalog. */
+bool kvg_known_store_save(kvg_engine *engine, const kvg_known_store *known, kvg_arena *arena,
+                          kvg_error *err);
+
+/* A replica numbers the stores that its catalog lacks from here up. */
+#define KVG_FIRST_UNSAVED_STORE UINT32_C(0x80000000)
+
+static inline bool kvg_store_is_unsaved(const kvg_known_store *known)
+{
+    return known->identity.number >= KVG_FIRST_UNSAVED_STORE;
+}
+
+uint32_t kvg_store_next_number(const kvg_engine *engine, bool unsaved);
+
+/* ---- inherit.c. Under the catalog mutex. ---- */
+
+/* Before a plan is judged: gives inherited stores the plan's types. */
+void kvg_stores_match_inherited(kvg_engine *engine, const kvg_plan *plan);
+/* Whether its collections are served whatever the plan's routes say. */
+bool kvg_store_is_inherited(const kvg_engine *engine, const kvg_plan *plan,
+                            const kvg_known_store *known);
+/* Once the plan's own stores are open. */
+bool kvg_stores_open_inherited(kvg_engine *engine, const kvg_plan *plan, const kvg_routing *routing,
+                               kvg_error *err);
+/* On a replica, takes in a store's record. */
+bool kvg_stores_adopt(kvg_engine *engine, const kvg_store_record *record, kvg_error *err);
+/* At a promotion, puts the unsaved stores in the catalog. */
+void kvg_stores_save_own(kvg_engine *engine, kvg_arena *arena);
 
 /* ---- catalog.c ---- */
 

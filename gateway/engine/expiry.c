@@ -58,7 +58,8 @@ static void sweep(kvg_session *session, kvg_collection *collection, kvg_arena *a
     session->now_us = kvg_engine_now_us(engine);
     if (!sweep_page(session, collection, arena, &next_us, &err)) {
         /* A remote store's trouble is in the log already, and attaching to it plans a sweep. */
-        if (err.code != KVG_FENCED && err.code != KVG_UNAVAILABLE && err.code != KVG_SCHEMA_CHANGED)
+        if (err.code != KVG_FENCED && err.code != KVG_UNAVAILABLE &&
+            err.code != KVG_SCHEMA_CHANGED && err.code != KVG_READ_ONLY)
             kvg_log(KVG_LOG_WARNING, "cannot delete the expired records of %.*s: %s",
                     KVG_PRINT(collection->layout->info.name), err.message);
         next_us = session->now_us + RETRY_S * KVG_SECOND_US;
@@ -73,7 +74,7 @@ static void sweep(kvg_session *session, kvg_collection *collection, kvg_arena *a
     pthread_mutex_unlock(&engine->commit_lock);
 }
 
-/* After a start, nothing is planned yet. */
+/* After a start or a promotion, nothing is planned yet. */
 static void sweep_everything(kvg_session *session, kvg_arena *arena)
 {
     kvg_buffer after = {0};
@@ -113,8 +114,11 @@ void kvg_sweep_forever(kvg_engine *engine)
 {
     kvg_hold told_to_nobody = {0};
     kvg_session session = kvg_own_session(engine, &told_to_nobody);
-    sweep_everything(&session, kvg_fiber_arena());
-    while (!engine->stopping) {
+    for (; !engine->stopping; kvg_fiber_sleep(KVG_TICK_US)) {
+        if (!kvg_cluster_is_primary(engine))
+            continue;
+        if (atomic_exchange(&engine->sweep_everything, false))
+            sweep_everything(&session, kvg_fiber_arena());
         /* Going by the time at which a round began gathers what expires meanwhile into the next. */
         const uint64_t began_us = kvg_engine_now_us(engine);
         for (bool more = true; more && !engine->stopping; kvg_fiber_yield()) {
@@ -125,6 +129,5 @@ void kvg_sweep_forever(kvg_engine *engine)
                 sweep(&session, collection, kvg_fiber_arena());
             kvg_session_leave(&session);
         }
-        kvg_fiber_sleep(KVG_TICK_US);
     }
 }

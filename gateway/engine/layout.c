@@ -116,7 +116,9 @@ static bool save_layout(kvg_session *session, kvg_layout *layout, bool dropped, 
     if (model != NULL)
         kvg_batch_add_number(&batch, KVG_CATALOG_MODEL, kvg_text(model->model->name),
                              model->catalog_version + 1);
-    if (!kvg_batch_commit(engine, &batch, version, err))
+    if (session->replayed_version != 0)
+        *version = engine->last_version = session->replayed_version;
+    else if (!kvg_batch_commit(engine, &batch, version, err))
         return false;
     if (model != NULL)
         model->changed_at = *version;
@@ -227,7 +229,7 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
             kvg_history_reset(engine, collection->activity, layout->version, false);
         if (truncated && collection->activity != NULL)
             kvg_watches_fire_all(collection->activity);
-        if (truncated)
+        if (truncated && session->replayed_version == 0)
             kvg_reclaimer_retire(&engine->reclaimer, old->table, drop_table);
     }
     if (renamed && named)

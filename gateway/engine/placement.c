@@ -20,14 +20,6 @@ void kvg_routing_free(void *object)
     free(routing);
 }
 
-void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *routing,
-                                 kvg_bytes name)
-{
-    const kvg_route *route = kvg_routing_find(routing, name);
-    collection->ttl_us = route == NULL ? 0 : route->ttl_us;
-    collection->reads_stale = route != NULL && route->reads_stale;
-}
-
 /* Of system/PROTOCOL/..., the protocol's name and its slash. */
 static kvg_bytes protocol_prefix(kvg_bytes system_name)
 {
@@ -36,6 +28,17 @@ static kvg_bytes protocol_prefix(kvg_bytes system_name)
     while (size < rest.size && rest.data[size] != '/')
         size++;
     return kvg_bytes_of(rest.data, size == rest.size ? 0 : size + 1);
+}
+
+void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *routing,
+                                 kvg_bytes name)
+{
+    const kvg_route *route = kvg_routing_find(routing, name);
+    collection->ttl_us = route == NULL ? 0 : route->ttl_us;
+    collection->reads_stale = route != NULL && route->reads_stale;
+    if (kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX))
+        route = kvg_route_covering(routing->routes, routing->route_count, protocol_prefix(name));
+    collection->copies = route == NULL ? 0 : (uint8_t)route->copies;
 }
 
 /* Where the route for all the names under `prefix` leads, if that is a remote store. */
@@ -164,9 +167,10 @@ bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, 
 {
     const kvg_layout *first = NULL;
     size_t misplaced = 0;
+    kvg_stores_match_inherited(engine, plan);
     kvg_tree_cursor cursor = {0};
     for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
-        if (layout->home == &engine->home)
+        if (layout->home == &engine->home || kvg_store_is_inherited(engine, plan, layout->home))
             continue;
         const kvg_route *route = route_for(plan, layout);
         if (route != NULL && kvg_store_is_planned_as(layout->home, &plan->stores[route->store]))

@@ -310,11 +310,30 @@ static bool catch_up(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
     return true;
 }
 
+static void give_up_lease(kvg_remote *remote)
+{
+    const bool holding = atomic_exchange(&remote->epoch, 0) != 0 && !remote->shared;
+    if (!holding)
+        return;
+    kvg_flights_await(remote, UINT64_MAX);
+    kvg_head next = remote->head;
+    next.held = false;
+    next.version_ceiling = remote->engine->last_version;
+    kvg_arena arena = {0};
+    kvg_error it_will_lapse;
+    kvg_remote_write_head(remote, next, NULL, &arena, &it_will_lapse);
+    kvg_arena_free(&arena);
+}
+
 static bool run_round(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
 {
     const uint64_t epoch = remote->epoch;
     if (!remote->planned)
         return kvg_fail(err, KVG_UNAVAILABLE, "the configuration no longer has it");
+    if (!kvg_cluster_is_primary(remote->engine)) {
+        give_up_lease(remote);
+        return kvg_fail(err, KVG_UNAVAILABLE, "this node is a replica, so it stands by");
+    }
     if (epoch != 0 && remote->shared)
         return catch_up(remote, arena, err);
     if (epoch != 0 && epoch != remote->refused_epoch)
@@ -449,6 +468,7 @@ bool kvg_remote_recover(kvg_session *session, unsigned *tries, kvg_error *err)
         return false;
     kvg_remote *remote = session->fenced_by;
     session->fenced_by = NULL;
+    kvg_engine_await_switchover(session->engine);
     if (++*tries > MOST_RECOVERIES) {
         err->code = KVG_UNAVAILABLE;
         return false;
@@ -462,21 +482,6 @@ bool kvg_remote_recover(kvg_session *session, unsigned *tries, kvg_error *err)
 }
 
 /* ---- The keeper ---- */
-
-static void give_up_lease(kvg_remote *remote)
-{
-    const bool holding = atomic_exchange(&remote->epoch, 0) != 0 && !remote->shared;
-    if (!holding)
-        return;
-    kvg_flights_await(remote, UINT64_MAX);
-    kvg_head next = remote->head;
-    next.held = false;
-    next.version_ceiling = remote->engine->last_version;
-    kvg_arena arena = {0};
-    kvg_error it_will_lapse;
-    kvg_remote_write_head(remote, next, NULL, &arena, &it_will_lapse);
-    kvg_arena_free(&arena);
-}
 
 static void keep(void *argument)
 {

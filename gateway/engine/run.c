@@ -9,6 +9,10 @@ bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out
     const bool reads_only = op->kind == KVG_OP_GET || op->kind == KVG_OP_SCAN;
     if (!kvg_session_authorize(session, layout, reads_only ? KVG_RIGHT_READ : KVG_RIGHT_WRITE, err))
         return false;
+    if (!reads_only &&
+        (session->engine->stance != 0 || (op->collection->copies | session->required_copies) > 1) &&
+        !kvg_session_admit_write(session, kvg_layout_copies(layout), err))
+        return false;
     if (!op->collection->dropped && (op->schema == NULL || op->schema == layout->info.schema))
         return true;
     kvg_session_saw_catalog(session, session->engine->catalog->changed_at);

@@ -21,7 +21,8 @@ static bool save_clock(kvg_engine *engine, uint64_t now_us, uint64_t floor_us, k
 {
     const uint64_t after_last = engine->last_version + 1;
     const uint64_t version = KVG_MAX(after_last, now_us);
-    if (!kvg_catalog_save_clock(engine, version, version + LEASE_US, floor_us, err))
+    if (!kvg_engine_check_writable(engine, err) ||
+        !kvg_catalog_save_clock(engine, version, version + LEASE_US, floor_us, err))
         return false;
     engine->last_version = engine->clock_saved_at = version;
     engine->leased_version = version + LEASE_US;
@@ -31,6 +32,8 @@ static bool save_clock(kvg_engine *engine, uint64_t now_us, uint64_t floor_us, k
 
 bool kvg_version_next(kvg_engine *engine, uint64_t now_us, uint64_t *out, kvg_error *err)
 {
+    if (engine->stance != 0)
+        return kvg_engine_check_writable(engine, err);
     /* Renewed at half time, the lease is on the disk before it is needed, even if nobody waits. */
     const uint64_t last = engine->last_version;
     if (KVG_MAX(last, now_us) + LEASE_US / 2 > engine->leased_version &&
@@ -44,7 +47,7 @@ bool kvg_version_next(kvg_engine *engine, uint64_t now_us, uint64_t *out, kvg_er
 void kvg_version_catch_up(kvg_engine *engine)
 {
     const uint64_t now_us = kvg_engine_now_us(engine);
-    if (now_us > engine->last_version)
+    if (now_us > engine->last_version && kvg_cluster_is_primary(engine))
         engine->last_version = now_us;
 }
 
@@ -60,7 +63,7 @@ bool kvg_version_take(kvg_engine *engine, uint64_t floor, uint64_t *out, kvg_err
 {
     const uint64_t now_us = kvg_engine_now_us(engine);
     pthread_mutex_lock(&engine->commit_lock);
-    if (floor > engine->last_version)
+    if (floor > engine->last_version && kvg_cluster_is_primary(engine))
         engine->last_version = floor;
     const bool ok = kvg_version_next(engine, now_us, out, err);
     if (ok)
@@ -71,9 +74,14 @@ bool kvg_version_take(kvg_engine *engine, uint64_t floor, uint64_t *out, kvg_err
 
 bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *err)
 {
-    const bool ok = kvg_version_take(session->engine, 0, out, err);
-    kvg_session_saw_catalog(session, session->engine->clock_saved_at);
-    return ok;
+    kvg_engine *engine = session->engine;
+    if (kvg_version_take(engine, 0, out, err)) {
+        kvg_session_saw_catalog(session, engine->clock_saved_at);
+        return true;
+    }
+    /* Where nothing may be committed, the last commit will do. */
+    *out = kvg_cluster_is_primary(engine) ? kvg_engine_position(engine) : engine->last_version;
+    return err->code == KVG_READ_ONLY || err->code == KVG_FENCED;
 }
 
 /* The journal keeps a prefix, so a commit to the catalog takes all earlier ones to the disk. */
@@ -84,8 +92,8 @@ bool kvg_session_hold_all(kvg_session *session, kvg_error *err)
     pthread_mutex_lock(&engine->commit_lock);
     const bool ok = save_clock(engine, now_us, engine->time_floor_us, err);
     pthread_mutex_unlock(&engine->commit_lock);
-    kvg_session_saw_catalog(session, engine->clock_saved_at);
-    return ok;
+    kvg_session_saw_catalog(session, kvg_engine_position(engine));
+    return ok || err->code == KVG_READ_ONLY || err->code == KVG_FENCED;
 }
 
 bool kvg_session_finds_expired(kvg_session *session, const kvg_layout *layout,

@@ -51,6 +51,7 @@ typedef struct {
     /* The last commit that wrote to it since it was opened, or 0. It is raised before that commit's
      * writes can be seen: by a local store itself, and for a remote one by the engine. */
     _Atomic uint64_t changed_at;
+    void *owner; /* The engine's. Starts as NULL. */
 } kvg_table;
 
 /* No collection has this table. A store that is made of others may note there that they are. */
@@ -118,6 +119,8 @@ typedef struct {
     size_t refused_write;
     uint32_t duplicate_index;
     kvg_bytes duplicate_key;
+    /* The time of day, which versions can run ahead of, for a restore to go by. 0: the version. */
+    uint64_t time_us;
 } kvg_commit;
 
 typedef struct {
@@ -152,6 +155,17 @@ typedef struct {
     /* Local stores only. Follows a commit, with no lock held, and writes if much is waiting to be.
      */
     void (*relieve)(kvg_store *store);
+    /* Local stores only, like the next four, none of which parks. Fails with KVG_FULL, naming the
+     * cause, if memory or the disk is nearly used up, so that bulk work leaves room for clients. */
+    bool (*has_room)(kvg_store *store, kvg_error *err);
+    /* The version of its domain's last commit. */
+    uint64_t (*position)(kvg_store *store);
+    /* The store of its domain that has this number, given the settings of `like`. */
+    bool (*open_sibling)(kvg_store *like, uint32_t number, kvg_store **out, kvg_error *err);
+    /* `drop_table` in two steps, for a replica. The first puts the drop in the journal, and the
+     * second, once no call is using the table, ends it. Both accept a table that is not there. */
+    bool (*doom_table)(kvg_store *store, uint64_t id, kvg_error *err);
+    void (*purge_table)(kvg_store *store, uint64_t id);
 
     /* Remote stores only. Raises the epoch to at least this, on every part of the store. */
     bool (*fence)(kvg_store *store, uint64_t epoch, kvg_error *err);

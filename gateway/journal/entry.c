@@ -34,8 +34,11 @@ uint8_t *kvg_entry_encode(uint8_t *out, const kvg_entry *entry, uint64_t commit_
 {
     const kvg_record *record = &entry->record;
     out = put_number(out, entry->kind);
-    if (entry->kind == KVG_ENTRY_COMMIT)
-        return put_number(out, record->version);
+    if (entry->kind == KVG_ENTRY_COMMIT) {
+        const bool is_ahead = entry->time_us != 0 && entry->time_us < record->version;
+        return put_number(put_number(out, record->version),
+                          is_ahead ? record->version - entry->time_us : 0);
+    }
     out = put_number(put_number(out, entry->store), entry->table);
     if (entry->kind == KVG_ENTRY_DROP)
         return out;
@@ -107,8 +110,10 @@ bool kvg_entry_decode(kvg_bytes *in, uint64_t *commit_version, kvg_arena *arena,
         return malformed(err);
     *out = (kvg_entry){.kind = kind};
     if (kind == KVG_ENTRY_COMMIT) {
-        if (!kvg_key_read_uint(in, &out->record.version))
+        uint64_t ahead_us;
+        if (!kvg_key_read_uint(in, &out->record.version) || !kvg_key_read_uint(in, &ahead_us))
             return malformed(err);
+        out->time_us = out->record.version - ahead_us;
         *commit_version = out->record.version;
         return true;
     }

@@ -1,6 +1,6 @@
 /* entry.h: the changes that frames carry. A frame holds whole commits.
  *
- *   COMMIT    | kind | version |
+ *   COMMIT    | kind | version | how far that is ahead of the time of day |
  *   others    | kind | store | table | ...
  *   DROP        nothing more
  *   DELETE      key
@@ -45,6 +45,7 @@ typedef struct {
     kvg_record record;       /* A COMMIT has only the version, and a POINTER's value only a size. */
     kvg_place place;         /* PUT_KEPT and POINTER. */
     uint32_t segment_number; /* POINTER: the file's name for place.segment. */
+    uint64_t time_us;        /* COMMIT: when it was made. 0 stands for its version. */
 } kvg_entry;
 
 /* No less than the entry takes. */

@@ -124,10 +124,11 @@ static uint8_t *make_room(kvg_journal *journal, size_t size)
     return room;
 }
 
-bool kvg_journal_append(kvg_journal *journal, uint64_t version, kvg_entry *entries, size_t count,
-                        kvg_error *err)
+bool kvg_journal_append(kvg_journal *journal, uint64_t version, uint64_t time_us,
+                        kvg_entry *entries, size_t count, kvg_error *err)
 {
-    const kvg_entry commit = {.kind = KVG_ENTRY_COMMIT, .record.version = version};
+    const kvg_entry commit = {
+        .kind = KVG_ENTRY_COMMIT, .record.version = version, .time_us = time_us};
     size_t bound = kvg_entry_size_bound(&commit);
     for (size_t i = 0; i < count; i++)
         bound += kvg_entry_size_bound(&entries[i]);
@@ -390,7 +391,7 @@ bool kvg_journal_sync(kvg_journal *journal, kvg_error *err)
     } else if (position > journal->synced_position) {
         if (sync_files(journal, position, err)) {
             journal->synced_position = position;
-            kvg_gate_move(journal->options.gate, (kvg_hold){version, version});
+            kvg_gate_move(journal->options.gate, (kvg_hold){.written = version, .synced = version});
         } else {
             give_up(journal, err);
             ok = false;
@@ -568,8 +569,8 @@ bool kvg_journal_open(const kvg_journal_options *options, kvg_journal **out, kvg
         journal->written_version = journal->appended_version;
         options->gate->journal = journal;
         options->gate->request = serve_request;
-        kvg_gate_move(options->gate,
-                      (kvg_hold){journal->written_version, journal->written_version});
+        kvg_gate_move(options->gate, (kvg_hold){.written = journal->written_version,
+                                                .synced = journal->written_version});
         const int failure = pthread_create(&journal->thread, NULL, run_syncs, journal);
         ok = journal->thread_started =
             failure == 0 || kvg_fail_system(err, failure, "cannot start the journal's thread");

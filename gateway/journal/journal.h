@@ -52,8 +52,8 @@ bool kvg_journal_close(kvg_journal *journal, kvg_error *err);
 
 /* Adds one commit, and sets the place of each PUT_KEPT. The caller's lock keeps appends in order.
  * Fails with KVG_TOO_LARGE, KVG_NO_MEMORY, or KVG_UNAVAILABLE while the disk refuses writes. */
-bool kvg_journal_append(kvg_journal *journal, uint64_t version, kvg_entry *entries, size_t count,
-                        kvg_error *err);
+bool kvg_journal_append(kvg_journal *journal, uint64_t version, uint64_t time_us,
+                        kvg_entry *entries, size_t count, kvg_error *err);
 /* Call it after an append, outside the lock. If much is waiting it writes, which bounds memory. */
 void kvg_journal_relieve(kvg_journal *journal);
 /* Blocks until all that was appended is on the disk. */

@@ -131,7 +131,8 @@ static bool replay_entry(void *context, const kvg_entry *entry, kvg_arena *arena
 {
     recovery *self = context;
     kvg_journal *journal = self->journal;
-    journal->appended_version = KVG_MAX(journal->appended_version, entry->record.version);
+    if (entry->kind == KVG_ENTRY_COMMIT)
+        journal->appended_version = KVG_MAX(journal->appended_version, entry->record.version);
     self->enough = journal->options.inspect && entry->store != 0;
     if (entry->kind == KVG_ENTRY_COMMIT || self->enough)
         return true;

@@ -46,6 +46,8 @@ bool kvg_fiber_await_durable(kvg_hold hold, kvg_error *err)
     disk_waiter self = {{.hold = hold, .done = end_disk_wait}, kvg_fiber_self(), false};
     kvg_durable_wait_start(&self.wait);
     kvg_fiber_park();
+    if (!self.durable && kvg_gate_lacks_peers(kvg_loop_gate(kvg_loop_current()), &hold))
+        return kvg_fail(err, KVG_OUTCOME_UNKNOWN, "a replica was lost before it had the write");
     return self.durable ||
            kvg_fail(err, KVG_OUTCOME_UNKNOWN,
                     "the disk has not taken the write in %d s; it may yet", KVG_DURABLE_TIMEOUT_S);

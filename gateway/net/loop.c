@@ -284,9 +284,10 @@ static bool settle_waits(kvg_loop *loop)
     loop->awaiting_gate = true;
     for (kvg_durable_wait *wait = TAILQ_FIRST(&loop->waits); wait; wait = loop->next_wait) {
         loop->next_wait = TAILQ_NEXT(wait, link);
-        if (kvg_gate_passed(loop->gate, wait->hold)) {
+        const bool passed = kvg_gate_passed(loop->gate, wait->hold);
+        if (passed || kvg_gate_lacks_peers(loop->gate, &wait->hold)) {
             kvg_durable_wait_cancel(wait);
-            wait->done(wait, true);
+            wait->done(wait, passed);
             ended = true;
         }
     }

@@ -59,8 +59,8 @@ enum { KVG_DURABLE_TIMEOUT_S = 30 };
 typedef struct kvg_durable_wait kvg_durable_wait;
 struct kvg_durable_wait {
     kvg_hold hold;
-    /* `durable` is false if the disk has not got there in KVG_DURABLE_TIMEOUT_S. The outcome of
-     * what was held is then unknown, and must not be shown. */
+    /* `durable` is false if the disk has not got there in KVG_DURABLE_TIMEOUT_S, or a replica that
+     * it waits for is lost. The outcome of what was held is then unknown, and must not be shown. */
     void (*done)(kvg_durable_wait *wait, bool durable);
     uint64_t deadline_us; /* The rest is the loop's. 0 while not waiting. */
     TAILQ_ENTRY(kvg_durable_wait) link;

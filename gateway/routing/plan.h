@@ -16,6 +16,7 @@ typedef struct {
     uint64_t ttl_us;  /* The life of a record whose writer names none; 0 is for ever. */
     bool reads_stale; /* A replica may answer its gets. */
     const kvg_setting *written;
+    unsigned copies; /* On how many nodes a write must be before it is answered; 0 is 1. */
 } kvg_route;
 
 typedef enum {
@@ -54,6 +55,7 @@ typedef struct {
     size_t route_count;
     const kvg_planned_user *users;
     size_t user_count;
+    bool follows; /* The file names a primary to replicate. */
 } kvg_plan;
 
 static inline const kvg_store_traits *kvg_planned_traits(const kvg_planned_store *store)

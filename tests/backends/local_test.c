@@ -233,7 +233,7 @@ static void a_flipped_bit_anywhere_is_refused_or_harmless(void **state)
     for (int file = 0; file < 2; file++) {
         const char *suffix = file == 0 ? ".snapshot" : ".journal";
         const size_t size = fake_fs_find(intact, suffix, -1)->bytes.size;
-        for (size_t at = 0; at < size; at += at < 80 || at + 80 > size ? 1 : 97, trials++) {
+        for (size_t at = 0; at < size; at += at < 80 || at + 180 > size ? 1 : 97, trials++) {
             fake_fs *fs = fake_fs_crash_image(intact, NULL);
             fake_inode *inode = fake_fs_find(fs, suffix, -1);
             inode->bytes.data[at] ^= 0x10;

@@ -109,7 +109,7 @@ static const char *read_once_durable(void)
 {
     sem_wait(&t.asked);
     assert_false(readable(20));
-    kvg_gate_move(&t.gate, (kvg_hold){1, 1});
+    kvg_gate_move(&t.gate, (kvg_hold){.written = 1, .synced = 1});
     return read_to_end();
 }
 
