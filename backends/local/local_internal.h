@@ -91,6 +91,11 @@ struct kvg_local {
     pthread_cond_t upkeep_wake;
     pthread_t upkeep_thread;
     bool upkeep_started;
+    struct {
+        const char *_Atomic activity; /* NULL while idle. */
+        atomic_bool failing;
+        _Atomic uint64_t snapshots, compacted_files, reclaimable_bytes, recovery_bytes;
+    } upkeep;
     atomic_bool stopping;
 };
 
@@ -180,6 +185,8 @@ bool kvg_local_doom(kvg_local_table *table, kvg_error *err);
 /* Removes up to `most` of a table's records, and the table itself after the last. Returns whether
  * it is gone. The caller holds the lock, or is recovering. */
 bool kvg_local_purge(kvg_local_table *table, size_t most);
+
+void kvg_local_report(kvg_store *base, kvg_store_report *out, kvg_upkeep_report *upkeep);
 
 bool kvg_local_start_upkeep(kvg_local *local, kvg_error *err);
 void kvg_local_stop_upkeep(kvg_local *local);

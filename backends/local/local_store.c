@@ -227,6 +227,7 @@ kvg_local_store *kvg_local_ensure_store(kvg_local *local, uint32_t number)
         .get = kvg_local_get,
         .scan = kvg_local_scan,
         .commit = kvg_local_commit,
+        .report = kvg_local_report,
         .relieve = kvg_local_relieve,
         .has_room = has_room,
         .position = position,

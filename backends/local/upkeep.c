@@ -219,14 +219,20 @@ static bool remove_once_unread(kvg_local *local, kvg_segment *segment, kvg_error
     segment->retired = true;
     kvg_reclaimer_collect(&local->reclaimer);
     pthread_rwlock_unlock(&local->lock);
-    return !segment->unreachable || kvg_journal_remove(local->journal, segment, err);
+    if (!segment->unreachable)
+        return true;
+    const bool removed = kvg_journal_remove(local->journal, segment, err);
+    local->upkeep.compacted_files += removed;
+    return removed;
 }
 
 static bool compact_segment(kvg_local *local, kvg_segment *segment, kvg_error *err)
 {
     const uint64_t live_bytes = segment->live_bytes;
-    if (live_bytes > 0 && live_bytes < segment->size_bytes / 2 && !segment->damaged &&
-        !kvg_segment_visit(segment, move_if_live, local, err)) {
+    const bool is_sparse =
+        live_bytes > 0 && live_bytes < segment->size_bytes / 2 && !segment->damaged;
+    local->upkeep.activity = is_sparse ? "compaction" : NULL;
+    if (is_sparse && !kvg_segment_visit(segment, move_if_live, local, err)) {
         /* Its other values can still be read, each by its own checksum. */
         segment->damaged = err->code == KVG_CORRUPT;
         return false;
@@ -241,12 +247,16 @@ static bool compact_segment(kvg_local *local, kvg_segment *segment, kvg_error *e
 static bool compact(kvg_local *local, kvg_error *err)
 {
     bool ok = true;
+    uint64_t reclaimable_bytes = 0;
     kvg_segment *next = kvg_journal_next_old(local->journal, NULL);
     while (next != NULL && !local->stopping) {
         kvg_segment *segment = next;
         next = kvg_journal_next_old(local->journal, segment);
+        const uint64_t live_bytes = segment->live_bytes;
+        reclaimable_bytes += segment->size_bytes - KVG_MIN(live_bytes, segment->size_bytes);
         ok &= compact_segment(local, segment, err);
     }
+    local->upkeep.reclaimable_bytes = reclaimable_bytes;
     return ok;
 }
 
@@ -269,8 +279,37 @@ static bool run_round(kvg_local *local, bool force_snapshot, kvg_error *err)
     if (local->journal == NULL)
         return true;
     /* A disk with no room for a snapshot may have enough for compaction, which makes more. */
-    const bool snapped = !(force_snapshot || snapshot_is_due(local)) || take_snapshot(local, err);
-    return compact(local, err) && snapped;
+    const bool is_due = force_snapshot || snapshot_is_due(local);
+    local->upkeep.activity = is_due ? "snapshot" : NULL;
+    const bool snapped = !is_due || take_snapshot(local, err);
+    local->upkeep.snapshots += is_due && snapped;
+    local->upkeep.failing = !(compact(local, err) && snapped);
+    local->upkeep.activity = NULL;
+    local->upkeep.recovery_bytes = kvg_journal_recovery_bytes(local->journal);
+    return !local->upkeep.failing;
+}
+
+void kvg_local_report(kvg_store *base, kvg_store_report *out, kvg_upkeep_report *upkeep)
+{
+    static const char *const DURABILITIES[] = {[KVG_DURABILITY_FSYNC] = "fsync",
+                                               [KVG_DURABILITY_WRITE] = "write",
+                                               [KVG_DURABILITY_NONE] = "none"};
+    const kvg_local_store *store = (kvg_local_store *)base;
+    kvg_local *local = store->local;
+    pthread_rwlock_rdlock(&local->lock);
+    const uint64_t room =
+        local->max_memory_bytes - KVG_MIN(local->memory_bytes, local->max_memory_bytes);
+    *out = (kvg_store_report){
+        DURABILITIES[base->durability], store->slots.count, store->memory_bytes,
+        store->max_memory_bytes != 0 ? store->max_memory_bytes : store->memory_bytes + room};
+    pthread_rwlock_unlock(&local->lock);
+    const char *activity = local->upkeep.activity;
+    *upkeep = (kvg_upkeep_report){activity != NULL ? activity : "idle",
+                                  local->upkeep.failing,
+                                  local->upkeep.snapshots,
+                                  local->upkeep.compacted_files,
+                                  local->upkeep.reclaimable_bytes,
+                                  local->upkeep.recovery_bytes};
 }
 
 bool kvg_local_maintain(kvg_local *local, kvg_error *err)

@@ -5,7 +5,7 @@
  * Each endpoint also has an entry in openapi.yaml, to which a test holds the server. */
 #pragma once
 
-#include "gateway/admin/json.h"
+#include "gateway/base/json.h"
 #include "gateway/engine/session.h"
 #include "gateway/net/http.h"
 
@@ -44,12 +44,21 @@ typedef struct {
 
 typedef struct kvg_exposition kvg_exposition; /* exposition.h */
 
+/* What needs the operator: the dashboard and `kvgate status` show these first. */
+typedef struct kvg_problems kvg_problems;
+typedef enum { KVG_WARNING, KVG_CRITICAL } kvg_severity;
+/* `kind` is a word such as "store" or "migration", and `name` says which. */
+void kvg_problem_add(kvg_problems *out, kvg_severity severity, const char *kind, const char *name,
+                     const char *format, ...) KVG_PRINTF(5);
+
 typedef struct kvg_api_module kvg_api_module;
 struct kvg_api_module {
     const kvg_api_endpoint *endpoints;
     size_t endpoint_count;
     /* Optional. Writes the module's part of /metrics, on a worker's fiber. */
     void (*measure)(void *context, kvg_exposition *out);
+    /* Optional, likewise. */
+    void (*examine)(void *context, kvg_problems *out);
     void *context;
     kvg_api_module *next; /* The admin listener's. */
 };

@@ -41,3 +41,8 @@ void kvg_advice_give(const kvg_config *config, void (*tell)(const char *sentence
         tell(sentence.message);
     }
 }
+
+void kvg_advice_log(const char *sentence)
+{
+    kvg_log(KVG_LOG_WARNING, "%s", sentence);
+}

@@ -7,8 +7,12 @@
 #include "backends/redis/redis.h"
 #include "backends/ring/ring.h"
 #include "protocols/aerospike/aerospike.h"
+#include "protocols/aerospike/model/lens.h"
 #include "protocols/fdb/fdb.h"
+#include "protocols/fdb/model/lens.h"
+#include "protocols/riak/lens.h"
 #include "protocols/riak/riak.h"
+#include "protocols/tarantool/model/lens.h"
 #include "protocols/tarantool/tarantool.h"
 
 static const kvg_protocol *const PROTOCOLS[] = {
@@ -17,6 +21,9 @@ static const kvg_protocol *const PROTOCOLS[] = {
     &kvg_aerospike_protocol,
     &kvg_fdb_protocol,
 };
+
+const kvg_lens *const kvg_app_lenses[] = {&kvg_tnt_lens, &kvg_riak_lens, &kvg_as_lens,
+                                          &kvg_fdb_lens, NULL};
 
 static const kvg_store_type *const STORE_TYPES[] = {
     &kvg_memory_store_type,   &kvg_log_store_type,  &kvg_redis_store_type,

@@ -10,28 +10,7 @@
 #include "gateway/app/signals.h"
 #include "gateway/base/clock.h"
 
-static void log_advice(const char *sentence)
-{
-    kvg_log(KVG_LOG_WARNING, "%s", sentence);
-}
-
-static void reload(kvg_server *server, const char *file)
-{
-    kvg_config *next = NULL;
-    kvg_error err;
-    if (file == NULL) {
-        kvg_log(KVG_LOG_ERROR, "reload refused: kvgate dev has no file to read");
-    } else if (kvg_config_load(file, &kvg_app_registry, &next, &err) &&
-               kvg_server_reload(server, next, &err)) {
-        kvg_advice_give(next, log_advice);
-        kvg_log(KVG_LOG_INFO, "reloaded %s", file);
-    } else {
-        kvg_log(KVG_LOG_ERROR, "reload refused, and nothing has changed: %s", err.message);
-    }
-    kvg_config_free(next);
-}
-
-static bool run_until_stopped(kvg_server *server, const char *file, kvg_error *err)
+static bool run_until_stopped(kvg_server *server, kvg_error *err)
 {
     enum { POLL_US = 50 * 1000 };
     for (bool ready = false;;) {
@@ -45,8 +24,9 @@ static bool run_until_stopped(kvg_server *server, const char *file, kvg_error *e
         if (asked == KVG_SIGNAL_STOP)
             return true;
         if (asked == KVG_SIGNAL_RELOAD)
-            reload(server, file);
-        kvg_admin_run_errands(kvg_server_admin(server));
+            kvg_log_audit(KVG_LITERAL("a signal"), "this machine", "reload",
+                          kvg_server_reload(server, err) ? NULL : "see the line above");
+        kvg_server_tick(server);
         if (ready)
             kvg_server_review_readiness(server);
         else if (!kvg_server_start_waiting(server, err))
@@ -54,16 +34,16 @@ static bool run_until_stopped(kvg_server *server, const char *file, kvg_error *e
     }
 }
 
-/* Takes `config`. `file` is what a reload reads, or NULL. */
-static bool serve(kvg_config *config, const char *file, kvg_error *err)
+/* Takes `config`. */
+static bool serve(kvg_config *config, kvg_error *err)
 {
     kvg_signals_install();
     kvg_server *server;
     bool ok = kvg_server_start(config, &server, err);
     if (ok) {
         kvg_signals_started();
-        kvg_advice_give(config, log_advice);
-        ok = run_until_stopped(server, file, err);
+        kvg_advice_give(config, kvg_advice_log);
+        ok = run_until_stopped(server, err);
         kvg_log(KVG_LOG_INFO, "stopping");
         ok = kvg_server_stop(server, ok, err);
     }
@@ -75,13 +55,13 @@ static bool run_serve(const kvg_arguments *given, kvg_error *err)
 {
     const char *file = given->operands[0];
     kvg_config *config;
-    return kvg_config_load(file, &kvg_app_registry, &config, err) && serve(config, file, err);
+    return kvg_config_load(file, &kvg_app_registry, &config, err) && serve(config, err);
 }
 
 static bool run_dev(const kvg_arguments *given, kvg_error *err)
 {
     kvg_config *config;
-    return kvg_dev_config(given, &config, err) && serve(config, NULL, err);
+    return kvg_dev_config(given, &config, err) && serve(config, err);
 }
 
 const kvg_command kvg_serve_commands[] = {

@@ -8,8 +8,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "gateway/admin/console.h"
+#include "gateway/app/advice.h"
 #include "gateway/app/data.h"
 #include "gateway/app/drain.h"
+#include "gateway/app/registry.h"
 
 typedef struct {
     const kvg_protocol *protocol;
@@ -32,6 +35,7 @@ struct kvg_server {
     kvg_arena arena;
     kvg_data data;
     kvg_admin admin;
+    kvg_console *console;
     kvg_loop *workers[KVG_MAX_THREADS];
     size_t worker_count;
     kvg_loop **own_loops;     /* Parallel to the registry's protocols. */
@@ -239,9 +243,30 @@ bool kvg_server_is_waiting(const kvg_server *server)
     return server->waiting;
 }
 
+static bool reload_job(void *server, kvg_error *err)
+{
+    return kvg_server_reload(server, err);
+}
+
+static bool open_console(kvg_server *server, kvg_error *err)
+{
+    const kvg_console_env env = {
+        &server->admin,       server->data.engine, server->config, server->endpoints,
+        server->worker_count, kvg_app_lenses,      reload_job,     server};
+    if (!kvg_console_open(&env, &server->console, err))
+        return false;
+    server->admin.engine = server->data.engine;
+    return true;
+}
+
+void kvg_server_tick(kvg_server *server)
+{
+    kvg_admin_run_errands(&server->admin);
+    kvg_console_tick(server->console);
+}
+
 static bool start_protocols(kvg_server *server, kvg_error *err)
 {
-    server->admin.engine = server->data.engine;
     server->env = (kvg_service_env){
         .engine = server->data.engine,
         .gate = &server->data.gate,
@@ -271,6 +296,7 @@ bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
     kvg_drain(server->workers, server->worker_count);
     for (size_t i = server->running_count; i-- > 0;)
         server->running[i].protocol->stop(server->running[i].service);
+    kvg_console_close(server->console);
     ok = kvg_data_close(&server->data, ok, err);
     for (size_t i = 0; i < server->worker_count; i++)
         kvg_loop_close(server->workers[i]);
@@ -297,7 +323,7 @@ bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err
     if (open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
         kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
         kvg_engine_configure(server->data.engine, &config->plan, err) &&
-        start_protocols(server, err)) {
+        open_console(server, err) && start_protocols(server, err)) {
         *out = server;
         return true;
     }
@@ -316,7 +342,9 @@ void kvg_server_print_listeners(const kvg_server *server, const char *python)
         if (type != NULL)
             type->suggest(endpoint, python, &text);
         else
-            kvg_buffer_printf(&text, "curl 'http://%s/readyz'", endpoint->address.text);
+            kvg_buffer_printf(&text, "curl 'http%s://%s/readyz'    # the dashboard is at /",
+                              kvg_lobby_has_tls(endpoint->lobby) ? "s" : "",
+                              endpoint->address.text);
         kvg_buffer_put_byte(&text, '\n');
     }
     printf("%.*s", KVG_PRINT(kvg_buffer_bytes(&text)));
@@ -341,7 +369,7 @@ void kvg_server_review_readiness(kvg_server *server)
     server->admin.ready = ready;
 }
 
-bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *err)
+static bool take_on(kvg_server *server, const kvg_config *next, kvg_error *err)
 {
     if (!kvg_config_check_reload(server->config, next, err) ||
         !kvg_engine_configure(server->data.engine, &next->plan, err))
@@ -351,4 +379,27 @@ bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *er
     for (size_t i = 0; i < next->listener_count; i++)
         kvg_lobby_set_rules(server->endpoints[i].lobby, &next->listeners[i].rules);
     return true;
+}
+
+bool kvg_server_reload(kvg_server *server, kvg_error *err)
+{
+    const char *file = server->config->file;
+    kvg_config *next = NULL;
+    if (server->config->data_dir == NULL) {
+        (void)kvg_fail(err, KVG_INVALID, "kvgate dev has no file to read");
+        kvg_log(KVG_LOG_ERROR, "reload refused: %s", err->message);
+        return false;
+    }
+    const bool ok =
+        kvg_config_load(file, &kvg_app_registry, &next, err) && take_on(server, next, err);
+    if (ok) {
+        kvg_console_reloaded(server->console, next);
+        kvg_advice_give(next, kvg_advice_log);
+        kvg_log(KVG_LOG_INFO, "reloaded %s", file);
+    } else {
+        kvg_console_reload_refused(server->console);
+        kvg_log(KVG_LOG_ERROR, "reload refused, and nothing has changed: %s", err->message);
+    }
+    kvg_config_free(next);
+    return ok;
 }

@@ -31,9 +31,11 @@ void kvg_server_set_ready(kvg_server *server);
 /* Afterwards: makes it say no while a protocol has lost the store that it would wait for. */
 void kvg_server_review_readiness(kvg_server *server);
 
-/* Takes on the plan, the logging and the listeners' rules of `next`, which is not kept, or changes
- * nothing. */
-bool kvg_server_reload(kvg_server *server, const kvg_config *next, kvg_error *err);
+/* Reads the file again, and takes on its plan, its logging and its listeners' rules, or changes
+ * nothing. It logs which. */
+bool kvg_server_reload(kvg_server *server, kvg_error *err);
+/* Call it several times a second. It does what /api has left for the main thread. */
+void kvg_server_tick(kvg_server *server);
 
 /* Finishes the requests in flight and frees the server. `ok` is whether all has gone well so far;
  * if so, it is false, with *err, if the disk refused the last writes. */

@@ -44,6 +44,7 @@ const char *kvg_code_name(kvg_code code)
         [KVG_SCHEMA_CHANGED] = "schema_changed",
         [KVG_NO_ROUTE] = "no_route",
         [KVG_FENCED] = "fenced",
+        [KVG_READ_ONLY] = "read_only",
         [KVG_FULL] = "full",
         [KVG_NO_MEMORY] = "no_memory",
         [KVG_IO] = "io",

@@ -27,6 +27,7 @@ struct kvg_setting {
     bool quoted;              /* The scalar was written in quotes. */
     const kvg_setting *items; /* A list's or map's members, in the file's order. */
     size_t count;
+    const char *unexpanded; /* A scalar as it was written, if it had a ${...}. Otherwise NULL. */
 };
 
 void kvg_setting_error(const kvg_setting *at, kvg_error *err, const char *format, ...)

@@ -64,6 +64,32 @@ bool kvg_text_read_number(kvg_bytes text, uint64_t *out)
     return text.size > 0;
 }
 
+static const char HEX_DIGITS[] = "0123456789abcdef";
+
+void kvg_text_put_hex(kvg_buffer *out, kvg_bytes bytes)
+{
+    for (size_t i = 0; i < bytes.size; i++) {
+        kvg_buffer_put_byte(out, HEX_DIGITS[bytes.data[i] >> 4]);
+        kvg_buffer_put_byte(out, HEX_DIGITS[bytes.data[i] & 15]);
+    }
+}
+
+static unsigned hex_value(uint8_t digit)
+{
+    return (unsigned)(strchr(HEX_DIGITS, tolower(digit)) - HEX_DIGITS);
+}
+
+bool kvg_text_put_unhex(kvg_buffer *out, kvg_bytes text)
+{
+    bool valid = text.size % 2 == 0;
+    for (size_t i = 0; valid && i < text.size; i++)
+        valid = isxdigit(text.data[i]);
+    for (size_t i = 0; valid && i < text.size; i += 2)
+        kvg_buffer_put_byte(out,
+                            (uint8_t)(hex_value(text.data[i]) << 4 | hex_value(text.data[i + 1])));
+    return valid;
+}
+
 void kvg_text_put_base64(kvg_buffer *out, kvg_bytes bytes)
 {
     uint8_t *room = kvg_buffer_reserve(out, (bytes.size + 2) / 3 * 4 + 1);

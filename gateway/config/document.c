@@ -131,6 +131,9 @@ static bool read_scalar(reader *r, size_t depth, kvg_setting *out)
     if (!kvg_environment_expand(out, written, KVG_DOCUMENT_MAX_TEXT_BYTES, r->arena, &text, r->err))
         return false;
     out->text = text;
+    if (strcmp(text, written) != 0 &&
+        (out->unexpanded = kvg_arena_printf(r->arena, r->err, "%s", written)) == NULL)
+        return false;
     return charge(r, out, (bulk){1, strlen(text)}, depth);
 }
 

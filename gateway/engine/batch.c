@@ -1,6 +1,7 @@
 /* Many operations at once. On local stores the gain is in prefetching their records together. On a
  * remote one it is in waiting together: operations whose order cannot matter go as a wave, each on
  * a fiber of its own. */
+#include "gateway/engine/meter_internal.h"
 #include "gateway/engine/txn.h"
 
 enum { BATCH_RESULT_BYTES = 1024 * 1024 };
@@ -105,9 +106,11 @@ static size_t run_wave(const kvg_session *session, kvg_op *ops, size_t count, kv
 size_t kvg_run_batch(kvg_session *session, kvg_op *ops, size_t count, kvg_arena *arena)
 {
     size_t ran = 0;
+    uint64_t started_us = 0;
     for (size_t bytes = 0, prefetched = 0; ran < count && bytes < BATCH_RESULT_BYTES;) {
         if (ran == prefetched) {
             session->now_us = kvg_engine_now_us(session->engine);
+            started_us = ran == 0 ? session->now_us : started_us;
             prefetched = KVG_MIN(count, ran + KVG_BATCH_OPS);
             if (count > 1)
                 kvg_prefetch(ops + ran, prefetched - ran);
@@ -122,6 +125,7 @@ size_t kvg_run_batch(kvg_session *session, kvg_op *ops, size_t count, kvg_arena 
         for (; step > 0; step--)
             bytes += result_bytes(&ops[ran++]);
     }
+    kvg_meter_count(session, ops, ran, started_us);
     return ran;
 }
 

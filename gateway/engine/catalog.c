@@ -240,7 +240,8 @@ static bool run_creation(kvg_session *session, const kvg_definition *definition,
 bool kvg_catalog_create(kvg_session *session, const kvg_definition *definition, kvg_arena *arena,
                         const kvg_collection_info **out, kvg_error *err)
 {
-    return run_creation(session, definition, false, arena, out, err);
+    return kvg_audit_change(session, "create", definition->name,
+                            run_creation(session, definition, false, arena, out, err), err);
 }
 
 bool kvg_catalog_ensure(kvg_session *session, kvg_bytes name, kvg_arena *arena,
@@ -266,8 +267,9 @@ static bool truncate_table(kvg_session *session, kvg_catalog_step *step, kvg_are
 bool kvg_catalog_truncate(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
                           kvg_error *err)
 {
-    return kvg_catalog_change(
+    const bool ok = kvg_catalog_change(
         session, &(kvg_catalog_step){truncate_table, .collection = collection}, arena, err);
+    return kvg_audit_change(session, "truncate", collection->layout->info.name, ok, err);
 }
 
 static bool drop(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
@@ -282,6 +284,7 @@ static bool drop(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
 bool kvg_catalog_drop(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
                       kvg_error *err)
 {
-    return kvg_catalog_change(session, &(kvg_catalog_step){drop, .collection = collection}, arena,
-                              err);
+    const bool ok = kvg_catalog_change(session, &(kvg_catalog_step){drop, .collection = collection},
+                                       arena, err);
+    return kvg_audit_change(session, "drop", collection->layout->info.name, ok, err);
 }

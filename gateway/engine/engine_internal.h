@@ -127,6 +127,7 @@ struct kvg_collection {
     kvg_layout *_Atomic layout;
     kvg_activity *_Atomic activity;
     _Atomic uint64_t ttl_us;
+    _Atomic uint64_t flow; /* The meter's. */
     atomic_bool reads_stale;
     _Atomic uint8_t copies; /* Its route's, or for a system collection, its protocol's. */
     atomic_bool dropped;
@@ -137,6 +138,7 @@ struct kvg_collection {
 typedef struct kvg_user_table kvg_user_table;
 typedef struct kvg_account kvg_account;
 typedef struct kvg_txn kvg_txn;
+typedef struct kvg_meter kvg_meter;
 
 enum { KVG_TICK_US = 100 * 1000, KVG_REMEMBERED_TICKS = 1024 };
 
@@ -175,6 +177,7 @@ struct kvg_engine {
     kvg_known_store home; /* Heads the list. */
     uint64_t last_id;     /* Of local tables. */
 
+    kvg_meter *meter;
     kvg_throttle throttle;
     _Atomic uint64_t failed_logins, failed_login_logged_us;
 
@@ -383,6 +386,9 @@ bool kvg_session_finds_expired(kvg_session *session, const kvg_layout *layout,
 
 bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint32_t rights,
                            kvg_error *err);
+/* Leaves an audit line if the session is a client's, and returns `ok`. */
+bool kvg_audit_change(const kvg_session *session, const char *verb, kvg_bytes name, bool ok,
+                      const kvg_error *err);
 /* From a job. */
 bool kvg_users_build(kvg_engine *engine, const kvg_plan *plan, kvg_user_table **out,
                      kvg_error *err);

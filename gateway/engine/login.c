@@ -135,3 +135,11 @@ void kvg_session_audit(const kvg_session *session, const kvg_error *failure, con
                   session->client != NULL ? session->client->address.text : "this process", act,
                   failure != NULL ? failure->message : NULL);
 }
+
+bool kvg_audit_change(const kvg_session *session, const char *verb, kvg_bytes name, bool ok,
+                      const kvg_error *err)
+{
+    if (session->client != NULL)
+        kvg_session_audit(session, ok ? NULL : err, "%s %.*s", verb, KVG_PRINT(name));
+    return ok;
+}

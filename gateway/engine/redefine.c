@@ -189,5 +189,5 @@ bool kvg_catalog_redefine(kvg_session *session, const kvg_collection_info *curre
     if (self.claimed)
         current->collection->being_redefined = false;
     kvg_compiled_release(self.compiled);
-    return ok;
+    return kvg_audit_change(session, "redefine", current->name, ok, err);
 }

@@ -1,5 +1,6 @@
 /* Operations, as a protocol hands them in. */
 #include "gateway/engine/history.h"
+#include "gateway/engine/meter_internal.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/txn.h"
 
@@ -176,6 +177,8 @@ bool kvg_op_run(kvg_session *session, kvg_op *op, kvg_arena *arena)
 
 bool kvg_run(kvg_session *session, kvg_op *op, kvg_arena *arena)
 {
-    session->now_us = kvg_engine_now_us(session->engine);
-    return kvg_op_run(session, op, arena);
+    const uint64_t started_us = session->now_us = kvg_engine_now_us(session->engine);
+    const bool ok = kvg_op_run(session, op, arena);
+    kvg_meter_count(session, op, 1, started_us);
+    return ok;
 }

@@ -422,7 +422,8 @@ static bool run_user_change(kvg_session *session, kvg_bytes name, const kvg_user
     if (beside == NULL)
         return false;
     user_change change = {{change_user, .name = kvg_text(beside)}, name, user};
-    return kvg_catalog_change(session, &change.base, arena, err);
+    return kvg_audit_change(session, user != NULL ? "save the user" : "remove the user", name,
+                            kvg_catalog_change(session, &change.base, arena, err), err);
 }
 
 bool kvg_user_save(kvg_session *session, const kvg_user *user, kvg_arena *arena, kvg_error *err)

@@ -123,6 +123,23 @@ typedef struct {
     uint64_t time_us;
 } kvg_commit;
 
+/* How a local store is doing. */
+typedef struct {
+    const char *durability; /* As the configuration spells it. */
+    uint64_t records, memory_bytes;
+    uint64_t
+        max_memory_bytes; /* Its own limit, or what the other stores leave of the shared one. */
+} kvg_store_report;
+
+/* And the files that the local stores share. */
+typedef struct {
+    const char *activity; /* "idle", "snapshot" or "compaction". */
+    bool failing;
+    uint64_t snapshots, compacted_files;
+    uint64_t reclaimable_bytes; /* Of replaced values, in the files before the snapshot. */
+    uint64_t recovery_bytes;
+} kvg_upkeep_report;
+
 typedef struct {
     /* The handle for table `id`, which is empty if it was never written. The store owns the handle,
      * and gives the same one each time, until `drop_table`. It never parks. */
@@ -155,9 +172,10 @@ typedef struct {
     /* Local stores only. Follows a commit, with no lock held, and writes if much is waiting to be.
      */
     void (*relieve)(kvg_store *store);
-    /* Local stores only, like the next four, none of which parks. Fails with KVG_FULL, naming the
+    /* Local stores only, like the next five, none of which parks. Fails with KVG_FULL, naming the
      * cause, if memory or the disk is nearly used up, so that bulk work leaves room for clients. */
     bool (*has_room)(kvg_store *store, kvg_error *err);
+    void (*report)(kvg_store *store, kvg_store_report *out, kvg_upkeep_report *upkeep);
     /* The version of its domain's last commit. */
     uint64_t (*position)(kvg_store *store);
     /* The store of its domain that has this number, given the settings of `like`. */

@@ -187,7 +187,7 @@ static bool shake_hands(kvg_conn *conn)
     if (conn->phase != READING || !kvg_tls_shake_hands(conn->tls, &events, &err) ||
         (events != 0 && !kvg_io_watch(&conn->io, events, &err))) {
         if (err.code == KVG_INVALID)
-            kvg_client_failed_handshake(conn->client, err.message);
+            kvg_client_complain(conn->client, "TLS failed with", err.message);
         kvg_conn_abort(conn);
         return false;
     }

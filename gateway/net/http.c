@@ -217,10 +217,14 @@ static bool await_clearance(exchange *x)
 {
     if (!x->out_of_memory && await_durable(x))
         return true;
+    /* Or a kept-alive connection would fail for as long as a replica is away. */
+    memset(x->request.hold->required, 0, sizeof x->request.hold->required);
     drop_headers(x);
-    kvg_http_reply(&x->request, 503, "text/plain",
-                   x->out_of_memory ? KVG_LITERAL("outcome unknown: out of memory for the reply\n")
-                                    : KVG_LITERAL("outcome unknown: timed out on the disk\n"));
+    kvg_http_reply(
+        &x->request, 503, "text/plain",
+        x->out_of_memory
+            ? KVG_LITERAL("outcome unknown: out of memory for the reply\n")
+            : KVG_LITERAL("outcome unknown: the disk or a replica did not confirm it\n"));
     return false;
 }
 

@@ -75,6 +75,7 @@ void kvg_lobby_set_rules(kvg_lobby *lobby, const kvg_lobby_rules *rules)
     lobby->request_bytes = rules->limits.request_bytes;
     lobby->idle_us = rules->limits.idle_us;
     lobby->operations_per_s = rules->limits.operations_per_s;
+    lobby->figures.most_connections = rules->limits.connections;
     lobby->figures.certificate_expiry_s = rules->tls != NULL ? kvg_tls_expiry_s(rules->tls) : 0;
     pthread_mutex_unlock(&lobby->lock);
     SSL_CTX_free(replaced);
@@ -284,14 +285,6 @@ SSL_CTX *kvg_client_tls(const kvg_client *client, bool asked_for)
         SSL_CTX_up_ref(context);
     pthread_mutex_unlock(&lobby->lock);
     return context;
-}
-
-void kvg_client_failed_handshake(const kvg_client *client, const char *reason)
-{
-    pthread_mutex_lock(&client->lobby->lock);
-    client->lobby->figures.failed_handshakes++;
-    pthread_mutex_unlock(&client->lobby->lock);
-    kvg_client_complain(client, "TLS failed with", reason);
 }
 
 void kvg_client_pace(kvg_client *client, const bool *hurry)

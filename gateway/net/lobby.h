@@ -63,7 +63,7 @@ void kvg_lobby_set_rules(kvg_lobby *lobby, const kvg_lobby_rules *rules);
 void kvg_lobby_admit(kvg_lobby *lobby, int fd, kvg_accept *accept, void *context);
 
 typedef struct {
-    uint64_t connections, admitted, turned_away, failed_handshakes, throttled;
+    uint64_t connections, most_connections, admitted, turned_away, throttled;
     uint64_t received_bytes, sent_bytes;
     int64_t certificate_expiry_s; /* Since 1970; 0 without TLS. */
 } kvg_lobby_figures;
@@ -102,7 +102,6 @@ void kvg_client_leave(kvg_client *client);
 SSL_CTX *kvg_client_tls(const kvg_client *client, bool asked_for);
 /* Clients can cause these at will, so a lobby logs one in ten seconds. */
 void kvg_client_complain(const kvg_client *client, const char *what, const char *why);
-void kvg_client_failed_handshake(const kvg_client *client, const char *reason);
 /* Parks until its operations so far are within the rate, or it leaves, or `*hurry` is set. */
 void kvg_client_pace(kvg_client *client, const bool *hurry);
 

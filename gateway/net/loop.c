@@ -226,6 +226,8 @@ static void fire_timers(kvg_loop *loop)
 
 /* ---- Waiting for the disk ---- */
 
+kvg_histogram kvg_durable_waits;
+
 void kvg_durable_wait_start(kvg_durable_wait *wait)
 {
     kvg_loop *loop = current;
@@ -234,6 +236,7 @@ void kvg_durable_wait_start(kvg_durable_wait *wait)
     /* The timer ticks each second, which is close enough and spares each wait a look at the clock.
      */
     wait->deadline_us = loop->wait_deadline.due_us + KVG_DURABLE_TIMEOUT_S * KVG_SECOND_US;
+    wait->started_us = 0;
     TAILQ_INSERT_TAIL(&loop->waits, wait, link);
     kvg_hold_merge(&loop->wanted, wait->hold);
     loop->waits_need_look = true;
@@ -276,16 +279,21 @@ static bool settle_waits(kvg_loop *loop)
     bool ended = false;
     if (!loop->waits_need_look)
         return false;
+    const uint64_t asked_us = kvg_monotonic_us();
     if (!kvg_gate_passed(loop->gate, loop->wanted))
         loop->gate->request(loop->gate, loop->wanted);
+    const uint64_t now_us = kvg_monotonic_us();
     loop->wanted = (kvg_hold){0};
     loop->waits_need_look = false;
     /* Set before looking at the gate, so that a move either shows or rings. */
     loop->awaiting_gate = true;
     for (kvg_durable_wait *wait = TAILQ_FIRST(&loop->waits); wait; wait = loop->next_wait) {
         loop->next_wait = TAILQ_NEXT(wait, link);
+        if (wait->started_us == 0)
+            wait->started_us = asked_us;
         const bool passed = kvg_gate_passed(loop->gate, wait->hold);
         if (passed || kvg_gate_lacks_peers(loop->gate, &wait->hold)) {
+            kvg_histogram_add(&kvg_durable_waits, now_us - wait->started_us, 1);
             kvg_durable_wait_cancel(wait);
             wait->done(wait, passed);
             ended = true;

@@ -11,6 +11,7 @@
 
 #include "gateway/base/error.h"
 #include "gateway/base/gate.h"
+#include "gateway/base/histogram.h"
 
 typedef struct kvg_loop kvg_loop;
 
@@ -63,8 +64,12 @@ struct kvg_durable_wait {
      * it waits for is lost. The outcome of what was held is then unknown, and must not be shown. */
     void (*done)(kvg_durable_wait *wait, bool durable);
     uint64_t deadline_us; /* The rest is the loop's. 0 while not waiting. */
+    uint64_t started_us;  /* 0 until the end of the turn that it began in. */
     TAILQ_ENTRY(kvg_durable_wait) link;
 };
+/* How long each wait has taken, in all loops. */
+extern kvg_histogram kvg_durable_waits;
+
 /* Calls wait->done, never inline, once the gate has passed wait->hold. */
 void kvg_durable_wait_start(kvg_durable_wait *wait);
 void kvg_durable_wait_cancel(kvg_durable_wait *wait); /* Accepts an idle one. */

@@ -53,6 +53,13 @@ static size_t refuse_and_finish(connection *self, uint32_t id, const kvg_error *
     return input.size;
 }
 
+static void refuse_oversized(void *state, kvg_bytes input, const kvg_error *why)
+{
+    kvg_fdb_frame frame;
+    kvg_fdb_frame_next(&input, 0, &frame);
+    kvg_fdb_peer_refuse(&((connection *)state)->peer, frame.id, why);
+}
+
 static size_t serve_hello(connection *self, kvg_bytes input)
 {
     kvg_bytes rest = input;
@@ -134,7 +141,7 @@ static void release(void *state)
 
 void kvg_fdb_connection_open(kvg_fdb_listener *listener, kvg_origin origin, int fd)
 {
-    static const kvg_conn_handler handler = {.serve = serve, .closed = closed, .release = release};
+    static const kvg_conn_handler handler = {serve, closed, release, refuse_oversized};
     connection *self = calloc(1, sizeof *self);
     if (self == NULL) {
         close(fd);

@@ -1,6 +1,7 @@
 #include "protocols/fdb/peer.h"
 
 #include "gateway/engine/access.h"
+#include "gateway/engine/meter.h"
 
 bool kvg_fdb_peer_collection(const kvg_fdb_peer *peer, kvg_session *session, kvg_fdb_kind purpose,
                              kvg_arena *arena, kvg_collection **out, kvg_error *err)
@@ -51,6 +52,8 @@ void kvg_fdb_peer_refuse(const kvg_fdb_peer *peer, uint32_t id, const kvg_error 
         reply.code = err->code == KVG_PROTOCOL ? (uint16_t)err->protocol_code : codes[err->code];
         if (reply.code == 0)
             reply.code = KVG_FDB_OPERATION_FAILED;
+        if (reply.code == KVG_FDB_UNSUPPORTED)
+            kvg_meter_unsupported(peer->session, err->message);
         reply.body = kvg_text(err->message);
     }
     }

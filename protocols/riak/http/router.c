@@ -2,6 +2,7 @@
 
 #include "gateway/base/log.h"
 #include "gateway/engine/access.h"
+#include "gateway/engine/meter.h"
 #include "protocols/riak/http/call.h"
 #include "protocols/riak/model/refusal.h"
 
@@ -264,6 +265,8 @@ static void answer_failure(kvg_riak_call *call)
     const kvg_error *err = call->err;
     if (err->code == KVG_IO || err->code == KVG_CORRUPT)
         kvg_log(KVG_LOG_ERROR, "riak: %s", err->message);
+    if (err->code == KVG_UNSUPPORTED)
+        kvg_meter_unsupported(call->client->session, err->message);
     if (err->code == KVG_PROTOCOL)
         answer_refusal(call);
     else

@@ -1,8 +1,8 @@
-#include "gateway/admin/json.h"
+#include "gateway/base/json.h"
 
 #include <unicode/utf8.h>
 
-#include "gateway/base/buffer.h"
+#include "gateway/base/text.h"
 
 static json_t *take_string(kvg_buffer *text)
 {
@@ -32,12 +32,8 @@ json_t *kvg_json_text(kvg_bytes text)
 
 json_t *kvg_json_hex(kvg_bytes bytes)
 {
-    static const char DIGITS[] = "0123456789abcdef";
     kvg_buffer spelt = {0};
-    for (size_t i = 0; i < bytes.size; i++) {
-        kvg_buffer_put_byte(&spelt, DIGITS[bytes.data[i] >> 4]);
-        kvg_buffer_put_byte(&spelt, DIGITS[bytes.data[i] & 15]);
-    }
+    kvg_text_put_hex(&spelt, bytes);
     return take_string(&spelt);
 }
 

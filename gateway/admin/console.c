@@ -1,0 +1,90 @@
+/* The console's life, its list of endpoints, and those of them that concern the configuration. */
+#include <stdlib.h>
+
+#include "gateway/admin/console_internal.h"
+
+static uint64_t wall_us(void)
+{
+    return kvg_system_clock()->wall_us(kvg_system_clock());
+}
+
+void kvg_console_reloaded(kvg_console *console, const kvg_config *running)
+{
+    kvg_meter_configure(console->env.engine, running->slow_us);
+    json_t *shown = kvg_config_redact(running->written);
+    pthread_mutex_lock(&console->lock);
+    json_decref(console->running);
+    console->running = shown;
+    console->reloaded_at_us = wall_us();
+    console->reload_refused = false;
+    pthread_mutex_unlock(&console->lock);
+}
+
+void kvg_console_reload_refused(kvg_console *console)
+{
+    pthread_mutex_lock(&console->lock);
+    console->reload_refused = true;
+    pthread_mutex_unlock(&console->lock);
+}
+
+static bool show_config(kvg_api_call *call, kvg_error *err)
+{
+    kvg_console *console = call->context;
+    pthread_mutex_lock(&console->lock);
+    call->reply = json_pack(
+        "{so,so,so}", "file", kvg_json_text(kvg_text(console->env.config->file)), "loaded_at",
+        kvg_json_time(console->reloaded_at_us), "config", json_deep_copy(console->running));
+    pthread_mutex_unlock(&console->lock);
+    return true;
+}
+
+static bool reload(kvg_api_call *call, kvg_error *err)
+{
+    const kvg_console_env *env = &((kvg_console *)call->context)->env;
+    if (!kvg_api_run_on_main(call, env->reload, env->reload_argument, err))
+        return call->admin->stopping
+                   ? false
+                   : kvg_fail(err, KVG_INVALID, "nothing has changed: %s", err->message);
+    call->reply = json_pack("{so}", "reloaded", kvg_json_text(kvg_text(env->config->file)));
+    return true;
+}
+
+static const kvg_api_endpoint ENDPOINTS[] = {
+    {KVG_HTTP_GET, "/metrics", KVG_API_READ, kvg_console_metrics},
+    {KVG_HTTP_GET, "/api/status", KVG_API_READ, kvg_console_status},
+    {KVG_HTTP_GET, "/api/history", KVG_API_READ, kvg_console_history},
+    {KVG_HTTP_GET, "/api/clients", KVG_API_READ, kvg_console_clients},
+    {KVG_HTTP_GET, "/api/hot-keys", KVG_API_READ, kvg_console_hot_keys},
+    {KVG_HTTP_GET, "/api/slow", KVG_API_READ, kvg_console_slow},
+    {KVG_HTTP_GET, "/api/unsupported", KVG_API_READ, kvg_console_unsupported},
+    {KVG_HTTP_GET, "/api/trace", KVG_API_ADMIN, kvg_console_trace},
+    {KVG_HTTP_GET, "/api/collections", KVG_API_READ, kvg_console_collections},
+    {KVG_HTTP_GET, "/api/records", KVG_API_READ, kvg_console_records},
+    {KVG_HTTP_GET, "/api/record", KVG_API_READ, kvg_console_record},
+    {KVG_HTTP_GET, "/api/config", KVG_API_READ, show_config},
+    {KVG_HTTP_POST, "/api/reload", KVG_API_ADMIN, reload},
+};
+
+bool kvg_console_open(const kvg_console_env *env, kvg_console **out, kvg_error *err)
+{
+    kvg_console *console = calloc(1, sizeof *console);
+    if (console == NULL)
+        return kvg_fail_memory(err);
+    console->env = *env;
+    console->module = (kvg_api_module){ENDPOINTS, KVG_COUNT(ENDPOINTS), .context = console};
+    console->started_us = kvg_monotonic_us();
+    kvg_console_reloaded(console, env->config);
+    kvg_console_tick(console);
+    kvg_admin_add(env->admin, &console->module);
+    *out = console;
+    return true;
+}
+
+void kvg_console_close(kvg_console *console)
+{
+    if (console == NULL)
+        return;
+    json_decref(console->running);
+    free(console->flows);
+    free(console);
+}

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "gateway/ir/lens.h"
+
+extern const kvg_lens kvg_fdb_lens;
