@@ -25,13 +25,15 @@ static bool same_setting(const kvg_setting *a, const kvg_setting *b)
     return true;
 }
 
-/* The name of a listener that `a` has, and that `b` lacks or has elsewhere; or NULL. */
+/* The name of a listener that `a` has, and that `b` lacks or has elsewhere; or NULL. Clients and
+ * cluster files know whether it has TLS, so that counts as part of where it is. */
 static const char *unmatched_listener(const kvg_config *a, const kvg_config *b)
 {
     for (size_t i = 0; i < a->listener_count; i++) {
         const kvg_config_listener *mine = &a->listeners[i];
         const kvg_config_listener *theirs = kvg_config_find_listener(b, mine->name);
-        if (theirs == NULL || strcmp(mine->address.text, theirs->address.text) != 0)
+        if (theirs == NULL || strcmp(mine->address.text, theirs->address.text) != 0 ||
+            (mine->rules.tls == NULL) != (theirs->rules.tls == NULL))
             return mine->name;
     }
     return NULL;

@@ -21,21 +21,23 @@ static const char *absolute(const char *path, kvg_arena *arena, kvg_error *err)
 }
 
 /* The connection string of this gateway. Its ID is the same at each start. */
-static bool describe_self(const kvg_address *address, const char *data_dir, kvg_arena *arena,
+static bool describe_self(const kvg_endpoint *endpoint, const char *data_dir, kvg_arena *arena,
                           kvg_fdb_cluster *out, kvg_error *err)
 {
     const char *home = data_dir == NULL ? "" : absolute(data_dir, arena, err);
     if (home == NULL)
         return false;
     /* Nobody can connect to "every address", so such a listener goes by its loopback one. */
-    const char *port = strrchr(address->text, ':');
-    kvg_bytes host = kvg_bytes_of(address->text, (size_t)(port - address->text));
+    const kvg_advertised address = kvg_lobby_advertised(endpoint->lobby, &endpoint->address);
+    const char *port = strrchr(address.text, ':');
+    kvg_bytes host = kvg_bytes_of(address.text, (size_t)(port - address.text));
     if (kvg_bytes_equal(host, KVG_LITERAL("0.0.0.0")))
         host = KVG_LITERAL("127.0.0.1");
     else if (kvg_bytes_equal(host, KVG_LITERAL("[::]")))
         host = KVG_LITERAL("[::1]");
-    const char *text = kvg_arena_printf(arena, err, "kvgate:%016" PRIx64 "@%.*s%s",
-                                        XXH3_64bits(home, strlen(home)), KVG_PRINT(host), port);
+    const char *text = kvg_arena_printf(arena, err, "kvgate:%016" PRIx64 "@%.*s%s%s",
+                                        XXH3_64bits(home, strlen(home)), KVG_PRINT(host), port,
+                                        kvg_lobby_has_tls(endpoint->lobby) ? ":tls" : "");
     return text != NULL && kvg_fdb_cluster_parse(kvg_text(text), arena, out, err);
 }
 
@@ -43,7 +45,8 @@ static bool names_address(const kvg_fdb_cluster *cluster, const kvg_fdb_address 
 {
     for (size_t i = 0; i < cluster->address_count; i++)
         if (strcmp(cluster->addresses[i].host, address->host) == 0 &&
-            strcmp(cluster->addresses[i].port, address->port) == 0)
+            strcmp(cluster->addresses[i].port, address->port) == 0 &&
+            cluster->addresses[i].tls == address->tls)
             return true;
     return false;
 }
@@ -87,12 +90,12 @@ static bool claim(const char *path, const kvg_fdb_cluster *self, kvg_arena *aren
     return kvg_fail(err, KVG_EXISTS, "%s names another cluster", path);
 }
 
-bool kvg_fdb_cluster_file_publish(const char *path, const kvg_address *address,
+bool kvg_fdb_cluster_file_publish(const char *path, const kvg_endpoint *endpoint,
                                   const char *data_dir, kvg_arena *arena, const char **out,
                                   kvg_error *err)
 {
     kvg_fdb_cluster self;
-    if (!describe_self(address, data_dir, arena, &self, err))
+    if (!describe_self(endpoint, data_dir, arena, &self, err))
         return false;
     if (!claim(path, &self, arena, err)) {
         if (err->code != KVG_EXISTS)

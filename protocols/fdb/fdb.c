@@ -52,8 +52,8 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
         path = kvg_arena_printf(&service->arena, err, "%s/fdb.cluster",
                                 env->data_dir != NULL ? env->data_dir : ".");
     if (path == NULL ||
-        !kvg_fdb_cluster_file_publish(path, &env->endpoints[0].address, env->data_dir,
-                                      &service->arena, &service->cluster_file, err)) {
+        !kvg_fdb_cluster_file_publish(path, &env->endpoints[0], env->data_dir, &service->arena,
+                                      &service->cluster_file, err)) {
         stop(service);
         return false;
     }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 enum {
+    RECEIVE_BYTES = 64 * 1024,
     CONNECT_TIMEOUT_S = 2,
     GREETING_TIMEOUT_S = 5,
     /* A gateway whose machine has gone silent is given up after SILENCE_MS. */
@@ -43,29 +44,48 @@ static int open_socket(const struct addrinfo *address)
     return -1;
 }
 
-static bool send_hello(int fd, const kvg_fdb_hello *hello)
+static bool send_hello(int fd, kvg_fdb_tls *tls, const kvg_fdb_hello *hello)
 {
-    kvg_buffer out = {0};
+    kvg_buffer out = {0}, sealed = {0};
     const size_t start = kvg_fdb_frame_begin(&out, 0, KVG_FDB_HELLO);
     kvg_fdb_hello_put(&out, hello);
     kvg_fdb_frame_end(&out, start);
-    const bool sent =
-        !out.failed && send(fd, out.data, out.size, MSG_NOSIGNAL) == (ssize_t)out.size;
+    const kvg_buffer *wire = tls != NULL ? &sealed : &out;
+    const bool sent = !out.failed &&
+                      (tls == NULL || kvg_fdb_tls_seal(tls, kvg_buffer_bytes(&out), &sealed)) &&
+                      send(fd, wire->data, wire->size, MSG_NOSIGNAL) == (ssize_t)wire->size;
+    kvg_buffer_free(&sealed);
     kvg_buffer_free(&out);
     return sent;
 }
 
-static bool receive_answer(int fd, kvg_fdb_answer *out)
+ssize_t kvg_fdb_receive(int fd, kvg_fdb_tls *tls, int flags, kvg_buffer *input)
 {
-    uint8_t received[KVG_FDB_HEADER_BYTES + KVG_FDB_MAX_HELLO_BYTES];
+    uint8_t sealed[RECEIVE_BYTES];
+    uint8_t *room = tls != NULL ? sealed : kvg_buffer_reserve(input, RECEIVE_BYTES);
+    if (room == NULL)
+        return 0;
+    const ssize_t got =
+        recv(fd, room, tls != NULL ? sizeof sealed : input->capacity - input->size, flags);
+    if (got > 0 && tls == NULL)
+        input->size += (size_t)got;
+    return got <= 0 || tls == NULL ||
+                   kvg_fdb_tls_unseal(tls, kvg_bytes_of(room, (size_t)got), input)
+               ? got
+               : 0;
+}
+
+static bool receive_answer(int fd, kvg_fdb_tls *tls, kvg_buffer *received, kvg_fdb_answer *out)
+{
     kvg_fdb_frame frame;
     kvg_fdb_framing framing = KVG_FDB_FRAME_PARTIAL;
-    for (size_t size = 0; framing == KVG_FDB_FRAME_PARTIAL;) {
-        const ssize_t got = recv(fd, received + size, sizeof received - size, 0);
-        if (got <= 0)
-            return false;
-        size += (size_t)got;
-        kvg_bytes in = kvg_bytes_of(received, size);
+    for (bool open = true; framing == KVG_FDB_FRAME_PARTIAL;) {
+        if (!open) {
+            *out = (kvg_fdb_answer){.refusal = tls != NULL ? kvg_fdb_tls_refusal(tls) : 0};
+            return out->refusal != 0;
+        }
+        open = kvg_fdb_receive(fd, tls, 0, received) > 0;
+        kvg_bytes in = kvg_buffer_bytes(received);
         framing = kvg_fdb_frame_next(&in, KVG_FDB_MAX_HELLO_BYTES, &frame);
     }
     /* Another kind of server may be there, or the socket may have connected to itself. */
@@ -73,7 +93,7 @@ static bool receive_answer(int fd, kvg_fdb_answer *out)
         (frame.code == 0 ? frame.body.size != sizeof out->token
                          : frame.code < KVG_FDB_OPERATION_FAILED))
         return false;
-    *out = (kvg_fdb_answer){.refusal = frame.code, .fd = fd};
+    *out = (kvg_fdb_answer){.refusal = frame.code, .fd = fd, .tls = tls};
     if (frame.code == 0)
         kvg_bytes_copy(&out->token, frame.body);
     else
@@ -81,15 +101,26 @@ static bool receive_answer(int fd, kvg_fdb_answer *out)
     return true;
 }
 
-static bool try_address(const struct addrinfo *address, const kvg_fdb_hello *hello,
-                        kvg_fdb_answer *out)
+static bool try_address(const kvg_fdb_address *named, const struct addrinfo *address,
+                        const kvg_fdb_hello *hello, kvg_fdb_answer *out)
 {
     const int fd = open_socket(address);
     if (fd < 0)
         return false;
-    const bool answered = send_hello(fd, hello) && receive_answer(fd, out);
-    if (!answered || out->refusal != 0)
+    *out = (kvg_fdb_answer){0};
+    kvg_fdb_tls *tls = named->tls ? kvg_fdb_tls_connect(fd, named->host, &out->refusal) : NULL;
+    kvg_buffer received = {0};
+    bool answered = out->refusal != 0;
+    /* A gateway that has refused our certificate may close first, and its reason can still be read.
+     */
+    if (tls != NULL || !named->tls)
+        answered =
+            (send_hello(fd, tls, hello) || tls != NULL) && receive_answer(fd, tls, &received, out);
+    kvg_buffer_free(&received);
+    if (!answered || out->refusal != 0) {
+        kvg_fdb_tls_close(tls);
         close(fd);
+    }
     return answered;
 }
 
@@ -98,12 +129,18 @@ bool kvg_fdb_dial(const kvg_fdb_cluster *cluster, const kvg_fdb_hello *hello, kv
     static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     bool answered = false;
     for (size_t i = 0; i < cluster->address_count && !answered; i++) {
+        if (!cluster->addresses[i].tls && kvg_fdb_tls_is_required()) {
+            out->refusal = kvg_fdb_explain(
+                KVG_FDB_TLS_ERROR, "the application forbids plain connections, and %s lacks :tls",
+                cluster->addresses[i].host);
+            return true;
+        }
         struct addrinfo *found;
         if (getaddrinfo(cluster->addresses[i].host, cluster->addresses[i].port, &hints, &found) !=
             0)
             continue;
         for (const struct addrinfo *at = found; at != NULL && !answered; at = at->ai_next)
-            answered = try_address(at, hello, out);
+            answered = try_address(&cluster->addresses[i], at, hello, out);
         freeaddrinfo(found);
     }
     return answered;

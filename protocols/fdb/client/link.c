@@ -12,7 +12,6 @@
 #include "protocols/fdb/client/dial.h"
 
 enum {
-    RECEIVE_BYTES = 64 * 1024,
     IDLE_BUFFER_BYTES = 1024 * 1024, /* A larger buffer is freed once it is empty. */
     MAX_CREDENTIAL_BYTES = 1024,
     FIRST_PAUSE_US = 10000,
@@ -38,8 +37,10 @@ struct kvg_fdb_link {
     TAILQ_HEAD(, kvg_fdb_call) waiting;
 
     kvg_fdb_socket socket;
+    kvg_fdb_tls *tls;
     kvg_buffer input, output;
-    size_t sent_bytes; /* Of the output. */
+    kvg_buffer sealed; /* With TLS, the output moves here to be sent. */
+    size_t sent_bytes; /* Of whichever is sent. */
     kvg_buffer slots;
     uint32_t first_free; /* The slots' count, if all are taken. */
     size_t replies_due;  /* Not counting watches. */
@@ -72,6 +73,9 @@ static void hang_up(kvg_fdb_link *link)
     kvg_buffer_free(&link->slots);
     kvg_buffer_free(&link->input);
     kvg_buffer_free(&link->output);
+    kvg_buffer_free(&link->sealed);
+    kvg_fdb_tls_close(link->tls);
+    link->tls = NULL;
     link->first_free = 0;
     link->sent_bytes = link->replies_due = 0;
     link->state = DOWN;
@@ -98,12 +102,24 @@ static void discard(kvg_buffer *buffer, size_t size)
         kvg_buffer_free(buffer);
 }
 
+static bool has_unsent(const kvg_fdb_link *link)
+{
+    return link->output.size > 0 || link->sealed.size > 0;
+}
+
 /* Sends what the socket will take. False if the connection is of no more use. */
 static bool flush(kvg_fdb_link *link)
 {
     kvg_buffer *output = &link->output;
     if (output->failed)
         return false;
+    if (link->tls != NULL) {
+        if ((output->failed =
+                 !kvg_fdb_tls_seal(link->tls, kvg_buffer_bytes(output), &link->sealed)))
+            return false;
+        discard(output, output->size);
+        output = &link->sealed;
+    }
     if (output->size == 0)
         return true;
     const ssize_t sent = send(link->socket.fd, output->data + link->sent_bytes,
@@ -136,7 +152,7 @@ static fdb_error_t transmit(kvg_fdb_link *link, kvg_fdb_call *call)
     /* A lone request leaves at once. Those behind it share a send by the network thread, which is
      * also the only one to hang up. */
     const bool alone = call->kind != KVG_FDB_WATCH && link->replies_due++ == 0;
-    if (!alone || kvg_fdb_on_network_thread() || !flush(link) || link->output.size > 0)
+    if (!alone || kvg_fdb_on_network_thread() || !flush(link) || has_unsent(link))
         kvg_fdb_socket_request_turn(&link->socket);
     return 0;
 }
@@ -164,14 +180,9 @@ static bool deliver(kvg_fdb_link *link, kvg_fdb_frame frame)
 
 static bool receive(kvg_fdb_link *link)
 {
-    uint8_t *room = kvg_buffer_reserve(&link->input, RECEIVE_BYTES);
-    if (room == NULL)
-        return false;
-    const ssize_t got =
-        recv(link->socket.fd, room, link->input.capacity - link->input.size, MSG_DONTWAIT);
-    if (got <= 0)
-        return got < 0 && errno == EAGAIN;
-    link->input.size += (size_t)got;
+    const ssize_t got = kvg_fdb_receive(link->socket.fd, link->tls, MSG_DONTWAIT, &link->input);
+    if (got < 0)
+        return errno == EAGAIN;
 
     kvg_bytes rest = kvg_buffer_bytes(&link->input);
     kvg_fdb_frame frame;
@@ -181,7 +192,7 @@ static bool receive(kvg_fdb_link *link)
         if (!deliver(link, frame))
             return false;
     discard(&link->input, link->input.size - rest.size);
-    return framing == KVG_FDB_FRAME_PARTIAL;
+    return got > 0 && framing == KVG_FDB_FRAME_PARTIAL;
 }
 
 static void socket_ready(kvg_fdb_socket *socket, uint32_t events)
@@ -190,7 +201,7 @@ static void socket_ready(kvg_fdb_socket *socket, uint32_t events)
     link->in_use = true;
     const bool working =
         (!(events & ~(uint32_t)EPOLLOUT) || receive(link)) && (!(events & EPOLLOUT) || flush(link));
-    if (!working || !kvg_fdb_socket_await_room(socket, link->output.size > 0))
+    if (!working || !kvg_fdb_socket_await_room(socket, has_unsent(link)))
         hang_up(link);
     end_use(link);
 }
@@ -202,10 +213,13 @@ static void take_answer(kvg_fdb_link *link, kvg_fdb_answer answer)
     if (answer.refusal == 0) {
         link->hello.previous = answer.token;
         link->socket = (kvg_fdb_socket){.fd = answer.fd, .ready = socket_ready};
-        if (kvg_fdb_socket_add(&link->socket))
+        if (kvg_fdb_socket_add(&link->socket)) {
             link->state = UP;
-        else
+            link->tls = answer.tls;
+        } else {
             answer.refusal = KVG_FDB_PLATFORM_ERROR;
+            kvg_fdb_tls_close(answer.tls);
+        }
     }
     for (kvg_fdb_call *call; (call = TAILQ_FIRST(&link->waiting)) != NULL;) {
         TAILQ_REMOVE(&link->waiting, call, queue);

@@ -2,6 +2,7 @@
  * machinery: its tracing, caches, priorities, load balancing and choice of client library. */
 #include "protocols/fdb/client/options.h"
 
+#include "protocols/fdb/client/tls.h"
 #include "protocols/fdb/client/transaction.h"
 
 enum { SMALLEST_SIZE_LIMIT = 32, MOST_WATCHES = 1000000 };
@@ -11,8 +12,7 @@ typedef struct {
     int first, last;
 } run;
 
-/* The TLS settings among these matter only to a TLS address, which is refused. */
-static const run passed_network_options[] = {{10, 10}, {20, 20}, {30, 43}, {45, 54},
+static const run passed_network_options[] = {{10, 10}, {20, 20}, {30, 41}, {48, 51},
                                              {60, 72}, {80, 84}, {90, 91}};
 static const run passed_database_options[] = {
     {10, 10}, {21, 22}, {405, 405}, {504, 505}, {900, 900}};
@@ -110,8 +110,10 @@ fdb_error_t fdb_network_set_option(FDBNetworkOption option, const uint8_t *value
     if (kvg_fdb_api_version() == 0)
         return kvg_fdb_unlock_with(KVG_FDB_API_VERSION_UNSET);
     kvg_fdb_unlock();
-    if (option == FDB_NET_OPTION_TLS_DISABLE_PLAINTEXT_CONNECTION)
-        return kvg_fdb_unsupported("TLS");
+    fdb_error_t error;
+    if (kvg_fdb_tls_set_option(option, kvg_bytes_of(value, (size_t)KVG_MAX(value_length, 0)),
+                               &error))
+        return error;
     return pass_over(option, passed_network_options, KVG_COUNT(passed_network_options));
 }
 

@@ -46,6 +46,7 @@
     X(KEY_TOO_LARGE, 2102, "The key is over 10,000 bytes")                                         \
     X(VALUE_TOO_LARGE, 2103, "The value is over 100,000 bytes")                                    \
     X(CONNECTION_STRING_INVALID, 2104, "The connection string is not DESCRIPTION:ID@HOST:PORT")    \
+    X(TLS_ERROR, 2107, "TLS with the gateway has failed")                                          \
     X(UNSUPPORTED, 2108, "kvgate does not support this operation")                                 \
     X(SPECIAL_KEYS_READ_ONLY, 2114, "Special keys cannot be written")                              \
     X(TENANTS_DISABLED, 2136, "kvgate does not support tenants")                                   \

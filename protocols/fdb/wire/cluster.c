@@ -47,8 +47,11 @@ static bool parse_address(char *text, kvg_fdb_address *out, kvg_error *err)
     if (note != NULL)
         *note = '\0';
     char *colon = strrchr(text, ':');
-    if (colon != NULL && strcmp(colon, ":tls") == 0)
-        return kvg_fail(err, KVG_UNSUPPORTED, "%s: TLS is not supported", text);
+    const bool tls = colon != NULL && strcmp(colon, ":tls") == 0;
+    if (tls) {
+        *colon = '\0';
+        colon = strrchr(text, ':');
+    }
     const long port = colon == NULL ? 0 : strtol(colon + 1, NULL, 10);
     if (port < 1 || port > UINT16_MAX || colon == text || !made_of(kvg_text(colon + 1), DIGITS))
         return kvg_fail(err, KVG_INVALID, "\"%s\" is not HOST:PORT", text);
@@ -57,7 +60,7 @@ static bool parse_address(char *text, kvg_fdb_address *out, kvg_error *err)
     const bool bracketed = text[0] == '[' && colon[-1] == ']';
     if (bracketed)
         colon[-1] = '\0';
-    *out = (kvg_fdb_address){.host = text + bracketed, .port = colon + 1};
+    *out = (kvg_fdb_address){.host = text + bracketed, .port = colon + 1, .tls = tls};
     if (!made_of(kvg_text(out->host), bracketed ? ALPHANUMERIC ".:%" : ALPHANUMERIC ".-_"))
         return kvg_fail(err, KVG_INVALID, "\"%s\" is not a host name or an address", out->host);
     return true;

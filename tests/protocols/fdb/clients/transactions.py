@@ -93,7 +93,6 @@ def check_what_is_not_supported_is_refused(db):
         lambda: tr.options.set_authorization_token("token"),
         tr.options.set_report_conflicting_keys,
         db.options.set_transaction_automatic_idempotency,
-        fdb.options.set_tls_disable_plaintext_connection,
     ]:
         with fails(2108):
             call()

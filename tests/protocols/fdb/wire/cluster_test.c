@@ -44,8 +44,8 @@ static void names_what_is_wrong(void **state)
                      KVG_INVALID, cases[i][1]);
     assert_fails(kvg_fdb_cluster_parse(KVG_LITERAL("\xff\xfex\0:\0"), &arena, &cluster, &err),
                  KVG_INVALID, "UTF-16");
-    assert_fails(kvg_fdb_cluster_parse(KVG_LITERAL("a:b@h:1:tls"), &arena, &cluster, &err),
-                 KVG_UNSUPPORTED, "TLS");
+    assert_fails(kvg_fdb_cluster_parse(KVG_LITERAL("a:b@h:tls"), &arena, &cluster, &err),
+                 KVG_INVALID, "is not HOST:PORT");
     static const char huge[KVG_FDB_MAX_CLUSTER_FILE_BYTES + 1];
     assert_fails(kvg_fdb_cluster_parse(kvg_bytes_of(huge, sizeof huge), &arena, &cluster, &err),
                  KVG_INVALID, "over 65536 bytes");
