@@ -34,50 +34,10 @@ void kvg_partition_free(kvg_partition *self)
     kvg_table_set_free(&self->tables);
 }
 
-/* ---- Asking every member ---- */
-
-typedef struct {
-    kvg_partition_visit *visit;
-    void *context;
-    size_t started, running;
-    kvg_fiber *waiter;
-    kvg_error *err;
-    bool failed;
-} tour;
-
-static void note_failure(tour *self, const kvg_error *err)
-{
-    if (!self->failed || self->err->code == KVG_UNAVAILABLE)
-        *self->err = *err;
-    self->failed = true;
-}
-
-static void visit_next(void *argument)
-{
-    tour *self = argument;
-    kvg_error err;
-    self->running++;
-    if (!self->visit(self->context, self->started++, &err))
-        note_failure(self, &err);
-    if (--self->running == 0 && self->waiter != NULL)
-        kvg_fiber_wake(self->waiter);
-}
-
-bool kvg_partition_each(const kvg_partition *self, kvg_partition_visit *visit, void *context,
+bool kvg_partition_each(const kvg_partition *self, kvg_fiber_visit *visit, void *context,
                         kvg_error *err)
 {
-    tour all = {visit, context, .err = err};
-    kvg_error no_fiber;
-    while (all.started < self->member_count) {
-        /* The caller's own fiber takes the last member, and any for which there is no other. */
-        if (all.started + 1 == self->member_count || !kvg_fiber_start(visit_next, &all, &no_fiber))
-            visit_next(&all);
-    }
-    if (all.running > 0) {
-        all.waiter = kvg_fiber_self();
-        kvg_fiber_park();
-    }
-    return !all.failed;
+    return kvg_fiber_each(self->member_count, self->member_count, visit, context, err);
 }
 
 /* ---- Tables ---- */

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "backends/partition/table_set.h"
+#include "gateway/net/fiber.h"
 
 enum { KVG_PARTITION_ABILITIES = KVG_CAN_SCAN | KVG_CAN_INDEX };
 
@@ -53,8 +54,6 @@ bool kvg_partition_part(kvg_table *table, size_t position, kvg_table **out, kvg_
 bool kvg_partition_commit_to(kvg_partition *self, size_t position, kvg_commit *commit,
                              kvg_arena *arena, kvg_error *err);
 
-/* Runs `visit` for each member, side by side, and parks until all have returned. If several fail, a
- * lasting failure is reported before a passing one. */
-typedef bool kvg_partition_visit(void *context, size_t position, kvg_error *err);
-bool kvg_partition_each(const kvg_partition *self, kvg_partition_visit *visit, void *context,
+/* kvg_fiber_each, on the members' positions. */
+bool kvg_partition_each(const kvg_partition *self, kvg_fiber_visit *visit, void *context,
                         kvg_error *err);

@@ -3,7 +3,8 @@
 static bool is_routed_to(const kvg_plan *plan, size_t store)
 {
     for (size_t i = 0; i < plan->route_count; i++) {
-        if (plan->routes[i].store == store)
+        const kvg_route *route = &plan->routes[i];
+        if (route->store == store || (route->migrate.wanted && route->migrate.to == store))
             return true;
     }
     return false;

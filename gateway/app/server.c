@@ -13,6 +13,7 @@
 #include "gateway/app/data.h"
 #include "gateway/app/drain.h"
 #include "gateway/app/registry.h"
+#include "gateway/migration/migrator.h"
 
 typedef struct {
     const kvg_protocol *protocol;
@@ -36,6 +37,7 @@ struct kvg_server {
     kvg_data data;
     kvg_admin admin;
     kvg_console *console;
+    kvg_migrator *migrator;
     kvg_loop *workers[KVG_MAX_THREADS];
     size_t worker_count;
     kvg_loop **own_loops;     /* Parallel to the registry's protocols. */
@@ -248,6 +250,14 @@ static bool reload_job(void *server, kvg_error *err)
     return kvg_server_reload(server, err);
 }
 
+static bool open_migrator(kvg_server *server, kvg_error *err)
+{
+    if (!kvg_migrator_open(server->data.engine, &server->migrator, err))
+        return false;
+    kvg_admin_add(&server->admin, kvg_migrator_api(server->migrator));
+    return true;
+}
+
 static bool open_console(kvg_server *server, kvg_error *err)
 {
     const kvg_console_env env = {
@@ -297,6 +307,7 @@ bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
     for (size_t i = server->running_count; i-- > 0;)
         server->running[i].protocol->stop(server->running[i].service);
     kvg_console_close(server->console);
+    kvg_migrator_close(server->migrator);
     ok = kvg_data_close(&server->data, ok, err);
     for (size_t i = 0; i < server->worker_count; i++)
         kvg_loop_close(server->workers[i]);
@@ -323,7 +334,7 @@ bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err
     if (open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
         kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
         kvg_engine_configure(server->data.engine, &config->plan, err) &&
-        open_console(server, err) && start_protocols(server, err)) {
+        open_migrator(server, err) && open_console(server, err) && start_protocols(server, err)) {
         *out = server;
         return true;
     }

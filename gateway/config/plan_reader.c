@@ -149,21 +149,23 @@ static bool check_pattern(const kvg_setting *pattern, const char *const *prefixe
 static bool read_route(const kvg_setting *written, const char *const *prefixes,
                        const char *const *store_names, kvg_route *out, kvg_error *err)
 {
-    static const char *const KEYS[] = {"match", "store", "ttl", "reads", "copies", NULL};
+    static const char *const KEYS[] = {"match", "store", "ttl", "reads", "copies", "migrate", NULL};
     static const char *const READS[] = {"fresh", "stale", NULL};
-    static const char *const UNBUILT_KEYS[] = {"migrate", NULL};
+
     const kvg_setting *match, *store;
     unsigned position = 0, reads = 0;
     uint64_t copies = 1;
     *out = (kvg_route){.match = "", .written = written};
-    if (!kvg_config_check_keys(written, KEYS, UNBUILT_KEYS, err) ||
+    if (!kvg_setting_check_map(written, KEYS, err) ||
         !kvg_config_require(written, "match", "\"*\"", &match, err) ||
         !kvg_config_require(written, "store", store_names[0], &store, err) ||
         !kvg_setting_text(match, &out->match, err) || !check_pattern(match, prefixes, err) ||
         !kvg_setting_keyword(store, store_names, &position, err) ||
         !kvg_setting_duration(kvg_setting_find(written, "ttl"), &out->ttl_us, err) ||
         !kvg_setting_uint(kvg_setting_find(written, "copies"), 1, KVG_MAX_COPIES, &copies, err) ||
-        !kvg_setting_keyword(kvg_setting_find(written, "reads"), READS, &reads, err))
+        !kvg_setting_keyword(kvg_setting_find(written, "reads"), READS, &reads, err) ||
+        !kvg_config_read_migrate(kvg_setting_find(written, "migrate"), store_names, &out->migrate,
+                                 err))
         return false;
     if (kvg_bytes_start_with(kvg_text(out->match), KVG_LITERAL("system/")))
         return kvg_setting_fail(match, err,
@@ -181,11 +183,11 @@ static bool route_serves(const kvg_route *routes, size_t position, const char *p
            kvg_route_covering(routes, position, kvg_text(prefix)) == NULL;
 }
 
-static bool check_route(const kvg_config *config, const kvg_route *routes, size_t position,
-                        const char *const *prefixes, kvg_error *err)
+static bool check_route_to(const kvg_config *config, const kvg_route *routes, size_t position,
+                           const kvg_planned_store *store, const char *const *prefixes,
+                           kvg_error *err)
 {
     const kvg_route *route = &routes[position];
-    const kvg_planned_store *store = &config->plan.stores[route->store];
     const kvg_planned_store *whole = kvg_plan_find_whole(&config->plan, store);
     if (whole != NULL)
         return kvg_setting_fail(route->written, err, "%s is part of %s, so route to that instead",
@@ -205,6 +207,25 @@ static bool check_route(const kvg_config *config, const kvg_route *routes, size_
                 shared ? "shared between gateways" : "spread over shards", prefixes[i]);
     }
     return true;
+}
+
+static bool check_route(const kvg_config *config, const kvg_route *routes, size_t position,
+                        const char *const *prefixes, kvg_error *err)
+{
+    const kvg_route *route = &routes[position];
+    const kvg_planned_store *stores = config->plan.stores;
+    if (!check_route_to(config, routes, position, &stores[route->store], prefixes, err))
+        return false;
+    if (!route->migrate.wanted)
+        return true;
+    /* A pattern that matches another's text, stars and all, matches every name that it does. */
+    const kvg_route *earlier = kvg_route_find(routes, position, kvg_text(route->match));
+    if (earlier != NULL)
+        return kvg_setting_fail(route->written, err,
+                                "this route would migrate nothing, as \"%.200s\" comes first and "
+                                "takes all its collections",
+                                earlier->match);
+    return check_route_to(config, routes, position, &stores[route->migrate.to], prefixes, err);
 }
 
 static bool read_routes(kvg_config *config, const kvg_setting *root, const char *const *prefixes,

@@ -19,3 +19,7 @@ bool kvg_config_read_plan(kvg_config *config, const kvg_setting *root, kvg_error
 /* `listener` is its member of `listen`. */
 bool kvg_config_read_rules(const kvg_setting *root, const kvg_setting *listener,
                            kvg_lobby_rules *out, kvg_error *err);
+
+/* migrate_reader.c. Leaves *out alone if `written` is NULL. */
+bool kvg_config_read_migrate(const kvg_setting *written, const char *const *store_names,
+                             kvg_migrate *out, kvg_error *err);

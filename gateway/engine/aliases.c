@@ -120,13 +120,17 @@ bool kvg_alias_add_id(kvg_engine *engine, const kvg_layout *layout, kvg_error *e
            kvg_alias_add(engine, layout->info.collection, kvg_bytes_of(&key, sizeof key), err);
 }
 
-void kvg_alias_remove_number_and_id(kvg_engine *engine, const kvg_layout *layout)
+void kvg_alias_remove_number(kvg_engine *engine, const kvg_layout *layout)
 {
-    const number_key number = key_for_number(engine, layout->model, layout->info.number);
-    const id_key id = key_for_id(layout->home, layout->info.id);
+    const number_key key = key_for_number(engine, layout->model, layout->info.number);
     if (layout->info.number != 0)
-        kvg_alias_remove(engine, kvg_bytes_of(&number, sizeof number));
-    kvg_alias_remove(engine, kvg_bytes_of(&id, sizeof id));
+        kvg_alias_remove(engine, kvg_bytes_of(&key, sizeof key));
+}
+
+void kvg_alias_remove_id(kvg_engine *engine, const kvg_layout *layout)
+{
+    const id_key key = key_for_id(layout->home, layout->info.id);
+    kvg_alias_remove(engine, kvg_bytes_of(&key, sizeof key));
 }
 
 /* ---- What protocols ask ---- */
@@ -160,7 +164,8 @@ static bool check_stores_under(kvg_engine *engine, kvg_bytes prefix,
     for (size_t i = 0; i < routing->route_count; i++) {
         const kvg_bytes pattern = kvg_text(routing->routes[i].match);
         if (kvg_pattern_reaches(pattern, prefix))
-            ok &= check(routing->stores[routing->routes[i].store]->remote, ok ? err : &later);
+            ok &= check(kvg_route_leader(engine, routing, &routing->routes[i])->remote,
+                        ok ? err : &later);
         if (kvg_pattern_covers(pattern, prefix))
             break;
     }

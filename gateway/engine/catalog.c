@@ -2,6 +2,7 @@
  */
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 
 bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_table_size *out,
                          kvg_error *err)
@@ -45,13 +46,52 @@ static unsigned copies_for(const kvg_routing *routing, const kvg_catalog_step *s
     return route == NULL || step->home->remote != NULL ? 0 : route->copies;
 }
 
+static bool find_home(kvg_engine *engine, const kvg_catalog_step *step, kvg_known_store **out,
+                      kvg_error *err)
+{
+    *out = step->collection != NULL ? step->collection->layout->home : step->store;
+    return *out != NULL || kvg_catalog_place(engine, step->name, out, err);
+}
+
+/* The one whose swap must not come in the middle of the step. */
+static kvg_migration *migration_of(const kvg_engine *engine, const kvg_catalog_step *step)
+{
+    return step->store != NULL
+               ? NULL
+               : kvg_migration_of_name(engine, step->collection != NULL
+                                                   ? step->collection->layout->info.name
+                                                   : step->name);
+}
+
+/* Under the catalog mutex. */
+static bool run_step(kvg_session *session, kvg_catalog_step *step, const kvg_routing *routing,
+                     kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = session->engine;
+    kvg_migration *migration = migration_of(engine, step);
+    kvg_known_store *home;
+    if (routing != engine->routing || (migration != NULL && migration->paused) ||
+        !find_home(engine, step, &home, err) || home != step->home)
+        return kvg_fail(err, KVG_FENCED, "the routes keep changing");
+    if (step->collection != NULL && step->collection->dropped) {
+        kvg_session_saw_catalog(session, engine->catalog->changed_at);
+        return kvg_fail_redefined(step->collection->layout, err);
+    }
+    if (migration != NULL)
+        migration->changes_running++;
+    const bool ok = kvg_engine_check_writable(engine, err) && step->run(session, step, arena, err);
+    if (migration != NULL)
+        migration->changes_running--;
+    return ok;
+}
+
 static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
                         kvg_error *err)
 {
     kvg_engine *engine = session->engine;
     const kvg_routing *routing = engine->routing;
-    step->home = step->collection != NULL ? step->collection->layout->home : NULL;
-    if (step->home == NULL && !kvg_catalog_place(engine, step->name, &step->home, err))
+    if (!kvg_migration_await(session, migration_of(engine, step), err) ||
+        !find_home(engine, step, &step->home, err))
         return false;
     kvg_remote *remote = step->home->remote;
     const unsigned copies = copies_for(routing, step);
@@ -65,14 +105,7 @@ static bool change_once(kvg_session *session, kvg_catalog_step *step, kvg_arena 
     if (ok) {
         kvg_fiber_mutex_lock(&engine->catalog_mutex);
         const uint64_t stamp = remote == NULL ? 0 : remote->head.stamp;
-        if (routing != engine->routing) {
-            ok = kvg_fail(err, KVG_FENCED, "the routes keep changing");
-        } else if (step->collection != NULL && step->collection->dropped) {
-            kvg_session_saw_catalog(session, engine->catalog->changed_at);
-            ok = kvg_fail_redefined(step->collection->layout, err);
-        } else {
-            ok = kvg_engine_check_writable(engine, err) && step->run(session, step, arena, err);
-        }
+        ok = run_step(session, step, routing, arena, err);
         kvg_fiber_mutex_unlock(&engine->catalog_mutex);
         if (remote != NULL && remote->head.stamp != stamp)
             kvg_remote_changed(remote, ok, err);
@@ -128,6 +161,12 @@ bool kvg_catalog_check_rename(kvg_session *session, const kvg_layout *layout, kv
         !check_is_free(session, &(kvg_definition){.name = name}, err) ||
         !kvg_catalog_place(session->engine, name, &home, err))
         return false;
+    if (kvg_migration_of_name(session->engine, name) !=
+        kvg_migration_of_name(session->engine, layout->info.name))
+        return kvg_fail(err, KVG_INVALID,
+                        "renaming %.*s to %.*s would take it into or out of a route that is being "
+                        "migrated",
+                        KVG_PRINT(layout->info.name), KVG_PRINT(name));
     return (model == layout->model && home == layout->home) ||
            kvg_fail(err, KVG_INVALID,
                     "%.*s lives in the store '%s', and the routes send its new name, %.*s, to '%s'",
@@ -145,6 +184,16 @@ bool kvg_layout_check_transactions(const kvg_layout *layout, kvg_error *err)
                     shared ? "shared between gateways" : "spread over shards");
 }
 
+bool kvg_layouts_check_one_domain(const kvg_layout *a, const kvg_layout *b, kvg_error *err)
+{
+    return kvg_layout_store(a)->domain == kvg_layout_store(b)->domain ||
+           kvg_fail(err, KVG_UNSUPPORTED,
+                    "transactions across stores that commit separately are not supported: %.*s is "
+                    "in '%s', and %.*s in '%s'",
+                    KVG_PRINT(a->info.name), a->home->identity.name, KVG_PRINT(b->info.name),
+                    b->home->identity.name);
+}
+
 bool kvg_layout_check_schema(const kvg_layout *layout, const kvg_compiled *compiled, kvg_error *err)
 {
     return compiled == NULL || !compiled->schema->has_unique_terms ||
@@ -157,18 +206,22 @@ bool kvg_layout_check_schema(const kvg_layout *layout, const kvg_compiled *compi
 
 /* ---- Steps ---- */
 
-/* Gives the layout a new, empty table. A local one's id is short, as every key starts with it, and
- * the catalog commit that follows records it as used. A remote one's must differ from those that
- * other gateways give. */
+/* A local table's id is short, as every key starts with it. A remote one's must differ from those
+ * that other gateways give. */
+bool kvg_catalog_take_table_id(kvg_engine *engine, const kvg_known_store *store, uint64_t *out,
+                               kvg_error *err)
+{
+    if (store->remote != NULL)
+        return kvg_version_take(engine, store->remote->stamp, out, err);
+    *out = ++engine->last_id;
+    return true;
+}
+
 static bool open_new_table(kvg_engine *engine, kvg_layout *layout, kvg_error *err)
 {
     kvg_store *store = layout->home->store;
-    const kvg_remote *remote = layout->home->remote;
-    if (remote == NULL)
-        layout->table_id = ++engine->last_id;
-    else if (!kvg_version_take(engine, remote->head.stamp, &layout->table_id, err))
-        return false;
-    return store->calls->open_table(store, layout->table_id, &layout->table, err);
+    return kvg_catalog_take_table_id(engine, layout->home, &layout->table_id, err) &&
+           store->calls->open_table(store, layout->table_id, &layout->table, err);
 }
 
 /* Another gateway may have given a remote table the same id, and won. */

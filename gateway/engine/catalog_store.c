@@ -1,6 +1,7 @@
 #include "gateway/engine/catalog_store.h"
 
 #include "gateway/base/msgpack.h"
+#include "gateway/engine/twin.h"
 #include "gateway/ir/key.h"
 
 enum { PAGE_ROWS = 256, PAGE_BYTES = 1024 * 1024 };
@@ -12,7 +13,12 @@ void kvg_batch_add(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name, const
     kvg_buffer key = kvg_buffer_in(batch->arena);
     kvg_buffer_put_byte(&key, kind);
     kvg_buffer_put(&key, name);
-    batch->failed |= key.failed || (value != NULL && value->failed);
+    if (!batch->failed)
+        batch->writes = kvg_arena_extend(batch->arena, batch->writes, batch->count,
+                                         sizeof *batch->writes, NULL);
+    batch->failed |= batch->writes == NULL || key.failed || (value != NULL && value->failed);
+    if (batch->failed)
+        return;
     batch->writes[batch->count++] = (kvg_write){
         .kind = value == NULL ? KVG_WRITE_DELETE : KVG_WRITE_PUT,
         .key = kvg_buffer_bytes(&key),
@@ -21,8 +27,8 @@ void kvg_batch_add(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name, const
     };
 }
 
-static void add_numbered(kvg_catalog_batch *batch, uint8_t kind, uint64_t number,
-                         const kvg_buffer *value)
+void kvg_batch_add_by_number(kvg_catalog_batch *batch, uint8_t kind, uint64_t number,
+                             const kvg_buffer *value)
 {
     uint8_t name[KVG_KEY_INTEGER_BYTES];
     kvg_batch_add(batch, kind, kvg_bytes_of(name, kvg_key_encode_uint(name, number)), value);
@@ -38,7 +44,8 @@ void kvg_batch_add_layout(kvg_catalog_batch *batch, const kvg_layout *layout, bo
     kvg_mp_put_uint(&value, layout->home->identity.number);
     kvg_mp_put_uint(&value, layout->table_id);
     kvg_mp_put_bool(&value, layout->untidy);
-    add_numbered(batch, KVG_CATALOG_COLLECTION, layout->info.id, dropped ? NULL : &value);
+    kvg_batch_add_by_number(batch, KVG_CATALOG_COLLECTION, layout->info.id,
+                            dropped ? NULL : &value);
 }
 
 void kvg_batch_add_number(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name, uint64_t number)
@@ -57,7 +64,7 @@ void kvg_batch_add_store(kvg_catalog_batch *batch, const kvg_known_store *known)
     kvg_mp_put_str(&value, kvg_text(known->type_name));
     kvg_mp_put_bin(&value, kvg_bytes_of(known->identity.uuid, sizeof known->identity.uuid));
 
-    add_numbered(batch, KVG_CATALOG_STORE, known->identity.number, &value);
+    kvg_batch_add_by_number(batch, KVG_CATALOG_STORE, known->identity.number, &value);
 }
 
 static bool commit_as(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t version,
@@ -102,6 +109,15 @@ static kvg_lineage *add_tenure(kvg_engine *engine, kvg_catalog_batch *batch)
 }
 
 /* A primary's first commit is this one, as it starts with no lease. */
+bool kvg_batch_commit_alone(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t *version,
+                            kvg_error *err)
+{
+    pthread_mutex_lock(&engine->commit_lock);
+    const bool ok = kvg_batch_commit(engine, batch, version, err);
+    pthread_mutex_unlock(&engine->commit_lock);
+    return ok;
+}
+
 bool kvg_catalog_save_clock(kvg_engine *engine, uint64_t version, uint64_t leased_version,
                             uint64_t time_floor_us, kvg_error *err)
 {
@@ -125,21 +141,17 @@ bool kvg_catalog_save_clock(kvg_engine *engine, uint64_t version, uint64_t lease
 
 /* ---- Reading ---- */
 
-bool kvg_catalog_visit(kvg_engine *engine, uint8_t kind, kvg_catalog_visitor *visit, void *context,
-                       kvg_error *err)
+bool kvg_table_visit(kvg_table *table, kvg_bytes prefix, kvg_row_visitor *visit, void *context,
+                     kvg_error *err)
 {
-    const uint8_t next_kind = kind + 1;
     kvg_page_request request = {
-        .range = {kvg_bytes_of(&kind, 1), kvg_bytes_of(&next_kind, 1), false},
-        .with_values = true,
-        .max_rows = PAGE_ROWS,
-        .max_bytes = PAGE_BYTES};
+        .with_values = true, .max_rows = PAGE_ROWS, .max_bytes = PAGE_BYTES};
     kvg_arena rows = {0}, positions = {0};
-    bool ok = true;
+    bool ok = kvg_range_of_prefix(prefix, &positions, &request.range, err);
     for (kvg_page page = {.more = true}; ok && page.more; kvg_arena_reset(&rows)) {
-        ok = engine->options.home->calls->scan(engine->catalog, &request, &rows, &page, err);
+        ok = table->store->calls->scan(table, &request, &rows, &page, err);
         for (size_t i = 0; ok && i < page.count; i++)
-            ok = visit(context, kvg_bytes_after(page.rows[i].key, 1), &page.rows[i].record, err);
+            ok = visit(context, &page.rows[i], &rows, err);
         if (ok && page.more)
             ok = kvg_range_resume(&request.range, false, page.rows[page.count - 1].position,
                                   &positions, err);
@@ -149,12 +161,30 @@ bool kvg_catalog_visit(kvg_engine *engine, uint8_t kind, kvg_catalog_visitor *vi
     return ok;
 }
 
+typedef struct {
+    kvg_catalog_visitor *visit;
+    void *context;
+} catalog_visit;
+
+static bool visit_record(void *context, const kvg_row *row, kvg_arena *arena, kvg_error *err)
+{
+    const catalog_visit *self = context;
+    return self->visit(self->context, kvg_bytes_after(row->key, 1), &row->record, err);
+}
+
+bool kvg_catalog_visit(kvg_engine *engine, uint8_t kind, kvg_catalog_visitor *visit, void *context,
+                       kvg_error *err)
+{
+    return kvg_table_visit(engine->catalog, kvg_bytes_of(&kind, 1), visit_record,
+                           &(catalog_visit){visit, context}, err);
+}
+
 bool kvg_fail_catalog(const char *what, kvg_error *err)
 {
     return kvg_fail(err, KVG_CORRUPT, "the catalog has a malformed record of %s", what);
 }
 
-static bool read_numbers(kvg_bytes value, uint64_t *numbers, size_t count)
+bool kvg_catalog_read_numbers(kvg_bytes value, uint64_t *numbers, size_t count)
 {
     uint32_t stored;
     bool ok = kvg_mp_read_array(&value, &stored) && stored >= count;
@@ -178,19 +208,19 @@ bool kvg_catalog_load_numbers(kvg_engine *engine, uint8_t kind, kvg_bytes name,
     uint64_t numbers[2];
     switch (kind) {
     case KVG_CATALOG_LAST_ID:
-        if (!read_numbers(value, numbers, 1))
+        if (!kvg_catalog_read_numbers(value, numbers, 1))
             return kvg_fail_catalog("the last id", err);
         engine->last_id = KVG_MAX(engine->last_id, numbers[0]);
         return true;
     case KVG_CATALOG_CLOCK:
-        if (!read_numbers(value, numbers, 2))
+        if (!kvg_catalog_read_numbers(value, numbers, 2))
             return kvg_fail_catalog("the clock", err);
         engine->leased_version = KVG_MAX(engine->leased_version, numbers[0]);
         if (numbers[1] > engine->time_floor_us)
             engine->time_floor_us = numbers[1];
         return true;
     case KVG_CATALOG_MODEL:
-        if (!read_numbers(value, numbers, 1))
+        if (!kvg_catalog_read_numbers(value, numbers, 1))
             return kvg_fail_catalog("a protocol", err);
         set_catalog_version(engine, name, numbers[0]);
         return true;
@@ -291,5 +321,6 @@ bool kvg_catalog_load(kvg_engine *engine, kvg_error *err)
     kvg_version_catch_up(engine);
     engine->first_version = engine->last_version;
     return kvg_catalog_visit(engine, KVG_CATALOG_STORE, load_store, engine, err) &&
-           kvg_catalog_visit(engine, KVG_CATALOG_COLLECTION, load_collection, engine, err);
+           kvg_catalog_visit(engine, KVG_CATALOG_COLLECTION, load_collection, engine, err) &&
+           kvg_migrations_load(engine, err);
 }

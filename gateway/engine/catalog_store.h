@@ -7,7 +7,9 @@
  *   "k"         [leased version, time floor]
  *   "m" model   [catalog version]
  *   "s" number  [name, type, uuid]
- *   "u" name    see users.c */
+ *   "u" name    see users.c
+ *
+ * twin.h has those of migrations. */
 #pragma once
 
 #include "gateway/engine/engine_internal.h"
@@ -20,24 +22,35 @@ enum {
     KVG_CATALOG_MODEL = 'm',
     KVG_CATALOG_STORE = 's',
     KVG_CATALOG_USER = 'u',
+
+    KVG_CATALOG_MIGRATOR = 'g',
+    KVG_CATALOG_MIGRATION = 'M',
+    KVG_CATALOG_PROGRESS = 'p',
+    KVG_CATALOG_TWIN = 't',
+    KVG_CATALOG_LEFT_TABLE = 'r',
 };
 
 /* Writes that become one commit. Zeroed but for the arena, it is empty. */
 typedef struct {
     kvg_arena *arena;
-    kvg_write writes[3];
+    kvg_write *writes;
     size_t count;
     bool failed; /* Memory ran out. */
 } kvg_catalog_batch;
 
 /* With `value` NULL, the record is deleted. */
 void kvg_batch_add(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name, const kvg_buffer *value);
+void kvg_batch_add_by_number(kvg_catalog_batch *batch, uint8_t kind, uint64_t number,
+                             const kvg_buffer *value);
 /* The collection as the layout has it, or with `dropped`, its end. */
 void kvg_batch_add_layout(kvg_catalog_batch *batch, const kvg_layout *layout, bool dropped);
 void kvg_batch_add_number(kvg_catalog_batch *batch, uint8_t kind, kvg_bytes name, uint64_t number);
 void kvg_batch_add_store(kvg_catalog_batch *batch, const kvg_known_store *known);
 
-/* These two are made under the commit lock. */
+/* Takes the commit lock. */
+bool kvg_batch_commit_alone(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t *version,
+                            kvg_error *err);
+/* These two are made under it. */
 bool kvg_batch_commit(kvg_engine *engine, kvg_catalog_batch *batch, uint64_t *version,
                       kvg_error *err);
 bool kvg_catalog_save_clock(kvg_engine *engine, uint64_t version, uint64_t leased_version,
@@ -50,6 +63,13 @@ typedef bool kvg_catalog_visitor(void *context, kvg_bytes name, const kvg_record
 bool kvg_catalog_visit(kvg_engine *engine, uint8_t kind, kvg_catalog_visitor *visit, void *context,
                        kvg_error *err);
 bool kvg_fail_catalog(const char *what, kvg_error *err);
+/* False unless the value is an array that starts with so many numbers. */
+bool kvg_catalog_read_numbers(kvg_bytes value, uint64_t *numbers, size_t count);
+
+/* Likewise for any table, and the keys that start with `prefix`. `arena` lasts for a page. */
+typedef bool kvg_row_visitor(void *context, const kvg_row *row, kvg_arena *arena, kvg_error *err);
+bool kvg_table_visit(kvg_table *table, kvg_bytes prefix, kvg_row_visitor *visit, void *context,
+                     kvg_error *err);
 
 /* Loads the clocks, the stores and the collections, which have no tables yet. */
 bool kvg_catalog_load(kvg_engine *engine, kvg_error *err);
@@ -94,7 +114,8 @@ void kvg_alias_remove(kvg_engine *engine, kvg_bytes key);
 /* These do nothing for a collection without a number, or in a local store. */
 bool kvg_alias_add_number(kvg_engine *engine, const kvg_layout *layout, kvg_error *err);
 bool kvg_alias_add_id(kvg_engine *engine, const kvg_layout *layout, kvg_error *err);
-void kvg_alias_remove_number_and_id(kvg_engine *engine, const kvg_layout *layout);
+void kvg_alias_remove_number(kvg_engine *engine, const kvg_layout *layout);
+void kvg_alias_remove_id(kvg_engine *engine, const kvg_layout *layout);
 
 bool kvg_aliases_init(kvg_engine *engine, kvg_error *err);
 void kvg_aliases_free(kvg_engine *engine); /* And the collections with them. */
@@ -121,7 +142,13 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
 typedef enum { KVG_DROP_TABLE, KVG_KEEP_TABLE } kvg_table_fate;
 bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_table_fate fate,
                        kvg_arena *arena, kvg_error *err);
+/* For the reclaimer. */
 void kvg_collection_free(void *object);
+void kvg_table_drop(void *object);
+void kvg_layout_free(void *object); /* Accepts NULL. */
+
+/* NULL if memory runs out. */
+kvg_layout *kvg_layout_copy(const kvg_layout *like);
 
 /* ---- catalog.c ---- */
 
@@ -132,11 +159,16 @@ struct kvg_catalog_step {
     bool (*run)(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err);
     kvg_collection *collection; /* It has not been dropped when the step runs. */
     kvg_bytes name;             /* Without a collection: the name whose route picks the store. */
+    kvg_known_store *store;     /* Or the store itself, for a migration's own step. */
     kvg_known_store *home;      /* Set for the step. */
 };
 
 bool kvg_catalog_change(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
                         kvg_error *err);
+
+/* Under the catalog mutex. For a local store, the next commit must save `last_id`. */
+bool kvg_catalog_take_table_id(kvg_engine *engine, const kvg_known_store *store, uint64_t *out,
+                               kvg_error *err);
 
 /* For steps. The first is kvg_layout_replace, in a remote store's catalog too. */
 bool kvg_catalog_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,

@@ -4,6 +4,7 @@
 
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 
 enum {
     LOSSES_BEFORE_LOCKING = 8,
@@ -30,7 +31,12 @@ static bool admit(const kvg_session *session, kvg_proposal *proposal, kvg_setbac
         else if (change->kind != KVG_WRITE_REINDEX &&
                  kvg_lock_excludes(collection->activity, session, change->key))
             setback->locked = collection;
-        else if (change->record.expires_at_us == 0 || kvg_activity_of(collection, err) != NULL)
+        else if (collection->twin != NULL && collection->twin->migration->paused)
+            setback->paused = collection->twin->migration;
+        /* A migration may have parted a transaction's collections while it was open. */
+        else if ((i == 0 ||
+                  kvg_layouts_check_one_domain(proposal->changes->layout, change->layout, err)) &&
+                 (change->record.expires_at_us == 0 || kvg_activity_of(collection, err) != NULL))
             continue;
         return false;
     }
@@ -120,6 +126,17 @@ static void announce(kvg_engine *engine, const kvg_proposal *proposal)
     }
 }
 
+/* By the collection and not the layout, as a migration may have begun while the commit was away. */
+static void tell_twins(const kvg_proposal *proposal)
+{
+    for (size_t i = 0; i < proposal->change_count; i++) {
+        const kvg_change *change = &proposal->changes[i];
+        kvg_twin *twin = change->layout->info.collection->twin;
+        if (twin != NULL && change->kind != KVG_WRITE_REINDEX)
+            kvg_twin_note_write(twin, change->key);
+    }
+}
+
 static void explain_refusal(kvg_session *session, kvg_proposal *proposal, const kvg_commit *commit,
                             kvg_setback *setback, const kvg_error *err)
 {
@@ -195,6 +212,7 @@ static bool commit_locally(kvg_session *session, kvg_proposal *proposal, kvg_sto
     }
     note_history(engine, proposal);
     announce(engine, proposal);
+    tell_twins(proposal);
     atomic_store_explicit(&engine->last_version, proposal->version, memory_order_release);
     return true;
 }
@@ -213,13 +231,8 @@ static bool commit_remotely(kvg_session *session, kvg_proposal *proposal, kvg_re
     }
     kvg_commit commit;
     if (!prepare(session, proposal, writes, &commit, setback, arena, err) ||
-        !kvg_remote_epoch(session, remote, &commit.epoch, err))
+        !kvg_remote_admit(session, remote, &commit, err))
         return false;
-    if (!remote->shared && commit.version > remote->version_ceiling) {
-        session->fenced_by = remote;
-        return kvg_fail(err, KVG_FENCED, "the lease on the store '%s' keeps running out",
-                        remote->known->identity.name);
-    }
     kvg_flight flight = {.version = commit.version};
     kvg_flight_begin(remote, &flight);
     for (size_t i = 0; i < proposal->change_count; i++)
@@ -233,6 +246,8 @@ static bool commit_remotely(kvg_session *session, kvg_proposal *proposal, kvg_re
         kvg_remote_failed(session, remote, commit.epoch, err);
     pthread_mutex_lock(&engine->commit_lock);
 
+    if (ok || err->code == KVG_OUTCOME_UNKNOWN)
+        tell_twins(proposal);
     kvg_flight_end(remote, &flight);
     if (ok)
         announce(engine, proposal);
@@ -300,13 +315,16 @@ static bool back_off(unsigned losses, const kvg_layout *layout, kvg_error *err)
 bool kvg_retry(kvg_session *session, kvg_attempts *attempts, kvg_arena *arena, kvg_error *err)
 {
     const kvg_setback setback = attempts->setback;
-    if (setback.contended == NULL && setback.locked == NULL && err->code != KVG_FENCED)
+    if (setback.contended == NULL && setback.locked == NULL && setback.paused == NULL &&
+        err->code != KVG_FENCED)
         return false;
     attempts->setback = (kvg_setback){0};
     if (!session->shares_arena)
         kvg_arena_rewind(arena, attempts->mark);
     bool ok = true;
-    if (setback.contended == NULL && setback.locked == NULL) {
+    if (setback.paused != NULL) {
+        ok = kvg_migration_await(session, setback.paused, err);
+    } else if (setback.contended == NULL && setback.locked == NULL) {
         ok = kvg_remote_recover(session, &attempts->recoveries, err);
     } else if (setback.locked == NULL && kvg_layout_is_shared(setback.contended->layout)) {
         ok = back_off(++attempts->losses, setback.contended->layout, err);

@@ -75,6 +75,7 @@ bool kvg_run_on_rows(kvg_session *session, kvg_op like, const kvg_page *page, kv
 typedef struct {
     kvg_collection *contended; /* A record changed, or the layout did. */
     kvg_collection *locked;
+    kvg_migration *paused;
 } kvg_setback;
 
 typedef struct kvg_proposal kvg_proposal;

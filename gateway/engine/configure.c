@@ -3,6 +3,7 @@
 
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 
 /* ---- Stores ---- */
 
@@ -33,7 +34,7 @@ void kvg_known_store_close(kvg_engine *engine, kvg_known_store *known)
     }
 }
 
-static kvg_known_store *find_known(kvg_engine *engine, const kvg_planned_store *planned)
+kvg_known_store *kvg_known_store_planned_as(kvg_engine *engine, const kvg_planned_store *planned)
 {
     kvg_known_store *known = engine->home.next;
     while (known != NULL && !kvg_store_is_planned_as(known, planned))
@@ -64,17 +65,13 @@ bool kvg_known_store_save(kvg_engine *engine, const kvg_known_store *known, kvg_
 {
     kvg_catalog_batch batch = {.arena = arena};
     kvg_batch_add_store(&batch, known);
-    uint64_t version;
-    pthread_mutex_lock(&engine->commit_lock);
-    const bool saved = kvg_batch_commit(engine, &batch, &version, err);
-    pthread_mutex_unlock(&engine->commit_lock);
-    return saved;
+    return kvg_batch_commit_alone(engine, &batch, &(uint64_t){0}, err);
 }
 
 static kvg_known_store *register_store(kvg_engine *engine, const kvg_planned_store *planned,
                                        kvg_arena *arena, kvg_error *err)
 {
-    kvg_known_store *known = find_known(engine, planned);
+    kvg_known_store *known = kvg_known_store_planned_as(engine, planned);
     if (known != NULL)
         return known;
     const bool saves = kvg_cluster_is_primary(engine);
@@ -132,20 +129,64 @@ static void close_trial(const kvg_plan *plan, const kvg_planned_store *planned, 
         close_trial(plan, kvg_plan_find_store(plan, traits->members[m]), stores);
 }
 
-/* Tries each remote store as the plan has it, beside the one that is in use. */
-static bool vet_remote_stores(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena,
-                              kvg_error *err)
+bool kvg_store_try(kvg_engine *engine, const kvg_plan *plan, const kvg_planned_store *planned,
+                   kvg_store_trial *trial, void *context, kvg_arena *arena, kvg_error *err)
 {
-    kvg_store **trials = KVG_NEW(arena, kvg_store *, plan->store_count, err);
-    bool ok = trials != NULL;
-    for (size_t i = 0; ok && i < plan->store_count; i++) {
-        const kvg_planned_store *planned = &plan->stores[i];
-        if (!is_remote(planned) || kvg_plan_find_whole(plan, planned) != NULL)
-            continue;
-        ok = open_store(engine, plan, planned, 0, trials, arena, err) &&
-             (kvg_remote_vet(engine, find_known(engine, planned), trials[i], arena, err) ||
-              blame(planned, err));
-        close_trial(plan, planned, trials);
+    kvg_store **opened = KVG_NEW(arena, kvg_store *, plan->store_count, err);
+    if (opened == NULL)
+        return false;
+    const bool ok =
+        open_store(engine, plan, planned, 0, opened, arena, err) &&
+        (trial(context, opened[planned - plan->stores], arena, err) || blame(planned, err));
+    close_trial(plan, planned, opened);
+    return ok;
+}
+
+typedef struct {
+    kvg_engine *engine;
+    const kvg_plan *plan;
+    kvg_routing routing; /* As far as the stores are known already. */
+    size_t position;
+} vetting;
+
+static bool vet(void *context, kvg_store *store, kvg_arena *arena, kvg_error *err)
+{
+    const vetting *self = context;
+    const kvg_known_store *known = self->routing.stores[self->position];
+    const kvg_route *routes = self->plan->routes;
+    kvg_table *catalog;
+    const bool will_attach = !kvg_plan_is_for_replica(self->engine, self->plan);
+    bool ok = kvg_remote_vet(self->engine, known, store, will_attach, arena, &catalog, err);
+    for (const kvg_route *at = routes; ok && at < routes + self->plan->route_count; at++) {
+        const kvg_migration *migration = kvg_migration_of_route(self->engine, &self->routing, at);
+        if (will_attach && at->migrate.wanted && at->migrate.to == self->position &&
+            at->store != self->position && (migration == NULL || !migration->has_claimed_target))
+            ok = kvg_mirror_check_no_rival(self->engine, known, catalog, routes,
+                                           self->plan->route_count, at->match, err);
+    }
+    /* One that cannot be reached passes, to be judged when it can. */
+    return ok || err->code != KVG_INVALID;
+}
+
+/* Tries each remote store as the plan has it, beside the one that is in use. */
+bool kvg_plan_vet(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, kvg_error *err)
+{
+    vetting self = {engine,
+                    plan,
+                    {.routes = (kvg_route *)plan->routes,
+                     .route_count = plan->route_count,
+                     .stores = KVG_NEW(arena, kvg_known_store *, plan->store_count, err),
+                     .store_count = plan->store_count},
+                    0};
+    bool ok = self.routing.stores != NULL;
+    for (size_t i = 0; ok && i < plan->store_count; i++)
+        self.routing.stores[i] = kvg_known_store_planned_as(engine, &plan->stores[i]);
+    for (; ok && self.position < plan->store_count; self.position++) {
+        const kvg_planned_store *planned = &plan->stores[self.position];
+        const kvg_known_store *known = self.routing.stores[self.position];
+        if (is_remote(planned) && kvg_plan_find_whole(plan, planned) == NULL &&
+            (known == NULL || kvg_store_is_in_use(engine, &self.routing, known)))
+            ok = kvg_store_try(engine, plan, planned, vet, &self, arena, err);
     }
     return ok;
 }
@@ -156,8 +197,9 @@ static bool check_open_stores(kvg_engine *engine, const kvg_plan *plan, kvg_erro
     for (size_t i = 0; i < plan->store_count; i++) {
         const kvg_planned_store *planned = &plan->stores[i],
                                 *whole = kvg_plan_find_whole(plan, planned);
-        const kvg_known_store *known = find_known(engine, planned);
-        const kvg_known_store *planned_whole = whole == NULL ? NULL : find_known(engine, whole);
+        const kvg_known_store *known = kvg_known_store_planned_as(engine, planned);
+        const kvg_known_store *planned_whole =
+            whole == NULL ? NULL : kvg_known_store_planned_as(engine, whole);
         const bool is_open = known != NULL && known->store != NULL;
         const bool whole_is_open = planned_whole != NULL && planned_whole->store != NULL;
         if (is_open ? known->whole != planned_whole || (whole != NULL && !whole_is_open)
@@ -222,17 +264,14 @@ static void drop_orphans(kvg_table *const *tables, size_t count, uint64_t *owned
  * ownerless. */
 static bool open_tables(kvg_engine *engine, kvg_arena *arena, kvg_error *err)
 {
-    uint64_t *owned = KVG_NEW(arena, uint64_t, engine->aliases.count + 1, err);
-    if (owned == NULL)
-        return false;
-    size_t owned_count = 0;
-    owned[owned_count++] = engine->catalog->id;
+    kvg_buffer owned = kvg_buffer_in(arena);
+    kvg_buffer_put(&owned, kvg_bytes_of(&engine->catalog->id, sizeof(uint64_t)));
     kvg_tree_cursor cursor = {0};
     for (kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
         kvg_store *store = layout->home->store;
         if (!store->calls->open_table(store, layout->table_id, &layout->table, err))
             return false;
-        owned[owned_count++] = layout->table_id;
+        kvg_buffer_put(&owned, kvg_bytes_of(&layout->table_id, sizeof(uint64_t)));
         if (layout->home->remote == NULL)
             continue;
         if (!kvg_alias_add_id(engine, layout, err))
@@ -243,13 +282,14 @@ static bool open_tables(kvg_engine *engine, kvg_arena *arena, kvg_error *err)
     kvg_store *home = engine->options.home;
     kvg_table **tables;
     size_t count;
-    if (!home->calls->list_tables(home, arena, &tables, &count, err))
+    if (!kvg_migrations_list_tables(engine, &owned, err) ||
+        !home->calls->list_tables(home, arena, &tables, &count, err))
         return false;
     for (size_t i = 0; i < count; i++)
         engine->last_id = KVG_MAX(engine->last_id, tables[i]->id);
     /* A replica's primary tells it which to drop. */
     if (kvg_cluster_is_primary(engine))
-        drop_orphans(tables, count, owned, owned_count);
+        drop_orphans(tables, count, (uint64_t *)owned.data, owned.size / sizeof(uint64_t));
     return true;
 }
 
@@ -266,11 +306,16 @@ static bool build_routing(kvg_engine *engine, const kvg_plan *plan, kvg_routing 
         kvg_route *route = &routing->routes[routing->route_count];
         *route = plan->routes[routing->route_count];
         route->written = NULL;
-        routing->has_remote_store |= is_remote(&plan->stores[route->store]);
+        routing->has_remote_store |=
+            is_remote(&plan->stores[route->store]) ||
+            (route->migrate.wanted && is_remote(&plan->stores[route->migrate.to]));
         if ((route->match = kvg_arena_printf(&routing->arena, err, "%s", route->match)) == NULL)
             return false;
     }
+    for (const kvg_migration *at = engine->migrations; at != NULL; at = at->next)
+        routing->has_remote_store |= at->phase == KVG_PHASE_SWITCHED;
     routing->store_count = plan->store_count;
+    routing->generation = engine->routing == NULL ? 1 : engine->routing->generation + 1;
     return open_stores(engine, plan, routing->stores, arena, err) &&
            kvg_stores_open_inherited(engine, plan, routing, err);
 }
@@ -284,7 +329,7 @@ static void take_on(kvg_engine *engine, const kvg_plan *plan, kvg_routing *routi
             known->store->calls->reconfigure(known->store, planned->settings);
         if (known->remote == NULL)
             continue;
-        known->remote->planned = in_plan;
+        known->remote->planned = kvg_store_is_in_use(engine, routing, known);
         if (in_plan)
             known->remote->lease_us = kvg_planned_traits(planned)->lease_us;
     }
@@ -343,7 +388,7 @@ static bool swap_plan_alone(kvg_engine *engine, const kvg_plan *plan, kvg_arena 
 static bool configure(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_error *err)
 {
     const kvg_plan *plan = argument;
-    if (!check_open_stores(engine, plan, err) || !vet_remote_stores(engine, plan, arena, err) ||
+    if (!check_open_stores(engine, plan, err) || !kvg_plan_vet(engine, plan, arena, err) ||
         !swap_plan_alone(engine, plan, arena, err))
         return false;
     /* The new routes may have a place for collections that the old ones had not. */

@@ -7,6 +7,7 @@
 #include "gateway/engine/history.h"
 #include "gateway/engine/meter_internal.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 
 enum {
     TXN_SHARE_OF_MEMORY = 8,
@@ -168,6 +169,7 @@ void kvg_engine_close(kvg_engine *engine)
         kvg_history_reset(engine, LIST_FIRST(&engine->keeping_undo), engine->last_version, true);
     kvg_history_free_discarded(engine);
     kvg_tree_clear(&engine->sweeps, NULL);
+    kvg_migrations_free(engine);
     kvg_aliases_free(engine);
     for (kvg_known_store *known = engine->home.next, *next; known != NULL; known = next) {
         next = known->next;

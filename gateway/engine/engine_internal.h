@@ -20,6 +20,8 @@
 #define KVG_SYSTEM_PREFIX KVG_LITERAL("system/")
 
 typedef struct kvg_remote kvg_remote;
+typedef struct kvg_migration kvg_migration;
+typedef struct kvg_twin kvg_twin;
 
 /* Who a store is, whatever its settings become. */
 typedef struct {
@@ -46,6 +48,7 @@ typedef struct {
     kvg_known_store **stores;
     size_t store_count;
     bool has_remote_store;
+    uint64_t generation; /* From 1. */
     kvg_arena arena;
 } kvg_routing;
 
@@ -82,6 +85,7 @@ typedef struct {
     kvg_compiled *compiled;
     kvg_compiled *building; /* With `is_building`, the schema that records are being brought to. */
     uint64_t version;       /* Of the commit that made this layout. */
+    uint32_t truncations, swaps; /* Both change the table, but a swap keeps the records. */
     bool is_building;
     bool untidy; /* Records may have terms that its schema does not give them. */
 } kvg_layout;
@@ -126,6 +130,7 @@ typedef struct kvg_activity {
 struct kvg_collection {
     kvg_layout *_Atomic layout;
     kvg_activity *_Atomic activity;
+    kvg_twin *_Atomic twin; /* While it is being migrated. */
     _Atomic uint64_t ttl_us;
     _Atomic uint64_t flow; /* The meter's. */
     atomic_bool reads_stale;
@@ -197,6 +202,11 @@ struct kvg_engine {
     bool tables_have_owners; /* follow.c */
 
     atomic_bool sweep_everything;
+    kvg_migration *_Atomic migrations; /* Oldest first. */
+    _Atomic size_t migrating_fibers;
+    kvg_migration *made_migrations; /* With those that have left that list. */
+    _Atomic uint64_t migrator_id;   /* 0 before the first migration. */
+
     kvg_loop *background;
     kvg_fiber_mutex ticker_running, sweeper_running;
     atomic_bool stopping;
@@ -267,6 +277,13 @@ static inline uint64_t kvg_layout_changed_at(const kvg_layout *layout)
     return KVG_MAX(written_at, layout->version);
 }
 
+/* Whether what was read or written under one layout means the same under the other. */
+static inline bool kvg_same_shape(const kvg_layout *then, const kvg_layout *now)
+{
+    return then->truncations == now->truncations && then->compiled == now->compiled &&
+           !now->info.collection->dropped;
+}
+
 static inline bool kvg_fail_redefined(const kvg_layout *layout, kvg_error *err)
 {
     return kvg_fail(err, KVG_SCHEMA_CHANGED, "%.*s has been redefined or dropped",
@@ -312,6 +329,11 @@ bool kvg_engine_start_background(kvg_engine *engine, kvg_error *err);
 
 /* NULL if no route matches, and for a system collection. */
 const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name);
+/* The route that says where a collection should be. A system one follows its protocol's. */
+const kvg_route *kvg_route_governing(const kvg_route *routes, size_t count, kvg_bytes name);
+/* The store that answers for the route: its own, or the one that it has switched to. */
+kvg_known_store *kvg_route_leader(const kvg_engine *engine, const kvg_routing *routing,
+                                  const kvg_route *route);
 void kvg_routing_free(void *object); /* Accepts NULL. */
 /* The store for a new collection. Fails with KVG_NO_ROUTE. */
 bool kvg_catalog_place(kvg_engine *engine, kvg_bytes name, kvg_known_store **out, kvg_error *err);
@@ -334,6 +356,14 @@ kvg_known_store *kvg_known_store_add(kvg_engine *engine, const kvg_store_identit
 
 /* NULL if there is none. The catalog's own store is 0. */
 kvg_known_store *kvg_known_store_numbered(kvg_engine *engine, uint32_t number);
+kvg_known_store *kvg_known_store_planned_as(kvg_engine *engine, const kvg_planned_store *planned);
+
+/* Opens a remote store of the plan for `trial` alone, which takes no lease. */
+typedef bool kvg_store_trial(void *context, kvg_store *store, kvg_arena *arena, kvg_error *err);
+bool kvg_store_try(kvg_engine *engine, const kvg_plan *plan, const kvg_planned_store *planned,
+                   kvg_store_trial *trial, void *context, kvg_arena *arena, kvg_error *err);
+/* Fails with KVG_INVALID if a remote store that answers is unfit for the plan. Writes nothing. */
+bool kvg_plan_vet(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, kvg_error *err);
 /* Commits its record to the catalog. */
 bool kvg_known_store_save(kvg_engine *engine, const kvg_known_store *known, kvg_arena *arena,
                           kvg_error *err);
@@ -350,6 +380,7 @@ uint32_t kvg_store_next_number(const kvg_engine *engine, bool unsaved);
 
 /* ---- inherit.c. Under the catalog mutex. ---- */
 
+bool kvg_plan_is_for_replica(const kvg_engine *engine, const kvg_plan *plan);
 /* Before a plan is judged: gives inherited stores the plan's types. */
 void kvg_stores_match_inherited(kvg_engine *engine, const kvg_plan *plan);
 /* Whether its collections are served whatever the plan's routes say. */
@@ -367,6 +398,9 @@ void kvg_stores_save_own(kvg_engine *engine, kvg_arena *arena);
 
 /* Fails with KVG_UNSUPPORTED, naming the store, unless it can keep transactions serializable. */
 bool kvg_layout_check_transactions(const kvg_layout *layout, kvg_error *err);
+
+/* Likewise unless one commit can write to both. */
+bool kvg_layouts_check_one_domain(const kvg_layout *a, const kvg_layout *b, kvg_error *err);
 
 /* ---- versions.c. Under `commit_lock`, but for the last two. ---- */
 
@@ -419,6 +453,11 @@ bool kvg_lock_observe(kvg_session *session, const kvg_layout *layout, kvg_bytes 
                       uint64_t version, kvg_error *err);
 bool kvg_lock_check_observed(kvg_session *session, const kvg_layout *layout, kvg_bytes key,
                              uint64_t version, kvg_error *err);
+
+/* Under the commit lock, which the first releases. It parks until the second is called, or fails
+ * with KVG_TIMEOUT, saying that `what` is locked. */
+bool kvg_lock_wait_in(kvg_lock_queue *queue, kvg_session *session, kvg_bytes what, kvg_error *err);
+void kvg_lock_wake_all(kvg_lock_queue *queue);
 
 /* Parks until the collection's lock is released. No locker then gets it before kvg_lock_move_on. */
 bool kvg_lock_await(kvg_session *session, kvg_collection *collection, kvg_error *err);

@@ -1,5 +1,5 @@
 /* Brings a replica's catalog in memory up to a commit that its primary made to the stored one. */
-#include "gateway/engine/catalog_store.h"
+#include "gateway/engine/twin.h"
 
 static uint8_t kind_of(const kvg_engine *engine, const kvg_write *write)
 {
@@ -115,18 +115,20 @@ static bool take_in_tables(kvg_session *session, const kvg_commit *commit,
                            kvg_collection *const *concerned, kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = session->engine;
-    bool ok = true, changes_users = false;
+    bool ok = true, changes_users = false, changes_migrations = false;
     for (size_t i = 0; ok && i < commit->write_count; i++) {
         const kvg_write *write = &commit->writes[i];
         const uint8_t kind = kind_of(engine, write);
         kvg_store_record store;
         changes_users |= kind == KVG_CATALOG_USER;
+        changes_migrations |= kind == KVG_CATALOG_MIGRATION;
         if (kind == KVG_CATALOG_COLLECTION)
             ok = take_in_collection(session, write, concerned[i], arena, err);
         else if (kind != 0 && kvg_store_record_read(write->key, write->record.value, &store))
             ok = kvg_stores_adopt(engine, &store, err);
     }
-    return ok && (!changes_users || take_in_users(engine, err));
+    return ok && (!changes_users || take_in_users(engine, err)) &&
+           (!changes_migrations || kvg_migrations_load(engine, err));
 }
 
 static bool load_numbers(kvg_engine *engine, const kvg_commit *commit, bool of_models,

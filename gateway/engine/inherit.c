@@ -18,14 +18,14 @@ static bool is_local_type(const char *name)
     return names_local_type(kvg_text(name));
 }
 
-static bool is_replica(const kvg_engine *engine, const kvg_plan *plan)
+bool kvg_plan_is_for_replica(const kvg_engine *engine, const kvg_plan *plan)
 {
     return !kvg_cluster_is_primary(engine) || (plan->follows && engine->routing == NULL);
 }
 
 static bool inherits(const kvg_engine *engine, const kvg_plan *plan)
 {
-    return is_replica(engine, plan) || kvg_lineage_reign(&engine->lineage).epoch > 1;
+    return kvg_plan_is_for_replica(engine, plan) || kvg_lineage_reign(&engine->lineage).epoch > 1;
 }
 
 void kvg_stores_match_inherited(kvg_engine *engine, const kvg_plan *plan)
@@ -43,7 +43,7 @@ bool kvg_store_is_inherited(const kvg_engine *engine, const kvg_plan *plan,
                             const kvg_known_store *known)
 {
     return is_local_type(known->type_name) &&
-           (is_replica(engine, plan) ||
+           (kvg_plan_is_for_replica(engine, plan) ||
             (inherits(engine, plan) && kvg_plan_find_store(plan, known->identity.name) == NULL));
 }
 

@@ -6,6 +6,7 @@
 
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/history.h"
+#include "gateway/engine/twin.h"
 
 bool kvg_compile(const kvg_model_state *state, kvg_bytes definition, kvg_compiled **out,
                  kvg_error *err)
@@ -39,7 +40,7 @@ void kvg_compiled_release(kvg_compiled *compiled)
     }
 }
 
-static kvg_layout *copy_layout(const kvg_layout *like)
+kvg_layout *kvg_layout_copy(const kvg_layout *like)
 {
     kvg_layout *layout = malloc(sizeof *layout);
     if (layout == NULL)
@@ -53,7 +54,7 @@ static kvg_layout *copy_layout(const kvg_layout *like)
     return layout;
 }
 
-static void free_layout(void *object)
+void kvg_layout_free(void *object)
 {
     kvg_layout *layout = object;
     if (layout != NULL) {
@@ -67,12 +68,12 @@ static void free_layout(void *object)
 void kvg_collection_free(void *object)
 {
     kvg_collection *collection = object;
-    free_layout(collection->layout);
+    kvg_layout_free(collection->layout);
     free(collection->activity);
     free(collection);
 }
 
-static void drop_table(void *object)
+void kvg_table_drop(void *object)
 {
     kvg_table *table = object;
     table->store->calls->drop_table(table);
@@ -93,7 +94,9 @@ static void unlist(kvg_engine *engine, const kvg_layout *layout)
     collection->dropped = true;
     if (layout->name != NULL)
         kvg_alias_remove(engine, layout->info.name);
-    kvg_alias_remove_number_and_id(engine, layout);
+    kvg_alias_remove_number(engine, layout);
+    kvg_alias_remove_id(engine, layout);
+    kvg_twin_release_collection(collection->twin);
     kvg_activity *activity = collection->activity;
     if (activity != NULL) {
         kvg_history_reset(engine, activity, engine->last_version, true);
@@ -159,7 +162,7 @@ static bool add_collection(kvg_engine *engine, kvg_session *session,
         return false;
     kvg_collection *collection = like.info.collection = calloc(1, sizeof *collection);
     like.info.number = like.model == NULL ? 0 : definition->number;
-    kvg_layout *layout = collection == NULL ? NULL : copy_layout(&like);
+    kvg_layout *layout = collection == NULL ? NULL : kvg_layout_copy(&like);
     kvg_compiled_release(like.compiled);
     if (layout == NULL) {
         free(collection);
@@ -178,10 +181,11 @@ static bool add_collection(kvg_engine *engine, kvg_session *session,
         collection->layout = layout;
         if (session != NULL)
             raise_catalog_version(layout);
+        kvg_twin_enrol(engine, layout);
         *out = &layout->info;
     } else {
         unlist(engine, layout);
-        free_layout(layout);
+        kvg_layout_free(layout);
     }
     pthread_mutex_unlock(&engine->commit_lock);
     return ok;
@@ -205,24 +209,31 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
 {
     kvg_engine *engine = session->engine;
     kvg_collection *collection = wanted->info.collection;
-    kvg_layout *old = collection->layout, *layout = copy_layout(wanted);
+    kvg_layout *old = collection->layout, *layout = kvg_layout_copy(wanted);
     if (layout == NULL)
         return kvg_fail_memory(err);
     const bool renamed = !kvg_bytes_equal(name, old->info.name);
-    const bool redefined = layout->compiled != old->compiled,
-               truncated = layout->table != old->table;
+    const bool redefined = layout->compiled != old->compiled;
+    /* Only on a replica, which takes its primary's swap a collection at a time. */
+    const bool swapped = layout->home != old->home;
+    const bool truncated = layout->table != old->table && !swapped;
 
     pthread_mutex_lock(&engine->commit_lock);
-    const bool named = !renamed || name_layout(engine, layout, name, err);
+    const bool named = (!renamed || name_layout(engine, layout, name, err)) &&
+                       (!swapped || kvg_alias_add_id(engine, layout, err));
     /* A build is not saved, so ending one works on a full disk too. */
-    const bool saves = renamed || redefined || truncated || layout->untidy != old->untidy;
+    const bool saves =
+        renamed || redefined || truncated || swapped || layout->untidy != old->untidy;
     const bool ok = named && (!saves || save_layout(session, layout, false, renamed || redefined,
                                                     arena, &layout->version, err));
     if (ok) {
         if (renamed && layout->model != NULL)
             layout->model->removed_at = layout->version;
         kvg_collection_follow_route(collection, engine->routing, name);
+        layout->truncations += truncated;
+        layout->swaps += swapped;
         collection->layout = layout;
+        kvg_twin_ask_for_review(collection->twin);
         if (renamed || redefined)
             raise_catalog_version(layout);
         if (redefined || truncated)
@@ -230,11 +241,13 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
         if (truncated && collection->activity != NULL)
             kvg_watches_fire_all(collection->activity);
         if (truncated && session->replayed_version == 0)
-            kvg_reclaimer_retire(&engine->reclaimer, old->table, drop_table);
+            kvg_reclaimer_retire(&engine->reclaimer, old->table, kvg_table_drop);
     }
+    if (swapped && named)
+        kvg_alias_remove_id(engine, ok ? old : layout);
     if (renamed && named)
         kvg_alias_remove(engine, ok ? old->info.name : name);
-    kvg_reclaimer_retire(&engine->reclaimer, ok ? old : layout, free_layout);
+    kvg_reclaimer_retire(&engine->reclaimer, ok ? old : layout, kvg_layout_free);
     pthread_mutex_unlock(&engine->commit_lock);
     return ok;
 }
@@ -251,7 +264,7 @@ bool kvg_layout_remove(kvg_session *session, kvg_collection *collection, kvg_tab
         if (layout->model != NULL)
             layout->model->removed_at = version;
         if (fate == KVG_DROP_TABLE)
-            kvg_reclaimer_retire(&engine->reclaimer, layout->table, drop_table);
+            kvg_reclaimer_retire(&engine->reclaimer, layout->table, kvg_table_drop);
         unlist(engine, layout);
         raise_catalog_version(layout);
     }

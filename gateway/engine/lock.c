@@ -30,9 +30,7 @@ static void give_up(kvg_timer *timeout)
     pthread_mutex_unlock(&engine->commit_lock);
 }
 
-/* Entered with the commit lock, which it releases. */
-static bool wait_in(kvg_lock_queue *queue, kvg_session *session, const kvg_collection *collection,
-                    kvg_error *err)
+bool kvg_lock_wait_in(kvg_lock_queue *queue, kvg_session *session, kvg_bytes what, kvg_error *err)
 {
     waiter self = {{.fire = give_up}, session, kvg_fiber_self(), queue, false, {0}};
     TAILQ_INSERT_TAIL(queue, &self, link);
@@ -41,7 +39,13 @@ static bool wait_in(kvg_lock_queue *queue, kvg_session *session, const kvg_colle
     kvg_fiber_park();
     kvg_timer_stop(&self.timeout);
     return self.served || kvg_fail(err, KVG_TIMEOUT, "%.*s has been locked for %d s",
-                                   KVG_PRINT(collection->layout->info.name), KVG_LOCK_TIMEOUT_S);
+                                   KVG_PRINT(what), KVG_LOCK_TIMEOUT_S);
+}
+
+void kvg_lock_wake_all(kvg_lock_queue *queue)
+{
+    while (!TAILQ_EMPTY(queue))
+        wake(TAILQ_FIRST(queue), true);
 }
 
 /* For a lock that nobody owns. */
@@ -66,7 +70,7 @@ bool kvg_lock_take(kvg_session *session, kvg_collection *collection, const kvg_b
     pthread_mutex_lock(&session->engine->commit_lock);
     activity = kvg_activity_of(collection, err);
     if (activity != NULL && (activity->lock_owner != NULL || activity->admitted_writers > 0)) {
-        if (!wait_in(&activity->lockers, session, collection, err))
+        if (!kvg_lock_wait_in(&activity->lockers, session, collection->layout->info.name, err))
             return false;
     } else {
         if (activity != NULL)
@@ -142,7 +146,7 @@ bool kvg_lock_await(kvg_session *session, kvg_collection *collection, kvg_error 
     if (activity->lock_owner == NULL) {
         activity->admitted_writers++;
         pthread_mutex_unlock(&session->engine->commit_lock);
-    } else if (!wait_in(&activity->writers, session, collection, err)) {
+    } else if (!kvg_lock_wait_in(&activity->writers, session, collection->layout->info.name, err)) {
         return false;
     }
     session->admitted_to = activity;

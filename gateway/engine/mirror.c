@@ -6,6 +6,7 @@
 #include "gateway/base/msgpack.h"
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 #include "gateway/ir/key.h"
 
 enum { STAMP_INDEX = KVG_FIRST_INDEX, PAGE_ROWS = 256, PAGE_BYTES = 1024 * 1024 };
@@ -42,31 +43,55 @@ static kvg_bytes definition_of(const kvg_compiled *compiled)
     return compiled == NULL ? (kvg_bytes){0} : compiled->schema->definition;
 }
 
+bool kvg_mirror_push_entry(kvg_remote *remote, const kvg_mirror_entry *entry, kvg_arena *arena,
+                           kvg_error *err)
+{
+    kvg_buffer key = kvg_buffer_in(arena), value = kvg_buffer_in(arena);
+    kvg_buffer_put_byte(&key, KVG_CATALOG_COLLECTION);
+    kvg_key_put_uint(&key, entry->id);
+    if (entry->is_dropped) {
+        kvg_mp_put_uint(&value, entry->table_id);
+        return push(remote, &key, &value, arena, err);
+    }
+    kvg_mp_put_array(&value, 8);
+    kvg_mp_put_bin(&value, entry->name);
+    kvg_mp_put_uint(&value, entry->number);
+    kvg_mp_put_bin(&value, entry->definition);
+    kvg_mp_put_uint(&value, entry->table_id);
+    kvg_mp_put_uint(&value, entry->ended_table_id);
+    kvg_mp_put_bool(&value, entry->untidy);
+    if (entry->is_building)
+        kvg_mp_put_bin(&value, entry->building);
+    else
+        kvg_mp_put_nil(&value);
+    kvg_mp_put_uint(&value, entry->moved_by);
+    return push(remote, &key, &value, arena, err);
+}
+
 bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_bytes name,
                             bool dropped, kvg_arena *arena, kvg_error *err)
 {
     if (remote == NULL)
         return true;
-    kvg_buffer key = kvg_buffer_in(arena), value = kvg_buffer_in(arena);
-    kvg_buffer_put_byte(&key, KVG_CATALOG_COLLECTION);
-    kvg_key_put_uint(&key, layout->info.id);
-    if (dropped) {
-        kvg_mp_put_uint(&value, layout->table_id);
-        return push(remote, &key, &value, arena, err);
-    }
     const kvg_layout *old = layout->info.collection ? layout->info.collection->layout : layout;
-    kvg_mp_put_array(&value, 7);
-    kvg_mp_put_bin(&value, name);
-    kvg_mp_put_uint(&value, layout->info.number);
-    kvg_mp_put_bin(&value, definition_of(layout->compiled));
-    kvg_mp_put_uint(&value, layout->table_id);
-    kvg_mp_put_uint(&value, old->table_id != layout->table_id ? old->table_id : 0);
-    kvg_mp_put_bool(&value, layout->untidy);
-    if (layout->is_building)
-        kvg_mp_put_bin(&value, definition_of(layout->building));
-    else
-        kvg_mp_put_nil(&value);
-    return push(remote, &key, &value, arena, err);
+    const kvg_mirror_entry entry = {
+        .id = layout->info.id,
+        .table_id = layout->table_id,
+        .ended_table_id = old->table_id != layout->table_id ? old->table_id : 0,
+        .number = layout->info.number,
+        .name = name,
+        .definition = definition_of(layout->compiled),
+        .building = definition_of(layout->building),
+        .is_dropped = dropped,
+        .untidy = layout->untidy,
+        .is_building = layout->is_building,
+    };
+    return kvg_mirror_push_entry(remote, &entry, arena, err);
+}
+
+void kvg_mirror_put_user_prefix(kvg_buffer *key, const kvg_model *model)
+{
+    kvg_buffer_printf(key, "%c%s%c", KVG_CATALOG_USER, model->name, 0);
 }
 
 bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes name,
@@ -75,7 +100,7 @@ bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes 
     if (remote == NULL)
         return true;
     kvg_buffer key = kvg_buffer_in(arena), nil = kvg_buffer_in(arena);
-    kvg_buffer_printf(&key, "%c%s%c", KVG_CATALOG_USER, model->name, 0);
+    kvg_mirror_put_user_prefix(&key, model);
     kvg_buffer_put(&key, name);
     kvg_mp_put_nil(&nil);
     return push(remote, &key, value != NULL ? value : &nil, arena, err);
@@ -95,6 +120,28 @@ static bool is_nil(kvg_bytes value)
 {
     kvg_mp_item item;
     return kvg_mp_next(&value, &item) && item.type == KVG_MP_NIL;
+}
+
+bool kvg_mirror_read_entry(kvg_bytes key, kvg_bytes value, kvg_mirror_entry *out, kvg_error *err)
+{
+    *out = (kvg_mirror_entry){0};
+    key = kvg_bytes_after(key, 1);
+    if (!kvg_key_read_uint(&key, &out->id))
+        return kvg_fail_catalog("a collection", err);
+    if ((out->is_dropped = kvg_mp_read_uint(&value, &out->table_id)))
+        return true;
+    uint64_t number;
+    uint32_t count;
+    if (!kvg_mp_read_array(&value, &count) || !kvg_mp_read_bin(&value, &out->name) ||
+        !kvg_mp_read_uint(&value, &number) || !kvg_mp_read_bin(&value, &out->definition) ||
+        !kvg_mp_read_uint(&value, &out->table_id) ||
+        !kvg_mp_read_uint(&value, &out->ended_table_id) ||
+        !kvg_mp_read_bool(&value, &out->untidy) ||
+        !((out->is_building = kvg_mp_read_bin(&value, &out->building)) || kvg_mp_skip(&value, 1)) ||
+        !kvg_mp_read_uint(&value, &out->moved_by))
+        return kvg_fail_catalog("a collection", err);
+    out->number = (uint32_t)number;
+    return true;
 }
 
 /* Whether this gateway's routes and other collections leave room for it. */
@@ -129,8 +176,8 @@ static bool recompile(const kvg_layout *layout, kvg_compiled *const had[2], kvg_
     return kvg_compile(layout->model, definition, out, err);
 }
 
-static bool update(puller *self, kvg_collection *collection, const kvg_definition *wanted,
-                   const kvg_layout *stored, kvg_bytes building, kvg_error *err)
+static bool update(puller *self, kvg_collection *collection, const kvg_mirror_entry *stored,
+                   kvg_error *err)
 {
     const kvg_layout *old = collection->layout;
     kvg_layout next = *old;
@@ -144,13 +191,13 @@ static bool update(puller *self, kvg_collection *collection, const kvg_definitio
         stored->is_building &&
         (self->remote->shared || (collection->being_redefined && !self->remote->another_has_held));
     next.compiled = next.building = NULL;
-    bool ok = recompile(old, had, wanted->definition, &next.compiled, err) &&
-              (!next.is_building || recompile(old, had, building, &next.building, err)) &&
+    bool ok = recompile(old, had, stored->definition, &next.compiled, err) &&
+              (!next.is_building || recompile(old, had, stored->building, &next.building, err)) &&
               store->calls->open_table(store, next.table_id, &next.table, err);
     if (ok && (next.table != old->table || next.compiled != old->compiled ||
                next.building != old->building || next.is_building != old->is_building ||
-               next.untidy != old->untidy || !kvg_bytes_equal(wanted->name, old->info.name)))
-        ok = kvg_layout_replace(&self->session, &next, wanted->name, self->arena, err);
+               next.untidy != old->untidy || !kvg_bytes_equal(stored->name, old->info.name)))
+        ok = kvg_layout_replace(&self->session, &next, stored->name, self->arena, err);
     kvg_compiled_release(next.compiled);
     kvg_compiled_release(next.building);
     return ok;
@@ -180,43 +227,72 @@ static bool leave_unserved(puller *self, kvg_collection *collection, uint64_t id
     return kvg_unserved_add(self->remote, id, model, wanted, err);
 }
 
-static bool pull_collection(puller *self, kvg_bytes key, kvg_bytes value, kvg_error *err)
+/* Its migration keeps the entry up, and only has to know whether the store still has it. */
+static void note_listing(const kvg_remote *remote, kvg_twin *twin, const kvg_mirror_entry *entry)
+{
+    const kvg_collection *collection = twin->collection;
+    const kvg_layout *layout = collection == NULL ? NULL : collection->layout;
+    const bool is_current = layout != NULL && !entry->is_dropped && entry->moved_by == 0 &&
+                            entry->table_id == twin->table_id &&
+                            kvg_bytes_equal(entry->name, layout->info.name) &&
+                            kvg_bytes_equal(entry->definition, definition_of(layout->compiled));
+    twin->listed_in_reading = remote->readings;
+    twin->listed_version = is_current ? layout->version : 0;
+}
+
+/* A gateway that starts afresh on a source which has been left is taken at its word. */
+static bool take_back_into_use(puller *self, const kvg_collection *collection, kvg_error *err)
+{
+    const kvg_layout *layout = collection->layout;
+    kvg_log(KVG_LOG_WARNING,
+            "%.*s was migrated away from the store '%s', which has it as it was then",
+            KVG_PRINT(layout->info.name), layout->home->identity.name);
+    return kvg_mirror_push_layout(self->remote, layout, layout->info.name, false, self->arena, err);
+}
+
+static bool pull_collection(puller *self, const kvg_mirror_entry *entry, kvg_error *err)
 {
     kvg_remote *remote = self->remote;
+    kvg_engine *engine = remote->engine;
     kvg_known_store *known = remote->known;
-    kvg_layout stored = {.home = known};
-    if (!kvg_key_read_uint(&key, &stored.info.id))
-        return kvg_fail_catalog("a collection", err);
-    kvg_collection *collection = kvg_catalog_look_up_id(remote->engine, known, stored.info.id);
-    kvg_unserved_remove(remote, stored.info.id);
-    uint64_t number, ended_table_id;
-    if (kvg_mp_read_uint(&value, &ended_table_id))
-        return pull_drop(self, collection, ended_table_id, err);
-
-    kvg_definition wanted = {0};
-    kvg_bytes building = {0};
-    uint32_t count;
-    if (!kvg_mp_read_array(&value, &count) || !kvg_mp_read_bin(&value, &wanted.name) ||
-        !kvg_mp_read_uint(&value, &number) || !kvg_mp_read_bin(&value, &wanted.definition) ||
-        !kvg_mp_read_uint(&value, &stored.table_id) || !kvg_mp_read_uint(&value, &ended_table_id) ||
-        !kvg_mp_read_bool(&value, &stored.untidy))
-        return kvg_fail_catalog("a collection", err);
-    wanted.number = (uint32_t)number;
-    stored.is_building = kvg_mp_read_bin(&value, &building);
+    kvg_collection *collection = kvg_catalog_look_up_id(engine, known, entry->id);
+    kvg_unserved_remove(remote, entry->id);
+    kvg_twin *twin = collection != NULL ? NULL : kvg_twin_find(engine, known, entry->id);
+    if (twin != NULL) {
+        note_listing(remote, twin, entry);
+        return true;
+    }
     const kvg_layout *ours = collection == NULL ? NULL : collection->layout;
-    if (ours != NULL && ours->table_id > stored.table_id)
-        return true; /* The server has lost a truncation. */
-    if (ended_table_id != 0 && (ours == NULL || ours->table_id != ended_table_id))
-        kvg_buffer_put(&self->ended_tables, kvg_bytes_of(&ended_table_id, sizeof ended_table_id));
+    if (ours != NULL && ours->table_id > entry->table_id)
+        return true; /* The server has lost a truncation, or a twin's listing. */
+    if (entry->is_dropped)
+        return pull_drop(self, collection, entry->table_id, err);
+    if (entry->moved_by != 0 && entry->moved_by == engine->migrator_id)
+        return true;
+    if (entry->moved_by != 0 && ours != NULL)
+        return kvg_fail(err, KVG_INVALID,
+                        "another gateway has migrated %.*s away from it. Give this one the routes "
+                        "that that one has now, and an empty data_dir, or see `kvgate forget`",
+                        KVG_PRINT(entry->name));
+    if (entry->ended_table_id != 0 && (ours == NULL || ours->table_id != entry->ended_table_id))
+        kvg_buffer_put(&self->ended_tables, kvg_bytes_of(&entry->ended_table_id, sizeof(uint64_t)));
 
+    const kvg_definition wanted = {entry->name, entry->number, entry->definition, false};
     kvg_model_state *model;
-    const bool is_known = kvg_catalog_model_of(remote->engine, wanted.name, &model, err);
+    const bool is_known =
+        kvg_catalog_model_of(engine, wanted.name, &model, err) &&
+        (entry->moved_by == 0 || kvg_catalog_look_up(engine, wanted.name) == NULL);
     bool fits = ours != NULL && kvg_bytes_equal(ours->info.name, wanted.name);
     if (!fits && is_known && !make_room(self, collection, model, &wanted, &fits, err))
         return false;
     if (!fits)
-        return leave_unserved(self, collection, stored.info.id, model, &wanted, err);
+        return entry->moved_by != 0 ||
+               leave_unserved(self, collection, entry->id, model, &wanted, err);
     if (collection == NULL) {
+        kvg_layout stored = {.info.id = entry->id,
+                             .home = known,
+                             .table_id = entry->table_id,
+                             .untidy = entry->untidy};
         const kvg_collection_info *added;
         if (!known->store->calls->open_table(known->store, stored.table_id, &stored.table, err) ||
             !kvg_layout_add(&self->session, &wanted, &stored, self->arena, &added, err))
@@ -224,7 +300,8 @@ static bool pull_collection(puller *self, kvg_bytes key, kvg_bytes value, kvg_er
         collection = added->collection;
     }
     collection->found_in_reading = remote->readings;
-    return update(self, collection, &wanted, &stored, building, err);
+    return update(self, collection, entry, err) &&
+           (entry->moved_by == 0 || take_back_into_use(self, collection, err));
 }
 
 static bool pull_user(puller *self, kvg_bytes key, kvg_bytes value, kvg_error *err)
@@ -254,8 +331,10 @@ static bool pull_page(puller *self, const kvg_page *page, kvg_error *err)
     kvg_fiber_mutex_lock(&remote->engine->catalog_mutex);
     for (const kvg_row *row = page->rows; ok && row < page->rows + page->count; row++) {
         const kvg_bytes rest = kvg_bytes_after(row->key, KVG_MIN(row->key.size, 1U));
+        kvg_mirror_entry entry;
         if (row->key.size > 0 && row->key.data[0] == KVG_CATALOG_COLLECTION)
-            ok = pull_collection(self, rest, row->record.value, err);
+            ok = kvg_mirror_read_entry(row->key, row->record.value, &entry, err) &&
+                 pull_collection(self, &entry, err);
         else if (row->key.size > 0 && row->key.data[0] == KVG_CATALOG_USER)
             ok = pull_user(self, rest, row->record.value, err);
     }

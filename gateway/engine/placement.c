@@ -3,6 +3,7 @@
 
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 #include "gateway/routing/pattern.h"
 
 const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name)
@@ -41,14 +42,27 @@ void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *
     collection->copies = route == NULL ? 0 : (uint8_t)route->copies;
 }
 
+const kvg_route *kvg_route_governing(const kvg_route *routes, size_t count, kvg_bytes name)
+{
+    return kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX)
+               ? kvg_route_covering(routes, count, protocol_prefix(name))
+               : kvg_route_find(routes, count, name);
+}
+
+kvg_known_store *kvg_route_leader(const kvg_engine *engine, const kvg_routing *routing,
+                                  const kvg_route *route)
+{
+    const kvg_migration *migration = kvg_migration_of_route(engine, routing, route);
+    return migration != NULL ? kvg_migration_leader(migration) : routing->stores[route->store];
+}
+
 /* Where the route for all the names under `prefix` leads, if that is a remote store. */
 static kvg_known_store *system_home(kvg_engine *engine, kvg_bytes prefix)
 {
     const kvg_routing *routing = engine->routing;
     const kvg_route *route = kvg_route_covering(routing->routes, routing->route_count, prefix);
-    return route != NULL && routing->stores[route->store]->remote != NULL
-               ? routing->stores[route->store]
-               : &engine->home;
+    kvg_known_store *leader = route == NULL ? NULL : kvg_route_leader(engine, routing, route);
+    return leader != NULL && leader->remote != NULL ? leader : &engine->home;
 }
 
 kvg_known_store *kvg_catalog_home_of(kvg_engine *engine, const kvg_model *model)
@@ -75,7 +89,7 @@ bool kvg_catalog_place(kvg_engine *engine, kvg_bytes name, kvg_known_store **out
     const kvg_route *route = kvg_routing_find(routing, name);
     if (route == NULL)
         return kvg_fail(err, KVG_NO_ROUTE, "no route matches the collection %.*s", KVG_PRINT(name));
-    *out = routing->stores[route->store];
+    *out = kvg_route_leader(engine, routing, route);
     return true;
 }
 
@@ -113,12 +127,9 @@ static void put_quoted(kvg_buffer *out, kvg_bytes text)
     kvg_buffer_printf(out, "%s\"", text.size > LONGEST_BYTES ? "*" : "");
 }
 
-/* The route that says where the collection should be. A system one follows its protocol's. */
 static const kvg_route *route_for(const kvg_plan *plan, const kvg_layout *layout)
 {
-    if (layout->model != NULL)
-        return kvg_route_find(plan->routes, plan->route_count, layout->info.name);
-    return kvg_route_covering(plan->routes, plan->route_count, protocol_prefix(layout->info.name));
+    return kvg_route_governing(plan->routes, plan->route_count, layout->info.name);
 }
 
 static bool refuse(const kvg_plan *plan, const kvg_layout *layout, size_t others, kvg_arena *arena,
@@ -155,6 +166,9 @@ static bool refuse(const kvg_plan *plan, const kvg_layout *layout, size_t others
             kvg_buffer_printf(&text, "\"%.*s*\"", KVG_PRINT(protocol_prefix(layout->info.name)));
         kvg_buffer_printf(&text, ", store: %s }\n", home->identity.name);
     }
+    if (rerouted && route != NULL && !retyped)
+        kvg_buffer_printf(&text, "To move the data, add `migrate: { to: %s }` to that route. ",
+                          plan->stores[route->store].name);
     kvg_buffer_printf(&text, "To give the data up instead, see `kvgate forget`.");
     if (text.failed)
         return kvg_fail_memory(err);
@@ -165,6 +179,8 @@ static bool refuse(const kvg_plan *plan, const kvg_layout *layout, size_t others
 
 bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, kvg_error *err)
 {
+    if (!kvg_plan_is_for_replica(engine, plan) && !kvg_plan_judge_migrations(engine, plan, err))
+        return false;
     const kvg_layout *first = NULL;
     size_t misplaced = 0;
     kvg_stores_match_inherited(engine, plan);
@@ -173,7 +189,10 @@ bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, 
         if (layout->home == &engine->home || kvg_store_is_inherited(engine, plan, layout->home))
             continue;
         const kvg_route *route = route_for(plan, layout);
-        if (route != NULL && kvg_store_is_planned_as(layout->home, &plan->stores[route->store]))
+        const kvg_migration *migration = kvg_migration_of_planned_route(engine, plan, route);
+        if (migration != NULL ? layout->home == kvg_migration_leader(migration)
+                              : route != NULL && kvg_store_is_planned_as(
+                                                     layout->home, &plan->stores[route->store]))
             continue;
         misplaced++;
         if (first == NULL || (first->model == NULL && layout->model != NULL))

@@ -7,6 +7,7 @@
 #include "gateway/base/msgpack.h"
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/history.h"
+#include "gateway/engine/twin.h"
 
 #define HEAD_KEY KVG_LITERAL("h")
 
@@ -40,7 +41,8 @@ static bool read_head(kvg_table *catalog, kvg_arena *arena, kvg_head *out, kvg_e
         uuid.size != sizeof out->uuid || !kvg_mp_read_uint(&record.value, &out->stamp) ||
         !kvg_mp_read_bin(&record.value, &holder) || holder.size > sizeof out->holder ||
         !kvg_mp_read_uint(&record.value, &out->lease_us) ||
-        !kvg_mp_read_uint(&record.value, &out->version_ceiling))
+        !kvg_mp_read_uint(&record.value, &out->version_ceiling) ||
+        !kvg_mp_read_uint(&record.value, &out->migrator))
         return kvg_fail(err, KVG_INVALID, "its manifest is not one that this kvgate can read");
     kvg_bytes_copy(out->uuid, uuid);
     kvg_bytes_copy(out->holder, holder);
@@ -48,32 +50,41 @@ static bool read_head(kvg_table *catalog, kvg_arena *arena, kvg_head *out, kvg_e
     return true;
 }
 
-bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *change,
-                           kvg_arena *arena, kvg_error *err)
+/* Commits *next in place of the head that it was read as, and gives it its new version. */
+static bool write_head(kvg_engine *engine, kvg_table *catalog, kvg_head *next,
+                       const kvg_write *change, kvg_arena *arena, kvg_error *err)
 {
     kvg_buffer value = kvg_buffer_in(arena);
-    kvg_mp_put_array(&value, 5);
-    kvg_mp_put_bin(&value, kvg_bytes_of(next.uuid, sizeof next.uuid));
-    kvg_mp_put_uint(&value, next.stamp);
-    kvg_mp_put_bin(&value, kvg_bytes_of(next.holder, next.held ? sizeof next.holder : 0));
-    kvg_mp_put_uint(&value, next.lease_us);
-    kvg_mp_put_uint(&value, next.version_ceiling);
+    kvg_mp_put_array(&value, 6);
+    kvg_mp_put_bin(&value, kvg_bytes_of(next->uuid, sizeof next->uuid));
+    kvg_mp_put_uint(&value, next->stamp);
+    kvg_mp_put_bin(&value, kvg_bytes_of(next->holder, next->held ? sizeof next->holder : 0));
+    kvg_mp_put_uint(&value, next->lease_us);
+    kvg_mp_put_uint(&value, next->version_ceiling);
+    kvg_mp_put_uint(&value, next->migrator);
+    kvg_write writes[2] = {{.key = HEAD_KEY, .expected_version = next->version}};
     /* By the time too, so that none comes twice should the server lose its last writes. */
-    const uint64_t now_us = kvg_engine_now_us(remote->engine);
-    next.version = KVG_MAX(remote->head.version + 1, now_us);
-    kvg_write writes[2] = {{.key = HEAD_KEY, .expected_version = remote->head.version}};
+    const uint64_t now_us = kvg_engine_now_us(engine);
+    next->version = KVG_MAX(next->version + 1, now_us);
     if (!kvg_buffer_finish(&value, &writes[0].record.value, err))
         return false;
     if (change != NULL)
         writes[1] = *change;
     for (size_t i = 0; i < KVG_COUNT(writes); i++) {
-        writes[i].table = remote->catalog;
-        writes[i].record.version = next.version;
+        writes[i].table = catalog;
+        writes[i].record.version = next->version;
         writes[i].record.generation = 1;
     }
     kvg_commit commit = {
-        .version = next.version, .writes = writes, .write_count = 1 + (change != NULL)};
-    if (store_of(remote)->calls->commit(store_of(remote), &commit, arena, err)) {
+        .version = next->version, .writes = writes, .write_count = 1 + (change != NULL)};
+    return catalog->store->calls->commit(catalog->store, &commit, arena, err);
+}
+
+bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *change,
+                           kvg_arena *arena, kvg_error *err)
+{
+    next.migrator = kvg_migrator_for(remote->engine, remote->known);
+    if (write_head(remote->engine, remote->catalog, &next, change, arena, err)) {
         remote->head = next;
         remote->written_head_version = next.version;
         return true;
@@ -130,17 +141,43 @@ static bool check_is_no_member(kvg_store *store, kvg_arena *arena, kvg_error *er
                     "it is a member of a ring, and holds only a share of that one's data");
 }
 
+static bool check_migrator(const kvg_engine *engine, const kvg_head *head, kvg_error *err)
+{
+    return head->migrator == 0 || head->migrator == engine->migrator_id ||
+           kvg_fail(err, KVG_INVALID,
+                    "another gateway is running a migration on it, and only one may. If that "
+                    "gateway's data_dir is lost for good, see `kvgate migrate release`");
+}
+
+static bool look_at_head(kvg_store *store, kvg_arena *arena, kvg_table **catalog, kvg_head *head,
+                         kvg_error *err)
+{
+    return store->calls->probe(store, err) && store->calls->open_table(store, 0, catalog, err) &&
+           read_head(*catalog, arena, head, err);
+}
+
 bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store *store,
-                    kvg_arena *arena, kvg_error *err)
+                    bool will_attach, kvg_arena *arena, kvg_table **catalog, kvg_error *err)
+{
+    kvg_head head;
+    return look_at_head(store, arena, catalog, &head, err) &&
+           (!will_attach || check_migrator(engine, &head, err)) &&
+           (known == NULL || check_identity(engine, known, &head, err)) &&
+           ((known != NULL && is_same_store(known, &head)) ||
+            check_is_no_member(store, arena, err));
+}
+
+bool kvg_remote_release(kvg_engine *engine, kvg_store *store, bool dry_run, kvg_arena *arena,
+                        kvg_error *err)
 {
     kvg_table *catalog;
     kvg_head head;
-    return (store->calls->probe(store, err) && store->calls->open_table(store, 0, &catalog, err) &&
-            read_head(catalog, arena, &head, err) &&
-            (known == NULL || check_identity(engine, known, &head, err)) &&
-            ((known != NULL && is_same_store(known, &head)) ||
-             check_is_no_member(store, arena, err))) ||
-           err->code != KVG_INVALID;
+    if (!look_at_head(store, arena, &catalog, &head, err))
+        return false;
+    if (head.migrator == 0 || head.migrator == engine->migrator_id)
+        return kvg_fail(err, KVG_ABSENT, "no other gateway's migration has it");
+    head.migrator = 0;
+    return dry_run || write_head(engine, catalog, &head, NULL, arena, err);
 }
 
 static bool take_identity(kvg_remote *remote, kvg_head *head, kvg_arena *arena, kvg_error *err)
@@ -261,6 +298,15 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
     remote->epoch = 0;
     if (!store->calls->probe(store, err) || !see_head(remote, arena, err))
         return false;
+    /* By the time that the migration ends, these routes are out of date. */
+    if (remote->has_met_migrator && remote->head.migrator == 0)
+        return kvg_fail(err, KVG_INVALID,
+                        "another gateway has run a migration on it; restart this one with the "
+                        "routes that that one has now");
+    if (!check_migrator(engine, &remote->head, err)) {
+        remote->has_met_migrator = true;
+        return false;
+    }
     const bool is_still_ours = remote->has_held && is_ours(remote);
     remote->another_has_held |= !is_still_ours;
     if (!is_still_ours || remote->head.version != remote->written_head_version)
@@ -279,7 +325,8 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
     kvg_version_catch_up(engine);
     const uint64_t version = engine->last_version;
     pthread_mutex_unlock(&engine->commit_lock);
-    if (!remote->shared || next.version == 0 || next.held || afresh) {
+    if (!remote->shared || next.version == 0 || next.held || afresh || next.migrator != 0 ||
+        kvg_migrator_for(engine, remote->known) != 0) {
         next.stamp = KVG_MAX(next.stamp + 1, version);
         next.held = false;
         if (!(remote->shared ? kvg_remote_write_head(remote, next, NULL, arena, err)
@@ -289,6 +336,7 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
     if (!store->calls->fence(store, next.stamp, err) || !kvg_mirror_pull(remote, err))
         return false;
     forget_activity(remote);
+    remote->attachments++;
     remote->epoch = remote->shared ? remote->mirrored_stamp : next.stamp;
     return true;
 }
@@ -299,7 +347,8 @@ static bool catch_up(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
     if (!see_head(remote, arena, err))
         return false;
     const kvg_head *head = &remote->head;
-    if (!is_same_store(remote->known, head) || head->held || head->stamp < remote->mirrored_stamp)
+    if (!is_same_store(remote->known, head) || head->held || head->stamp < remote->mirrored_stamp ||
+        head->migrator != kvg_migrator_for(remote->engine, remote->known))
         return attach(remote, true, arena, err);
     if (head->stamp == remote->epoch)
         return !was_refused || attach(remote, true, arena, err);
@@ -359,6 +408,12 @@ static void note_outcome(kvg_remote *remote, const kvg_error *failure)
         kvg_log(KVG_LOG_INFO, "the store '%s' is in service", remote->known->identity.name);
 }
 
+static void note_head(kvg_remote *remote)
+{
+    remote->stamp = remote->head.stamp;
+    remote->migrator = remote->head.migrator;
+}
+
 static bool name_store(const kvg_remote *remote, kvg_code code, kvg_error *err)
 {
     return kvg_fail(err, code, "the store '%s': %s", remote->known->identity.name, err->message);
@@ -372,7 +427,9 @@ bool kvg_remote_round(kvg_remote *remote, kvg_error *err)
     for (int tries = 0; !ok && err->code == KVG_FENCED && tries < MOST_RECOVERIES; tries++)
         ok = run_round(remote, &arena, err);
     kvg_arena_free(&arena);
-    if (!ok) {
+    if (ok) {
+        note_head(remote);
+    } else {
         remote->epoch = 0;
         name_store(remote, err->code == KVG_INVALID ? KVG_INVALID : KVG_UNAVAILABLE, err);
     }
@@ -431,6 +488,7 @@ void kvg_remote_changed(kvg_remote *remote, bool mirrored, kvg_error *err)
         err->code = KVG_OUTCOME_UNKNOWN;
         return;
     }
+    note_head(remote);
     remote->mirrored_stamp = remote->head.stamp;
     if (remote->shared)
         remote->epoch = remote->head.stamp;
@@ -449,6 +507,17 @@ bool kvg_remote_epoch(kvg_session *session, kvg_remote *remote, uint64_t *out, k
                     remote->known->identity.name);
 }
 
+bool kvg_remote_admit(kvg_session *session, kvg_remote *remote, kvg_commit *commit, kvg_error *err)
+{
+    if (!kvg_remote_epoch(session, remote, &commit->epoch, err))
+        return false;
+    if (remote->shared || commit->version <= remote->version_ceiling)
+        return true;
+    session->fenced_by = remote;
+    return kvg_fail(err, KVG_FENCED, "the lease on the store '%s' keeps running out",
+                    remote->known->identity.name);
+}
+
 void kvg_remote_failed(kvg_session *session, kvg_remote *remote, uint64_t epoch, kvg_error *err)
 {
     if (err->code == KVG_FENCED) {
@@ -456,7 +525,7 @@ void kvg_remote_failed(kvg_session *session, kvg_remote *remote, uint64_t epoch,
         if (epoch == remote->epoch)
             remote->refused_epoch = epoch;
     }
-    if (err->code == KVG_OUTCOME_UNKNOWN && !remote->shared)
+    if (err->code == KVG_OUTCOME_UNKNOWN && (!remote->shared || remote->migrator != 0))
         atomic_compare_exchange_strong(&remote->epoch, &epoch, 0);
     if (err->code == KVG_UNAVAILABLE || err->code == KVG_OUTCOME_UNKNOWN || err->code == KVG_FENCED)
         name_store(remote, err->code, err);

@@ -2,9 +2,10 @@
  *
  * Table 0 of the store is the true catalog of what lives there; ours is a mirror. Its records:
  *
- *   "h"                   the head: [uuid, stamp, holder, lease, version ceiling]
+ *   "h"                   the head: [uuid, stamp, holder, lease, version ceiling, migrator]
  *   "c" id                [name, number, definition, table id, id of a table just truncated,
- *                          untidy, definition being built]; once it is dropped, its table's id
+ *                          untidy, definition being built, the migrator that has moved it away];
+ *                         once it is dropped, its table's id
  *   "u" protocol 0 name   a saved user, as in our own catalog
  *
  * Every change rewrites the head, checking its version, with a higher stamp. The record that it
@@ -18,6 +19,8 @@
  * land later.
  *
  * SHARED: the epoch is the stamp. A gateway whose mirror is behind is refused, and catches up.
+ *
+ * A head that names a migrator (twin.h) keeps every other gateway out, whichever of these it is.
  *
  * Either way, work that meets KVG_FENCED calls kvg_remote_recover and starts again. */
 #pragma once
@@ -34,6 +37,7 @@ typedef struct {
     uint8_t holder[KVG_HOLDER_BYTES]; /* The id of its folder, then of its process. */
     uint64_t lease_us;
     uint64_t version_ceiling; /* No holder has committed a higher version. */
+    uint64_t migrator;        /* The id of the gateway that is migrating from or to it, or 0. */
 } kvg_head;
 
 /* A commit that has its version, and no answer yet. */
@@ -48,11 +52,13 @@ struct kvg_remote {
     kvg_table *catalog;
     bool shared;
     _Atomic uint64_t lease_us;
-    atomic_bool planned;            /* The current plan has it. */
-    _Atomic uint64_t epoch;         /* 0 while it is not attached. */
-    _Atomic uint64_t held_until_us; /* On the monotonic clock. */
-    _Atomic uint64_t refused_epoch; /* The last that the store refused. */
-    _Atomic uint64_t rounds;        /* Begun. */
+    atomic_bool planned;              /* The current plan has it. */
+    _Atomic uint64_t epoch;           /* 0 while it is not attached. */
+    _Atomic uint64_t held_until_us;   /* On the monotonic clock. */
+    _Atomic uint64_t refused_epoch;   /* The last that the store refused. */
+    _Atomic uint64_t rounds;          /* Begun. */
+    _Atomic uint64_t attachments;     /* Made. */
+    _Atomic uint64_t stamp, migrator; /* Of the head, as of the last round or change that worked. */
     kvg_fiber_mutex keeper_running;
 
     /* Orders rounds and catalog changes. It is taken before the catalog mutex. */
@@ -66,7 +72,7 @@ struct kvg_remote {
     bool another_has_held; /* Or may have, since the last pull that ended. */
     uint8_t holder[KVG_HOLDER_BYTES];
     bool has_held, has_pulled;
-    bool has_stood_by;
+    bool has_stood_by, has_met_migrator;
     uint8_t awaited_uuid[16]; /* Of the store that it stood by for. */
 
     kvg_tree unserved_by_name, unserved_by_id; /* Under the engine's `aliases_lock`. */
@@ -95,9 +101,13 @@ bool kvg_remote_open(kvg_engine *engine, kvg_known_store *known, const kvg_store
 void kvg_remote_close(kvg_remote *remote);
 
 /* Fails with KVG_INVALID if `store` is unfit, or is not the one that `known` has collections in.
- * One that cannot be reached passes, to be judged when it can. `known` may be NULL. */
+ * `known` may be NULL. Gives the store's table 0. */
 bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store *store,
-                    kvg_arena *arena, kvg_error *err);
+                    bool will_attach, kvg_arena *arena, kvg_table **catalog, kvg_error *err);
+/* For a store that is not attached: makes its head name no migrator. Fails with KVG_ABSENT if it
+ * names none. With `dry_run` it only looks. */
+bool kvg_remote_release(kvg_engine *engine, kvg_store *store, bool dry_run, kvg_arena *arena,
+                        kvg_error *err);
 
 /* Under remote->mutex: attaches, renews the lease or catches up, whichever is due. */
 bool kvg_remote_round(kvg_remote *remote, kvg_error *err);
@@ -118,6 +128,8 @@ bool kvg_remote_keep_lease(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
 
 /* The epoch to read or commit with. Fails with KVG_FENCED if the store is not ours just now. */
 bool kvg_remote_epoch(kvg_session *session, kvg_remote *remote, uint64_t *out, kvg_error *err);
+/* Likewise for a commit that has its version, under the commit lock. It sets commit->epoch. */
+bool kvg_remote_admit(kvg_session *session, kvg_remote *remote, kvg_commit *commit, kvg_error *err);
 /* Notes how a call that was made with `epoch` failed, and names the store in the message. */
 void kvg_remote_failed(kvg_session *session, kvg_remote *remote, uint64_t epoch, kvg_error *err);
 /* After a failure: true if it was KVG_FENCED and the work can be tried again. Otherwise *err says
@@ -131,6 +143,18 @@ bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *c
 
 /* ---- mirror.c. Under remote->mutex. ---- */
 
+/* A collection's record in table 0. One that is dropped has only its ids. */
+typedef struct {
+    uint64_t id, table_id, ended_table_id, moved_by;
+    uint32_t number;
+    kvg_bytes name, definition, building;
+    bool is_dropped, untidy, is_building;
+} kvg_mirror_entry;
+
+/* These need no mutex. The second borrows the value. */
+void kvg_mirror_put_user_prefix(kvg_buffer *key, const kvg_model *model);
+bool kvg_mirror_read_entry(kvg_bytes key, kvg_bytes value, kvg_mirror_entry *out, kvg_error *err);
+
 /* Brings the mirror up to date, from remote->mirrored_stamp on. */
 bool kvg_mirror_pull(kvg_remote *remote, kvg_error *err);
 /* Makes the next pull read the whole catalog, and give the store back what only the mirror has. */
@@ -142,6 +166,27 @@ bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_by
                             bool dropped, kvg_arena *arena, kvg_error *err);
 bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes name,
                           const kvg_buffer *value, kvg_arena *arena, kvg_error *err);
+
+bool kvg_mirror_push_entry(kvg_remote *remote, const kvg_mirror_entry *entry, kvg_arena *arena,
+                           kvg_error *err);
+
+/* ---- mirror_twins.c ---- */
+
+/* Fails with KVG_INVALID if the table 0 of a migration's target lists a collection that the route
+ * with this match would get, other than our own. `known` may be NULL. Needs no mutex. */
+bool kvg_mirror_check_no_rival(kvg_engine *engine, const kvg_known_store *known, kvg_table *catalog,
+                               const kvg_route *routes, size_t route_count, const char *match,
+                               kvg_error *err);
+
+/* Pushes, as above. The first marks a collection as moved away. The second ends that mark, unless
+ * another gateway has taken the table into use since, when *may_drop is false. */
+bool kvg_mirror_push_moved(kvg_remote *remote, uint64_t id, kvg_arena *arena, kvg_error *err);
+bool kvg_mirror_push_erased(kvg_remote *remote, uint64_t id, uint64_t table_id, bool *may_drop,
+                            kvg_arena *arena, kvg_error *err);
+
+/* Makes the store's saved users of the protocol equal to ours, or with `withdraw` removes them. */
+bool kvg_mirror_push_users(kvg_remote *remote, const kvg_model *model, bool withdraw,
+                           kvg_arena *arena, kvg_error *err);
 
 /* ---- unserved.c. Any thread. ---- */
 

@@ -5,6 +5,7 @@
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 
 void kvg_engine_enforce_copies(kvg_engine *engine, uint64_t grace_us)
 {
@@ -79,6 +80,9 @@ static bool step_down(kvg_engine *engine, void *unused, kvg_arena *arena, kvg_er
     lock(engine);
     engine->stance = KVG_STANCE_REPLICA;
     unlock(engine);
+    /* From here on it is the primary's commits that change the migrations. */
+    while (engine->migrating_fibers > 0)
+        kvg_fiber_sleep(1000);
     review_remote_stores(engine);
     lock(engine);
     rewind_versions(engine, kvg_engine_position(engine));
@@ -93,7 +97,12 @@ bool kvg_engine_step_down(kvg_engine *engine, kvg_error *err)
 
 static bool promote(kvg_engine *engine, void *reign, kvg_arena *arena, kvg_error *err)
 {
-    lock(engine);
+    kvg_fiber_mutex_lock(&engine->catalog_mutex);
+    if (!kvg_migrations_load(engine, err)) {
+        kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+        return false;
+    }
+    pthread_mutex_lock(&engine->commit_lock);
     kvg_tables_set_owners(engine, false);
     engine->stance = 0;
     engine->last_version = KVG_MAX(engine->last_version, engine->leased_version);

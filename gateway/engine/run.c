@@ -2,6 +2,7 @@
 #include "gateway/engine/history.h"
 #include "gateway/engine/meter_internal.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/twin.h"
 #include "gateway/engine/txn.h"
 
 bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out, kvg_error *err)
@@ -23,6 +24,9 @@ bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out
 bool kvg_op_get(const kvg_view *view, kvg_op *op, kvg_arena *arena, kvg_error *err)
 {
     const bool with_value = !(op->flags & KVG_OP_NO_VALUES) || op->guard.filter != NULL;
+    const kvg_twin *twin = op->collection->twin;
+    if (twin != NULL && twin->migration->wants_sample)
+        kvg_twin_note_read(view->session->engine, op->collection, op->key);
     kvg_record record;
     return kvg_view_get(view, op->key, with_value, arena, &record, err) &&
            kvg_op_guard(op, kvg_view_shows(view, &record) ? &record : NULL, arena, err);

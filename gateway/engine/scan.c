@@ -133,7 +133,8 @@ static bool finish_under_snapshot(scanner *self, uint64_t first_page_as_of, kvg_
     self->view.version = pin.version;
     /* A remote commit counts as a change from before it lands. */
     if (kvg_layout_changed_at(self->view.layout) != first_page_as_of ||
-        self->view.layout->home->remote != NULL)
+        self->view.layout->home->remote != NULL ||
+        collection->layout->swaps != self->view.layout->swaps)
         start(self);
     const bool ok = read_remaining_pages(self, err);
 

@@ -37,14 +37,6 @@ static bool use(kvg_txn *txn, const kvg_layout *layout, kvg_arena *arena, kvg_tx
     }
     if (!kvg_layout_check_transactions(layout, err))
         return false;
-    if (txn->parts != NULL &&
-        kvg_layout_store(txn->parts->layout)->domain != kvg_layout_store(layout)->domain)
-        return kvg_fail(err, KVG_UNSUPPORTED,
-                        "transactions across stores that commit separately are not supported: %.*s "
-                        "is in '%s', and %.*s in '%s'",
-                        KVG_PRINT(txn->parts->layout->info.name),
-                        txn->parts->layout->home->identity.name, KVG_PRINT(layout->info.name),
-                        layout->home->identity.name);
     kvg_txn_part *joining = *out = KVG_NEW(&txn->arena, kvg_txn_part, 1, err);
     if (joining == NULL)
         return false;
@@ -54,7 +46,10 @@ static bool use(kvg_txn *txn, const kvg_layout *layout, kvg_arena *arena, kvg_tx
 
     kvg_engine *engine = txn->session->engine;
     pthread_mutex_lock(&engine->commit_lock);
-    const bool opened = kvg_history_open(engine, collection, err);
+    const bool opened =
+        (txn->parts == NULL || kvg_layouts_check_one_domain(kvg_part_collection(txn->parts)->layout,
+                                                            collection->layout, err)) &&
+        kvg_history_open(engine, collection, err);
     const bool ok = opened && fit_snapshot(txn, joining, arena, err);
     if (ok)
         txn->parts = joining;

@@ -50,13 +50,6 @@ static inline bool kvg_fail_conflict(const kvg_txn_part *used, kvg_error *err)
                     KVG_PRINT(used->layout->info.name));
 }
 
-/* Whether what was read or written under one layout means the same under the other. */
-static inline bool kvg_same_shape(const kvg_layout *then, const kvg_layout *now)
-{
-    return then->table == now->table && then->compiled == now->compiled &&
-           !now->info.collection->dropped;
-}
-
 /* ---- txn.c ---- */
 
 /* Runs a GET, SCAN, PUT, DELETE, EDIT or CLEAR in session->txn. */

@@ -15,11 +15,12 @@ bool kvg_part_is_current(const kvg_txn *txn, const kvg_txn_part *used, bool writ
 {
     const kvg_activity *activity = kvg_part_collection(used)->activity;
     const uint64_t version = txn->snapshot.version;
-    if (!kvg_same_shape(used->layout, kvg_part_collection(used)->layout))
+    const kvg_layout *layout = kvg_part_collection(used)->layout;
+    if (!kvg_same_shape(used->layout, layout))
         return kvg_fail_conflict(used, err);
-    if (kvg_layout_changed_at(used->layout) <= version || (used->read_count == 0 && !writes_too))
+    if (kvg_layout_changed_at(layout) <= version || (used->read_count == 0 && !writes_too))
         return true;
-    bool changed = !kvg_history_reaches(used->layout, version, err);
+    bool changed = !kvg_history_reaches(layout, version, err);
     for (size_t i = 0; !changed && i < used->read_count; i++) {
         if (!kvg_history_changed(activity, used->reads[i].index, &used->reads[i].range, version,
                                  false, arena, &changed, err))
@@ -32,7 +33,7 @@ bool kvg_part_is_current(const kvg_txn *txn, const kvg_txn_part *used, bool writ
     }
     if (!changed)
         return true;
-    kvg_session_saw(txn->session, used->layout, kvg_layout_changed_at(used->layout));
+    kvg_session_saw(txn->session, layout, kvg_layout_changed_at(layout));
     return kvg_fail_conflict(used, err);
 }
 
@@ -162,8 +163,11 @@ static bool commit_claimed(kvg_txn *txn, kvg_result *refusal, kvg_setback *setba
     for (const kvg_txn_part *used = txn->parts; used != NULL; used = used->next) {
         const kvg_view latest = {.session = txn->session,
                                  .layout = kvg_part_collection(used)->layout};
-        if (!kvg_same_shape(used->layout, latest.layout)) {
-            setback->contended = txn->request != NULL ? kvg_part_collection(used) : NULL;
+        /* After a migration's swap its claims are for the wrong store, which the next try mends. */
+        const bool is_same_shape = kvg_same_shape(used->layout, latest.layout);
+        if (!is_same_shape || latest.layout->home != used->layout->home) {
+            setback->contended =
+                txn->request != NULL || is_same_shape ? kvg_part_collection(used) : NULL;
             return kvg_fail_conflict(used, err);
         }
         kvg_tree_walk walk;
@@ -184,10 +188,12 @@ static bool try_commit(kvg_txn *txn, kvg_result *refusal, kvg_setback *setback, 
                        kvg_error *err)
 {
     kvg_claims claims = {0};
-    for (const kvg_txn_part *used = txn->parts; used != NULL && used->layout->home->remote != NULL;
-         used = used->next) {
-        for (const kvg_state *state = TAILQ_FIRST(&used->own.states); state != NULL;
-             state = TAILQ_NEXT(state, link))
+    for (kvg_txn_part *used = txn->parts; used != NULL; used = used->next) {
+        const kvg_layout *latest = kvg_part_collection(used)->layout;
+        if (kvg_same_shape(used->layout, latest))
+            used->layout = latest;
+        for (const kvg_state *state = TAILQ_FIRST(&used->own.states);
+             state != NULL && used->layout->home->remote != NULL; state = TAILQ_NEXT(state, link))
             kvg_claims_add(&claims, used->layout, kvg_state_key(state));
     }
     if (!kvg_claims_take(&claims, err))

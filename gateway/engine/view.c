@@ -8,51 +8,68 @@
 
 /* A remote commit notes its undo when it takes off, so a snapshot waits for those that it includes.
  */
-static bool begin_remote_read(const kvg_view *view, uint64_t *epoch, kvg_error *err)
+static bool begin_remote_read(const kvg_view *view, const kvg_layout *layout, uint64_t *epoch,
+                              kvg_error *err)
 {
-    kvg_remote *remote = view->layout->home->remote;
+    kvg_remote *remote = layout->home->remote;
     if (view->version != 0)
         kvg_flights_await(remote, view->version);
     return kvg_remote_epoch(view->session, remote, epoch, err);
 }
 
-static bool end_remote_read(const kvg_view *view, uint64_t epoch, bool ok, kvg_error *err)
+static bool fail_changing(const kvg_layout *layout, kvg_error *err)
 {
-    const kvg_layout *layout = view->layout;
-    const kvg_collection *collection = layout->info.collection;
+    return kvg_fail(err, KVG_FENCED, "%.*s keeps being redefined", KVG_PRINT(layout->info.name));
+}
+
+static bool end_remote_read(const kvg_view *view, const kvg_layout *layout, uint64_t epoch, bool ok,
+                            kvg_error *err)
+{
     if (!ok) {
         kvg_remote_failed(view->session, layout->home->remote, epoch, err);
         return false;
     }
     /* The epoch may be of a later catalog than the layout is. */
-    return (collection->layout->table == layout->table &&
-            collection->layout->compiled == layout->compiled && !collection->dropped) ||
-           kvg_fail(err, KVG_FENCED, "%.*s keeps being redefined", KVG_PRINT(layout->info.name));
+    return kvg_same_shape(layout, layout->info.collection->layout) || fail_changing(layout, err);
 }
 
-static bool get_stored(const kvg_view *view, kvg_bytes key, bool with_value, kvg_arena *arena,
-                       kvg_record *out, kvg_error *err)
+static bool get_stored(const kvg_view *view, const kvg_layout *layout, kvg_bytes key,
+                       bool with_value, kvg_arena *arena, kvg_record *out, kvg_error *err)
 {
-    kvg_table *table = view->layout->table;
+    kvg_table *table = layout->table;
     kvg_get_request request = {with_value, view->may_be_stale, 0};
-    if (view->layout->home->remote == NULL)
+    if (layout->home->remote == NULL)
         return table->store->calls->get(table, key, request, arena, out, err);
-    if (!begin_remote_read(view, &request.epoch, err))
+    if (!begin_remote_read(view, layout, &request.epoch, err))
         return false;
     const bool ok = table->store->calls->get(table, key, request, arena, out, err);
-    return end_remote_read(view, request.epoch, ok, err);
+    return end_remote_read(view, layout, request.epoch, ok, err);
 }
 
-static bool scan_stored(const kvg_view *view, kvg_page_request request, kvg_arena *arena,
-                        kvg_page *out, kvg_error *err)
+static bool scan_stored(const kvg_view *view, const kvg_layout *layout, kvg_page_request request,
+                        kvg_arena *arena, kvg_page *out, kvg_error *err)
 {
-    kvg_table *table = view->layout->table;
-    if (view->layout->home->remote == NULL)
+    kvg_table *table = layout->table;
+    if (layout->home->remote == NULL)
         return table->store->calls->scan(table, &request, arena, out, err);
-    if (!begin_remote_read(view, &request.epoch, err))
+    if (!begin_remote_read(view, layout, &request.epoch, err))
         return false;
     const bool ok = table->store->calls->scan(table, &request, arena, out, err);
-    return end_remote_read(view, request.epoch, ok, err);
+    return end_remote_read(view, layout, request.epoch, ok, err);
+}
+
+/* After a migration's swap, the table that led only follows, a little behind and not commit by
+ * commit. So what was read from it does not count, and the reader goes on in the other. */
+static inline bool has_been_swapped(const kvg_layout *layout)
+{
+    return layout->info.collection->layout->swaps != layout->swaps;
+}
+
+static bool change_sides(const kvg_layout **layout, kvg_error *err)
+{
+    const kvg_layout *then = *layout;
+    *layout = then->info.collection->layout;
+    return kvg_same_shape(then, *layout) || fail_changing(then, err);
 }
 
 static bool copy_state(const kvg_state *state, bool with_value, kvg_arena *arena, kvg_record *out,
@@ -97,7 +114,13 @@ bool kvg_view_get(const kvg_view *view, kvg_bytes key, bool with_value, kvg_aren
             return copy_state(written->newest, with_value, arena, out, err);
     }
     const kvg_layout *layout = view->layout;
-    if (!get_stored(view, key, with_value, arena, out, err))
+    bool ok;
+    while (ok = get_stored(view, layout, key, with_value, arena, out, err),
+           has_been_swapped(layout)) {
+        if (!change_sides(&layout, err))
+            return false;
+    }
+    if (!ok)
         return false;
     const uint64_t as_of = out->version != 0 ? out->version : kvg_layout_changed_at(layout);
     if (view->version != 0 && as_of > view->version &&
@@ -111,13 +134,18 @@ bool kvg_view_page(const kvg_view *view, const kvg_page_request *request, kvg_ar
                    kvg_stretch *out, kvg_error *err)
 {
     const kvg_layout *layout = view->layout;
-    if (!scan_stored(view, *request, arena, &out->page, err))
+    bool ok;
+    do {
+        if (has_been_swapped(layout) && !change_sides(&layout, err))
+            return false;
+        ok = scan_stored(view, layout, *request, arena, &out->page, err);
+    } while (has_been_swapped(layout));
+    if (!ok)
         return false;
     /* An index that has just been dropped may be partly gone. */
     if (request->index >= KVG_FIRST_INDEX &&
         layout->info.collection->layout->compiled != layout->compiled)
-        return kvg_fail(err, KVG_FENCED, "%.*s keeps being redefined",
-                        KVG_PRINT(layout->info.name));
+        return fail_changing(layout, err);
     if (out->page.more)
         out->reached = out->page.rows[out->page.count - 1].position;
     const uint64_t changed_at = kvg_layout_changed_at(layout);
@@ -127,8 +155,8 @@ bool kvg_view_page(const kvg_view *view, const kvg_page_request *request, kvg_ar
         kvg_engine *engine = view->session->engine;
         const kvg_layer *undo;
         pthread_mutex_lock(&engine->commit_lock);
-        const bool ok = undo_for(view, &undo, err) &&
-                        (!undo || kvg_layer_patch(undo, view->version, request, arena, out, err));
+        ok = undo_for(view, &undo, err) &&
+             (!undo || kvg_layer_patch(undo, view->version, request, arena, out, err));
         pthread_mutex_unlock(&engine->commit_lock);
         if (!ok)
             return false;

@@ -43,6 +43,12 @@ bool kvg_fiber_await_durable(kvg_hold hold, kvg_error *err);
  */
 void kvg_fiber_offload(void (*blocking)(void *argument), void *argument);
 
+/* Runs `visit` for each position below `count`, beginning them in order and side by side, and parks
+ * until all have returned. If several fail, a lasting failure is reported before a passing one. */
+typedef bool kvg_fiber_visit(void *context, size_t position, kvg_error *err);
+bool kvg_fiber_each(size_t count, size_t most_at_once, kvg_fiber_visit *visit, void *context,
+                    kvg_error *err);
+
 /* First come, first served, among the fibers of any loop. */
 typedef struct {
     pthread_mutex_t lock;

@@ -2,6 +2,8 @@
 
 #include "gateway/routing/pattern.h"
 
+const char *const KVG_PHASE_NAMES[] = {"copying", "verified", "switched", "done", NULL};
+
 const kvg_route *kvg_route_find(const kvg_route *routes, size_t count, kvg_bytes name)
 {
     for (size_t i = 0; i < count; i++) {

@@ -10,6 +10,24 @@ typedef struct {
     const kvg_setting *written; /* Where in the file, for messages. May be NULL. */
 } kvg_planned_store;
 
+typedef enum {
+    KVG_PHASE_COPYING,
+    KVG_PHASE_VERIFIED,
+    KVG_PHASE_SWITCHED,
+    KVG_PHASE_DONE
+} kvg_phase;
+extern const char *const KVG_PHASE_NAMES[]; /* It ends with NULL. */
+
+/* A route's `migrate`. */
+typedef struct {
+    bool wanted;
+    size_t to; /* Its position in the plan's stores. */
+    kvg_phase until;
+    uint64_t rate; /* Records a second, or bytes; 0 for no cap. */
+    bool rate_is_bytes;
+    bool paused;
+} kvg_migrate;
+
 typedef struct {
     const char *match;
     size_t store;     /* Its position in the plan's stores. */
@@ -17,6 +35,7 @@ typedef struct {
     bool reads_stale; /* A replica may answer its gets. */
     const kvg_setting *written;
     unsigned copies; /* On how many nodes a write must be before it is answered; 0 is 1. */
+    kvg_migrate migrate;
 } kvg_route;
 
 typedef enum {

@@ -71,7 +71,7 @@ MISTAKES = [
     ("store: disk", "store: dsik", '15:12: unknown value "dsik"; did you mean "disk"?'),
     ("    store: disk\n", "", '14:5: "store" is missing'),
     ("30d", "30", '16:10: "30" is not a duration with a unit'),
-    ("ttl: 30d", "migrate: { to: hot }", '16:5: "migrate" is not implemented'),
+    ("ttl: 30d", "migrate: hot", "16:14: write `migrate: { to: hot }`"),
     ('"*"', "*", "17:15: did not find expected alphabetic or numeric character"),
 ]
 

@@ -1,0 +1,120 @@
+/* The migrator's endpoints and metrics. Each runs on the engine's background loop. */
+#include "gateway/admin/exposition.h"
+#include "gateway/migration/migrator_internal.h"
+
+typedef struct {
+    kvg_migrator *migrator;
+    json_t *status;
+} status_call;
+
+/* Reconciling first is what makes a reload show at once. */
+static bool read_status(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_error *err)
+{
+    status_call *call = argument;
+    kvg_migrator_reconcile(call->migrator, arena);
+    return (call->status = kvg_migrator_status(call->migrator)) != NULL || kvg_fail_memory(err);
+}
+
+static bool list(kvg_api_call *call, kvg_error *err)
+{
+    status_call job = {call->context, NULL};
+    const bool ok = kvg_engine_run_job(job.migrator->engine, read_status, &job, err);
+    for (const kvg_migration *at = job.migrator->engine->migrations; at != NULL; at = at->next)
+        kvg_session_saw_catalog(call->session, at->saved_at);
+    call->reply = job.status;
+    return ok;
+}
+
+static bool run_erase(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_error *err)
+{
+    kvg_api_call *call = argument;
+    const bool confirmed = json_is_true(json_object_get(call->body, "confirmed"));
+    size_t count;
+    if (!kvg_migrator_erase(call->context, call->name, !confirmed, &count, arena, err))
+        return false;
+    call->reply = json_pack("{sI sb}", "collections", (json_int_t)count, "erased", confirmed);
+    return true;
+}
+
+static bool erase(kvg_api_call *call, kvg_error *err)
+{
+    return kvg_engine_run_job(((kvg_migrator *)call->context)->engine, run_erase, call, err);
+}
+
+static json_t *status_if_any(kvg_migrator *migrator)
+{
+    status_call job = {migrator, NULL};
+    kvg_error left_out;
+    if (migrator->engine->migrations != NULL)
+        kvg_engine_run_job(migrator->engine, read_status, &job, &left_out);
+    return job.status;
+}
+
+static const char *text_of(const json_t *entry, const char *member)
+{
+    return json_string_value(json_object_get(entry, member));
+}
+
+static void expose(const json_t *status, kvg_exposition *out)
+{
+    static const struct {
+        const char *member, *name, *help;
+    } GAUGES[] = {
+        {"records", "migration_records", "Records that the route has."},
+        {"copied", "migration_copied_records", "Records that have been copied."},
+        {"verified", "migration_verified_records", "Records that have been verified."},
+        {"lag", "migration_lag_records", "Writes that the other side has yet to get."},
+        {"lag_seconds", "migration_lag_seconds", "The age of the oldest of those."},
+        {"mismatches", "migration_mismatches", "Records that were found to differ, and repaired."},
+    };
+    size_t i;
+    const json_t *entry;
+    for (size_t g = 0; g < KVG_COUNT(GAUGES); g++) {
+        kvg_expose_gauge(out, GAUGES[g].name, GAUGES[g].help);
+        json_array_foreach(status, i, entry)
+            kvg_expose(out, KVG_LABELS("match", text_of(entry, "match")),
+                       json_number_value(json_object_get(entry, GAUGES[g].member)));
+    }
+    kvg_expose_gauge(out, "migration_waiting", "1 while an error holds the migration up.");
+    json_array_foreach(status, i, entry) kvg_expose(
+        out, KVG_LABELS("match", text_of(entry, "match"), "phase", text_of(entry, "phase")),
+        !json_is_null(json_object_get(entry, "error")));
+}
+
+static void measure(void *context, kvg_exposition *out)
+{
+    json_t *status = status_if_any(context);
+    if (status != NULL)
+        expose(status, out);
+    json_decref(status);
+}
+
+static void examine(void *context, kvg_problems *out)
+{
+    json_t *status = status_if_any(context);
+    size_t i;
+    const json_t *entry;
+    json_array_foreach(status, i, entry)
+    {
+        const char *match = text_of(entry, "match"), *error = text_of(entry, "error");
+        const json_int_t mismatches = json_integer_value(json_object_get(entry, "mismatches"));
+        if (error != NULL)
+            kvg_problem_add(out, KVG_WARNING, "migration", match, "The migration waits: %s", error);
+        else if (mismatches > 0 && strcmp(text_of(entry, "phase"), "done") != 0)
+            kvg_problem_add(out, KVG_WARNING, "migration", match,
+                            "%lld records differed between its stores, and were repaired",
+                            mismatches);
+    }
+    json_decref(status);
+}
+
+kvg_api_module *kvg_migrator_api(kvg_migrator *migrator)
+{
+    static const kvg_api_endpoint ENDPOINTS[] = {
+        {KVG_HTTP_GET, "/api/migrations", KVG_API_READ, list},
+        {KVG_HTTP_POST, "/api/migrations/sources/{store}/erase", KVG_API_ADMIN, erase},
+    };
+    migrator->api =
+        (kvg_api_module){ENDPOINTS, KVG_COUNT(ENDPOINTS), measure, examine, migrator, NULL};
+    return &migrator->api;
+}

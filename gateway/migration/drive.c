@@ -1,0 +1,239 @@
+/* The fiber that runs one migration. See drive.h. */
+#include "gateway/migration/drive.h"
+
+#include "gateway/base/log.h"
+#include "gateway/engine/remote.h"
+
+enum { IDLE_US = 2000, RETRY_US = 100 * 1000 };
+
+kvg_migrate kvg_migration_wish(const kvg_engine *engine, const kvg_migration *migration)
+{
+    const kvg_routing *routing = engine->routing;
+    kvg_migrate wish = {.until = KVG_PHASE_COPYING};
+    for (const kvg_route *at = routing->routes; at < routing->routes + routing->route_count; at++) {
+        if (at->migrate.wanted && kvg_migration_of_route(engine, routing, at) == migration)
+            wish = at->migrate;
+    }
+    /* After the switch, whatever has to be copied is part of the way back. */
+    if (migration->phase == KVG_PHASE_SWITCHED)
+        wish.rate = 0;
+    return wish;
+}
+
+static bool has_reviews(kvg_drive *drive)
+{
+    pthread_mutex_lock(&drive->engine->commit_lock);
+    const bool any = !TAILQ_EMPTY(&drive->migration->to_review);
+    pthread_mutex_unlock(&drive->engine->commit_lock);
+    return any;
+}
+
+bool kvg_drive_is_settled(kvg_drive *drive, kvg_stage stage)
+{
+    for (kvg_stage earlier = KVG_TWIN_UNCOPIED; earlier < stage; earlier++) {
+        if (!TAILQ_EMPTY(&drive->queues[earlier]))
+            return false;
+    }
+    return drive->recheck.due_since_us == 0 && !has_reviews(drive);
+}
+
+/* ---- The stores ---- */
+
+/* Local stores count as attached once. */
+static uint64_t attachments_of(const kvg_known_store *store)
+{
+    return store->remote == NULL ? 1 : store->remote->epoch == 0 ? 0 : store->remote->attachments;
+}
+
+bool kvg_drive_is_attached(const kvg_drive *drive)
+{
+    return drive->attachments[0] == attachments_of(drive->migration->source) &&
+           drive->attachments[1] == attachments_of(drive->migration->target);
+}
+
+/* Fails unless the store is in service, and its head names the migrator that it should. */
+static bool check_store(kvg_engine *engine, const kvg_known_store *store, kvg_error *err)
+{
+    kvg_remote *remote = store->remote;
+    if (remote == NULL)
+        return true;
+    const uint64_t migrator = kvg_migrator_for(engine, store);
+    return (remote->migrator == migrator || kvg_remote_refresh(remote, err)) &&
+           kvg_remote_is_in_service(remote, err) &&
+           (remote->migrator == migrator ||
+            kvg_fail(err, KVG_FENCED, "the store '%s' is changing hands", store->identity.name));
+}
+
+static bool check_target_is_free(kvg_drive *drive, kvg_error *err)
+{
+    kvg_engine *engine = drive->engine;
+    kvg_migration *migration = drive->migration;
+    for (const kvg_migration *at = engine->migrations; at != migration; at = at->next) {
+        if (!kvg_migration_is_live(at) && !at->is_over && migration->target->remote != NULL &&
+            kvg_migration_follower(at) == migration->target)
+            return kvg_fail(err, KVG_UNAVAILABLE, "an earlier migration is still leaving '%s'",
+                            migration->target->identity.name);
+    }
+    const kvg_routing *routing = engine->routing;
+    const kvg_remote *remote = migration->target->remote;
+    return remote == NULL ||
+           kvg_mirror_check_no_rival(engine, migration->target, remote->catalog, routing->routes,
+                                     routing->route_count, migration->match, err);
+}
+
+/* A store that was away may have lost writes, or be another by now. */
+static bool look_at_stores(kvg_drive *drive, kvg_error *err)
+{
+    kvg_engine *engine = drive->engine;
+    kvg_migration *migration = drive->migration;
+    if (!check_store(engine, kvg_migration_follower(migration), err))
+        return false;
+    const uint64_t attachments[] = {attachments_of(migration->source),
+                                    attachments_of(migration->target)};
+    if (kvg_drive_is_attached(drive))
+        return true;
+    kvg_drive_start_recheck(drive);
+    if (migration->phase < KVG_PHASE_SWITCHED && !check_target_is_free(drive, err))
+        return false;
+    migration->has_claimed_target = true;
+    if (!check_store(engine, migration->target, err) || !kvg_drive_review_all(drive, err))
+        return false;
+    memcpy(drive->attachments, attachments, sizeof attachments);
+    return kvg_drive_is_attached(drive) || kvg_fail(err, KVG_FENCED, "a store keeps reconnecting");
+}
+
+/* ---- Steps ---- */
+
+bool kvg_drive_keep_in_step(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_arena_mark mark = kvg_arena_save(arena);
+    const bool ok = look_at_stores(drive, err) && kvg_drive_review(drive, arena, err) &&
+                    kvg_drive_follow(drive, arena, err) && kvg_drive_pass(drive, arena, err);
+    kvg_arena_rewind(arena, mark);
+    return ok;
+}
+
+static bool step_forward(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_migrate wish = kvg_migration_wish(drive->engine, drive->migration);
+    if (wish.rate != drive->wish.rate || wish.rate_is_bytes != drive->wish.rate_is_bytes)
+        drive->pace.next_page_us = 0;
+    drive->wish = wish;
+    drive->wish.paused &= drive->migration->phase != KVG_PHASE_SWITCHED;
+    /* A plan that lacks the target is about to call the migration off. */
+    if (drive->migration->target->store == NULL || drive->migration->source->store == NULL)
+        return true;
+    if (!check_store(drive->engine, kvg_migration_leader(drive->migration), err))
+        return false;
+    const bool in_order = kvg_drive_keep_in_step(drive, arena, err) &&
+                          kvg_drive_check_sample(drive, arena, err) &&
+                          kvg_drive_measure_next(drive, err);
+    kvg_error later;
+    return kvg_drive_advance(drive, in_order, arena, in_order ? err : &later) && in_order;
+}
+
+/* For a migration that is done or called off. */
+static bool step_out(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+{
+    kvg_engine *engine = drive->engine;
+    kvg_migration *migration = drive->migration;
+    kvg_known_store *follower = kvg_migration_follower(migration);
+    kvg_backlog_free(&drive->backlog);
+    if (!kvg_drive_review(drive, arena, err))
+        return false;
+    if (drive->worked)
+        return true;
+    if (migration->has_claimed_target && !check_store(engine, follower, err))
+        return false;
+    kvg_fiber_mutex_lock(&engine->catalog_mutex);
+    const bool ok = kvg_migration_save(&drive->session, migration, migration->phase,
+                                       migration->detached, true, arena, err);
+    if (ok && follower->remote != NULL)
+        follower->remote->planned = kvg_store_is_in_use(engine, engine->routing, follower);
+    kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+    return ok;
+}
+
+static bool step(kvg_drive *drive, bool was_live, kvg_arena *arena, kvg_error *err)
+{
+    if (!kvg_fiber_await_durable(drive->hold, err))
+        return false;
+    kvg_drive_end_pause(drive);
+    kvg_session_enter(&drive->session);
+    const bool ok = was_live ? step_forward(drive, arena, err) : step_out(drive, arena, err);
+    kvg_session_leave(&drive->session);
+    return ok;
+}
+
+static void note_outcome(kvg_drive *drive, const kvg_error *failure)
+{
+    kvg_error *trouble = &drive->trouble;
+    const char *match = drive->migration->match;
+    if (failure == NULL && trouble->code != KVG_OK)
+        kvg_log(KVG_LOG_INFO, "the migration of \"%s\" goes on", match);
+    else if (failure != NULL &&
+             (trouble->code == KVG_OK || strcmp(trouble->message, failure->message) != 0))
+        kvg_log(KVG_LOG_WARNING, "the migration of \"%s\" waits: %s", match, failure->message);
+    if (failure != NULL)
+        *trouble = *failure;
+    else
+        trouble->code = KVG_OK;
+}
+
+static void release(kvg_drive *drive)
+{
+    kvg_drive_end_pause(drive);
+    for (kvg_twin_queue *queue = drive->queues; queue < drive->queues + KVG_TWIN_STAGES; queue++) {
+        for (kvg_twin *twin = TAILQ_FIRST(queue); twin != NULL; twin = TAILQ_NEXT(twin, queue_link))
+            twin->queue = NULL;
+        TAILQ_INIT(queue);
+    }
+    kvg_backlog_free(&drive->backlog);
+    kvg_buffer_free(&drive->spare_log);
+    kvg_buffer_free(&drive->sampled_key);
+    kvg_buffer_free(&drive->pass.from);
+    kvg_buffer_free(&drive->recheck.from);
+    drive->pass.twin = NULL;
+}
+
+void kvg_drive_run(void *argument)
+{
+    kvg_drive *drive = argument;
+    kvg_migration *migration = drive->migration;
+    kvg_arena *arena = kvg_fiber_arena();
+    drive->engine->migrating_fibers++;
+    drive->session = kvg_own_session(drive->engine, &drive->hold);
+    for (size_t i = 0; i < KVG_TWIN_STAGES; i++)
+        TAILQ_INIT(&drive->queues[i]);
+    kvg_drive_start_recheck(drive);
+    kvg_error err;
+    if (!kvg_progress_load(drive, arena, &err))
+        kvg_log(KVG_LOG_WARNING, "a collection is gone through from its start: %s", err.message);
+
+    unsigned recoveries = 0;
+    for (bool was_live = true;
+         !drive->stopping && !migration->is_over && kvg_cluster_is_primary(drive->engine);
+         kvg_arena_reset(arena)) {
+        if (was_live && !(was_live = kvg_migration_is_live(migration)))
+            drive->users_generation = 0;
+        drive->worked = false;
+        const bool ok =
+            step(drive, was_live, arena, &err) && kvg_progress_reckon(drive, arena, &err);
+        if (!ok && kvg_remote_recover(&drive->session, &recoveries, &err))
+            continue;
+        recoveries = 0;
+        note_outcome(drive, ok ? NULL : &err);
+        if (!ok) {
+            /* Keys that are written again and again take less room there. */
+            kvg_drive_absorb(drive);
+            drive->records_a_second = drive->bytes_a_second = 0;
+        }
+        if (ok && drive->worked)
+            kvg_fiber_yield();
+        else
+            kvg_fiber_sleep(ok ? IDLE_US : RETRY_US);
+    }
+    release(drive);
+    drive->has_ended = true;
+    drive->engine->migrating_fibers--;
+}

@@ -1,0 +1,140 @@
+/* drive.h: the state of the fiber that runs one migration. engine/twin.h has the design.
+ *
+ * The fiber takes short steps, and each does a little of everything that is due:
+ *
+ *   review.c   gives new collections their twins' tables, and removes those of dropped ones
+ *   follow.c   carries over the keys that clients have written, and checks sampled reads
+ *   pass.c     goes through a page of a twin: to copy it, to verify it, or to recheck it
+ *   phase.c    moves to the next phase, or back
+ *
+ * Written keys are noted only in memory. So after a start, a store's absence or more writes than
+ * memory may hold, the twins are *rechecked*: versions are compared, and what differs is carried
+ * over. Versions are never reused, so that is exact, and no client's write pays for a second log.
+ *
+ * The record of its progress is [mismatches, the pass's collection id, stage, layout version,
+ * records and bytes so far, next key]. */
+#pragma once
+
+#include "gateway/migration/pace.h"
+#include "gateway/migration/transfer.h"
+
+/* The twin that is being brought to its next stage, and how far that has come. */
+typedef struct {
+    kvg_twin *twin; /* NULL if there is none. */
+    kvg_buffer from;
+    kvg_table_size done;
+} kvg_pass;
+
+typedef struct kvg_drive {
+    kvg_engine *engine;
+    kvg_migration *migration;
+    kvg_session session;
+    kvg_hold hold;    /* Of its changes to the catalog. A step begins when they are durable. */
+    kvg_migrate wish; /* What the routes said when the step began. */
+    bool worked;      /* The step found something to do. */
+
+    uint64_t attachments[2];   /* Of the source and the target, when they were last looked at. */
+    uint64_t users_generation; /* That the follower has. */
+
+    /* The twins that have been reviewed, and their collections' sizes, by stage. */
+    kvg_twin_queue queues[KVG_TWIN_STAGES];
+    kvg_table_size tally[KVG_TWIN_STAGES];
+    uint64_t next_to_measure, measured_at_us;
+
+    kvg_backlog backlog;
+    kvg_buffer spare_log;
+    kvg_twin *sampled_twin;
+    kvg_buffer sampled_key;
+    uint64_t sampled_at_us;
+
+    kvg_pass pass;
+    kvg_pace pace;
+    struct {
+        uint64_t due_since_us; /* 0 if it is not due. */
+        uint64_t collection_id;
+        kvg_buffer from;
+    } recheck;
+
+    /* phase.c */
+    kvg_timer pause_limit;
+    uint64_t paused_at_us, next_swap_at_us, done_wanted_since_us;
+    unsigned failed_swaps;
+
+    /* For the status. */
+    kvg_error trouble; /* Why the last step failed; KVG_OK if it did not. */
+    uint64_t mismatches, sampled_reads, last_pause_us, final_collections;
+    kvg_table_size moved; /* By passes, since the next. */
+    uint64_t reckoned_at_us;
+    double records_a_second, bytes_a_second;
+
+    bool stopping, has_ended;
+    struct kvg_drive *next;
+} kvg_drive;
+
+/* ---- drive.c ---- */
+
+/* A fiber's body, for a zeroed drive that has its engine and migration. It runs until the migration
+ * is over, `stopping` is set or the node becomes a replica. It then frees what the drive holds, and
+ * sets `has_ended`. */
+void kvg_drive_run(void *argument);
+
+/* What the present routes ask of the migration. Under a session's pin. */
+kvg_migrate kvg_migration_wish(const kvg_engine *engine, const kvg_migration *migration);
+/* Whether the stores are as they were when they were last looked at, and in service. */
+bool kvg_drive_is_attached(const kvg_drive *drive);
+/* One round of the work that makes the twins equal to their collections. */
+bool kvg_drive_keep_in_step(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+/* Whether every twin has reached `stage`, and lacks only what the backlog holds. */
+bool kvg_drive_is_settled(kvg_drive *drive, kvg_stage stage);
+
+/* ---- review.c ---- */
+
+/* Enrols collections, reviews some of the twins that await it, and brings over saved users. */
+bool kvg_drive_review(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+/* Opens the tables that the twins have, and puts all up for review. */
+bool kvg_drive_review_all(kvg_drive *drive, kvg_error *err);
+/* Saves the twins as being at `stage`, and moves them to its queue. */
+bool kvg_drive_restage(kvg_drive *drive, kvg_twin *const *twins, size_t count, kvg_stage stage,
+                       kvg_arena *arena, kvg_error *err);
+/* Now and then, measures a collection again. */
+bool kvg_drive_measure_next(kvg_drive *drive, kvg_error *err);
+
+/* ---- follow.c ---- */
+
+/* Moves the keys that commits have noted into the backlog. */
+void kvg_drive_absorb(kvg_drive *drive);
+bool kvg_drive_follow(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+bool kvg_drive_check_sample(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+/* Reads the parcels' records afresh, and gives them to the twins. *moved grows by their size. */
+bool kvg_drive_carry(kvg_drive *drive, kvg_parcel *parcels, size_t count, kvg_table_size *moved,
+                     kvg_arena *arena, kvg_error *err);
+/* For keys on which the sides were just seen to differ: counts as mismatches those that no client's
+ * write explains, repairs all, and checks the repairs. */
+bool kvg_drive_examine(kvg_drive *drive, kvg_parcel *suspects, size_t count, kvg_arena *arena,
+                       kvg_error *err);
+
+/* ---- pass.c ---- */
+
+/* Goes through a page, if one is due. While writers are paused, no pace holds it back. */
+bool kvg_drive_pass(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+void kvg_drive_start_recheck(kvg_drive *drive);
+
+/* ---- progress.c ---- */
+
+bool kvg_progress_load(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+/* Twice a second: works out the rate, and saves the progress if there has been any. */
+bool kvg_progress_reckon(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive);
+
+/* ---- phase.c ---- */
+
+/* `in_order` is whether the step has gone well so far. If not, only the phases that need no
+ * follower are within reach. */
+bool kvg_drive_advance(kvg_drive *drive, bool in_order, kvg_arena *arena, kvg_error *err);
+void kvg_migration_log_phase(const kvg_migration *migration);
+/* Lets the writers go on, if they are paused. */
+void kvg_drive_end_pause(kvg_drive *drive);
+/* Saves the migration as given, under the catalog mutex. One that is no longer live lets go of its
+ * collections. */
+bool kvg_migration_save(kvg_session *session, kvg_migration *migration, kvg_phase phase,
+                        bool detached, bool is_over, kvg_arena *arena, kvg_error *err);

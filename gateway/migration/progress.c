@@ -1,0 +1,89 @@
+/* A migration's rate, and the record from which a pass resumes. drive.h has its format. */
+#include "gateway/base/msgpack.h"
+#include "gateway/ir/key.h"
+#include "gateway/migration/drive.h"
+
+enum { RECKON_EVERY_US = 500 * 1000 };
+enum { MISMATCHES, COLLECTION_ID, STAGE, LAYOUT_VERSION, RECORDS, BYTES, NUMBERS };
+
+void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive)
+{
+    const kvg_pass *pass = &drive->pass;
+    const kvg_twin *twin = pass->twin;
+    const uint64_t numbers[NUMBERS] = {
+        [MISMATCHES] = drive->mismatches,
+        [COLLECTION_ID] = twin == NULL ? 0 : kvg_twin_collection_id(twin),
+        [STAGE] = twin == NULL ? 0 : twin->stage,
+        [LAYOUT_VERSION] = twin == NULL ? 0 : twin->layout_version,
+        [RECORDS] = pass->done.records,
+        [BYTES] = pass->done.bytes,
+    };
+    kvg_buffer value = kvg_buffer_in(batch->arena);
+    kvg_mp_put_array(&value, NUMBERS + 1);
+    for (size_t i = 0; i < NUMBERS; i++)
+        kvg_mp_put_uint(&value, numbers[i]);
+    kvg_mp_put_bin(&value, kvg_buffer_bytes(&pass->from));
+    kvg_batch_add_by_number(batch, KVG_CATALOG_PROGRESS, drive->migration->id, &value);
+}
+
+static bool load(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
+{
+    kvg_drive *drive = context;
+    kvg_bytes value = record->value, from;
+    uint64_t id, numbers[NUMBERS];
+    uint32_t count;
+    if (!kvg_key_read_uint(&key, &id) || !kvg_catalog_read_numbers(value, numbers, NUMBERS) ||
+        !kvg_mp_read_array(&value, &count) || !kvg_mp_skip(&value, NUMBERS) ||
+        !kvg_mp_read_bin(&value, &from))
+        return kvg_fail_catalog("a migration's progress", err);
+    if (id != drive->migration->id)
+        return true;
+    drive->mismatches = numbers[MISMATCHES];
+
+    pthread_mutex_lock(&drive->engine->commit_lock);
+    kvg_tree_cursor cursor = kvg_twins_from(drive->migration, numbers[COLLECTION_ID]);
+    kvg_twin *twin = kvg_twin_next(&cursor);
+    pthread_mutex_unlock(&drive->engine->commit_lock);
+    if (twin == NULL || kvg_twin_collection_id(twin) != numbers[COLLECTION_ID] ||
+        twin->stage != numbers[STAGE] || twin->layout_version != numbers[LAYOUT_VERSION])
+        return true;
+    kvg_buffer_put(&drive->pass.from, from);
+    if (!drive->pass.from.failed) {
+        drive->pass.twin = twin;
+        drive->pass.done = (kvg_table_size){numbers[RECORDS], numbers[BYTES]};
+    }
+    return true;
+}
+
+bool kvg_progress_load(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+{
+    drive->reckoned_at_us = kvg_monotonic_us();
+    return kvg_catalog_visit(drive->engine, KVG_CATALOG_PROGRESS, load, drive, err);
+}
+
+static void smooth(double *rate, uint64_t amount, uint64_t elapsed_us)
+{
+    const double latest = (double)amount * KVG_SECOND_US / (double)elapsed_us;
+    *rate = *rate == 0 ? latest : (*rate + latest) / 2;
+}
+
+bool kvg_progress_reckon(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+{
+    const uint64_t now_us = kvg_monotonic_us(), elapsed_us = now_us - drive->reckoned_at_us;
+    const bool has_moved = drive->moved.records > 0;
+    /* Under a low cap, a page can be due less often than this is. */
+    if (elapsed_us < RECKON_EVERY_US || (!has_moved && now_us < drive->pace.next_page_us))
+        return true;
+    if (!has_moved)
+        drive->records_a_second = drive->bytes_a_second = 0;
+    smooth(&drive->records_a_second, drive->moved.records, elapsed_us);
+    smooth(&drive->bytes_a_second, drive->moved.bytes, elapsed_us);
+    drive->moved = (kvg_table_size){0};
+    drive->reckoned_at_us = now_us;
+    if (!has_moved || drive->pass.twin == NULL)
+        return true;
+
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add_progress(&batch, drive);
+    return kvg_batch_commit_alone(drive->engine, &batch, &(uint64_t){0}, err);
+}
