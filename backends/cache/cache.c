@@ -118,4 +118,4 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
     return true;
 }
 
-const kvg_store_type kvg_cache_store_type = {"cache", configure, describe, open_store};
+const kvg_store_type kvg_cache_store_type = {"cache", configure, describe, .open = open_store};

@@ -13,6 +13,10 @@ enum {
 
 static bool replay(void *context, const kvg_entry *entry, kvg_arena *arena, kvg_error *err)
 {
+    const uint64_t one_in = ((kvg_local *)context)->options.sample_one_in;
+    if (one_in > 1 && entry->store != 0 && entry->kind != KVG_ENTRY_DROP &&
+        kvg_hash(entry->key, ~entry->table) % one_in != 0)
+        return true;
     kvg_local_store *store = kvg_local_ensure_store(context, entry->store);
     kvg_local_table *table = store == NULL ? NULL : kvg_local_ensure_table(store, entry->table);
     if (table == NULL)
@@ -36,6 +40,7 @@ static bool recover(kvg_local *local, kvg_error *err)
         .gate = options->gate,
         .segment_bytes = options->segment_bytes,
         .inspect = options->inspect,
+        .inspect_all = options->sample_one_in != 0,
         .replay = replay,
         .context = local,
         .on_fatal = options->on_fatal,
@@ -43,7 +48,7 @@ static bool recover(kvg_local *local, kvg_error *err)
     if (!kvg_journal_open(&journal, &local->journal, err))
         return false;
     local->last_version = options->gate->synced;
-    if (!options->inspect)
+    if (!options->inspect || options->sample_one_in != 0)
         return true;
     kvg_journal *read = local->journal;
     local->journal = NULL;
@@ -92,7 +97,7 @@ static bool open_once(const kvg_local_options *options, kvg_local **out, kvg_err
         local->options.segment_bytes = SEGMENT_BYTES;
     if ((kvg_local_ensure_store(local, 0) != NULL || kvg_fail_memory(err)) &&
         (options->data_dir == NULL || recover_on_a_thread(local, err)) &&
-        kvg_local_start_upkeep(local, err)) {
+        (options->inspect || kvg_local_start_upkeep(local, err))) {
         *out = local;
         return true;
     }

@@ -14,6 +14,8 @@ typedef struct {
     /* Reads only the catalog, takes no lock on the folder and writes nothing, so that a
      * configuration can be checked beside a running gateway. */
     bool inspect;
+    /* If not 0, an inspection also reads the records of one key in so many, to be measured. */
+    uint64_t sample_one_in;
     uint64_t segment_bytes; /* The size of a journal file; 0 for the default. */
     /* Called, on any thread, if a sync fails. What the disk holds is then unknown, and only a
      * restart can find out, so it should end the process. Writes are refused from then on. */

@@ -13,4 +13,9 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
     return kvg_local_store_open(env, KVG_VALUES_ON_DISK, settings, out, err);
 }
 
-const kvg_store_type kvg_log_store_type = {"log", kvg_local_store_configure, describe, open_store};
+const kvg_store_type kvg_log_store_type = {
+    "log",
+    kvg_local_store_configure,
+    describe,
+    open_store,
+    {.ram = {80, 48, 1, 0}, .disk = {48, 8, 2, 1}, 1e6, 500e6}};

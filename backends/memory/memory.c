@@ -13,5 +13,9 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
     return kvg_local_store_open(env, KVG_VALUES_IN_MEMORY, settings, out, err);
 }
 
-const kvg_store_type kvg_memory_store_type = {"memory", kvg_local_store_configure, describe,
-                                              open_store};
+const kvg_store_type kvg_memory_store_type = {
+    "memory",
+    kvg_local_store_configure,
+    describe,
+    open_store,
+    {.ram = {72, 48, 1, 1}, .disk = {24, 4, 1, 1}, 1e6, 500e6}};

@@ -201,5 +201,8 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
     return true;
 }
 
-const kvg_store_type kvg_postgres_store_type = {"postgres", kvg_pg_configure, kvg_pg_describe,
-                                                open_store};
+const kvg_store_type kvg_postgres_store_type = {"postgres",
+                                                kvg_pg_configure,
+                                                kvg_pg_describe,
+                                                open_store,
+                                                {.disk = {150, 120, 2, 1}, 3e4, 50e6}};

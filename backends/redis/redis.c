@@ -146,5 +146,9 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
     return true;
 }
 
-const kvg_store_type kvg_redis_store_type = {"redis", kvg_redis_configure, kvg_redis_describe,
-                                             open_store};
+const kvg_store_type kvg_redis_store_type = {
+    "redis",
+    kvg_redis_configure,
+    kvg_redis_describe,
+    open_store,
+    {.ram = {220, 200, 2, 1}, .disk = {100, 100, 2, 1}, 1e5, 100e6}};

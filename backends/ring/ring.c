@@ -222,4 +222,4 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
 }
 
 const kvg_store_type kvg_ring_store_type = {"ring", kvg_ring_configure, kvg_ring_describe,
-                                            open_store};
+                                            .open = open_store};

@@ -50,6 +50,7 @@ bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode,
         .fs = kvg_system_fs(),
         .gate = &data->gate,
         .inspect = mode == KVG_DATA_INSPECT,
+        .sample_one_in = data->sample_one_in,
         .on_fatal = end_process,
     };
     if (!kvg_local_open(&local, &data->local, err))

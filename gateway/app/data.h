@@ -11,6 +11,7 @@ typedef struct {
     kvg_local *local;
     kvg_engine *engine;
     const kvg_model **models;
+    uint64_t sample_one_in; /* May be set before an inspection; see kvg_local_options. */
 } kvg_data;
 
 #define KVG_DATA_INITIALIZER                                                                       \

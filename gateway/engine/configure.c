@@ -84,11 +84,6 @@ static kvg_known_store *register_store(kvg_engine *engine, const kvg_planned_sto
                : NULL;
 }
 
-static bool is_remote(const kvg_planned_store *planned)
-{
-    return !(kvg_planned_traits(planned)->abilities & KVG_CAN_COMMIT_INLINE);
-}
-
 static bool blame(const kvg_planned_store *planned, kvg_error *err)
 {
     const kvg_error cause = *err;
@@ -184,7 +179,7 @@ bool kvg_plan_vet(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, kv
     for (; ok && self.position < plan->store_count; self.position++) {
         const kvg_planned_store *planned = &plan->stores[self.position];
         const kvg_known_store *known = self.routing.stores[self.position];
-        if (is_remote(planned) && kvg_plan_find_whole(plan, planned) == NULL &&
+        if (kvg_planned_is_remote(planned) && kvg_plan_find_whole(plan, planned) == NULL &&
             (known == NULL || kvg_store_is_in_use(engine, &self.routing, known)))
             ok = kvg_store_try(engine, plan, planned, vet, &self, arena, err);
     }
@@ -236,7 +231,7 @@ static bool open_stores(kvg_engine *engine, const kvg_plan *plan, kvg_known_stor
                                 *whole = kvg_plan_find_whole(plan, planned);
         known[i]->store = stores[i];
         known[i]->whole = whole == NULL ? NULL : known[whole - plan->stores];
-        if (ok && is_remote(planned) && whole == NULL && known[i]->remote == NULL)
+        if (ok && kvg_planned_is_remote(planned) && whole == NULL && known[i]->remote == NULL)
             ok = kvg_remote_open(engine, known[i], kvg_planned_traits(planned), err);
     }
     return ok;
@@ -307,8 +302,8 @@ static bool build_routing(kvg_engine *engine, const kvg_plan *plan, kvg_routing 
         *route = plan->routes[routing->route_count];
         route->written = NULL;
         routing->has_remote_store |=
-            is_remote(&plan->stores[route->store]) ||
-            (route->migrate.wanted && is_remote(&plan->stores[route->migrate.to]));
+            kvg_planned_is_remote(&plan->stores[route->store]) ||
+            (route->migrate.wanted && kvg_planned_is_remote(&plan->stores[route->migrate.to]));
         if ((route->match = kvg_arena_printf(&routing->arena, err, "%s", route->match)) == NULL)
             return false;
     }

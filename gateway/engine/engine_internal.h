@@ -427,6 +427,8 @@ bool kvg_audit_change(const kvg_session *session, const char *verb, kvg_bytes na
 bool kvg_users_build(kvg_engine *engine, const kvg_plan *plan, kvg_user_table **out,
                      kvg_error *err);
 void kvg_users_publish(kvg_engine *engine, kvg_user_table *table);
+/* Rises with each new table. Under a pin. */
+uint64_t kvg_users_generation(const kvg_engine *engine);
 void kvg_users_free(void *object); /* Accepts NULL. */
 /* Under the catalog mutex: takes a saved user as a remote store has it, or with NULL has it no
  * more. */

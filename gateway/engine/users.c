@@ -319,6 +319,11 @@ bool kvg_users_build(kvg_engine *engine, const kvg_plan *plan, kvg_user_table **
     return build(engine, plan, (kvg_bytes){0}, NULL, out, err);
 }
 
+uint64_t kvg_users_generation(const kvg_engine *engine)
+{
+    return engine->users->generation;
+}
+
 void kvg_users_publish(kvg_engine *engine, kvg_user_table *table)
 {
     kvg_user_table *old = engine->users;

@@ -245,6 +245,19 @@ typedef struct {
     kvg_store *const *members; /* Open, in the order of the traits; they close after it. */
 } kvg_store_env;
 
+/* The room that records take: bytes for each record and term, beside so many copies of their own.
+ */
+typedef struct {
+    uint32_t a_record, a_term;
+    uint32_t key_copies, value_copies; /* A term, with its record's key, counts as a key. */
+} kvg_space_cost;
+
+/* For estimates. The rates are of a migration, on two cores that the server shares. */
+typedef struct {
+    kvg_space_cost ram, disk;
+    double records_a_second, bytes_a_second;
+} kvg_store_costs;
+
 typedef struct {
     const char *name; /* The `type` in the configuration. */
     /* Checks the store's section, `type` included, and puts its settings in `arena`. They start
@@ -256,4 +269,5 @@ typedef struct {
     /* Called on a fiber. It copies what it needs of the settings, and does not reach for a server.
      */
     bool (*open)(const kvg_store_env *env, const void *settings, kvg_store **out, kvg_error *err);
+    kvg_store_costs costs; /* Zeroed for a store that is made of others. */
 } kvg_store_type;

@@ -38,7 +38,8 @@ typedef struct {
     const char *folder;
     kvg_gate *gate;
     uint64_t segment_bytes;
-    bool inspect; /* Replay store 0 alone, and change nothing. Only closing may follow. */
+    bool inspect; /* Replay store 0 alone, and change nothing. Only reads and closing may follow. */
+    bool inspect_all; /* With that, replay the other stores too. */
     kvg_entry_visitor *replay;
     void *context;
     void (*on_fatal)(const kvg_error *err);

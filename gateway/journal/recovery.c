@@ -133,7 +133,7 @@ static bool replay_entry(void *context, const kvg_entry *entry, kvg_arena *arena
     kvg_journal *journal = self->journal;
     if (entry->kind == KVG_ENTRY_COMMIT)
         journal->appended_version = KVG_MAX(journal->appended_version, entry->record.version);
-    self->enough = journal->options.inspect && entry->store != 0;
+    self->enough = journal->options.inspect && !journal->options.inspect_all && entry->store != 0;
     if (entry->kind == KVG_ENTRY_COMMIT || self->enough)
         return true;
     if (entry->kind != KVG_ENTRY_POINTER)

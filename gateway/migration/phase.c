@@ -5,7 +5,6 @@
  * Each move is judged by the routes under the catalog mutex, as each reload is by the phase. */
 #include "gateway/base/log.h"
 #include "gateway/engine/remote.h"
-#include "gateway/engine/users_internal.h"
 #include "gateway/migration/drive.h"
 
 enum {
@@ -131,7 +130,7 @@ static bool swap_if_equal(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, k
     kvg_fiber_mutex_lock(&engine->catalog_mutex);
     const bool is_equal = migration->paused && migration->changes_running == 0 &&
                           migration->enrolled_for == engine->routing->generation &&
-                          drive->users_generation == engine->users->generation &&
+                          drive->users_generation == kvg_users_generation(engine) &&
                           drive->backlog.keys.count == 0 && kvg_drive_is_attached(drive) &&
                           kvg_drive_is_settled(drive, stage_for(phase));
     const bool ok = !is_equal || next_phase(drive) != phase ||

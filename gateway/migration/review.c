@@ -4,7 +4,6 @@
  * record to show for it, and is done again. A collection that has changed keeps its twin's table,
  * and is copied over it anew. */
 #include "gateway/engine/remote.h"
-#include "gateway/engine/users_internal.h"
 #include "gateway/migration/drive.h"
 #include "gateway/routing/pattern.h"
 
@@ -201,7 +200,7 @@ static bool review_users(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = drive->engine;
     const kvg_migration *migration = drive->migration;
-    const uint64_t generation = engine->users->generation;
+    const uint64_t generation = kvg_users_generation(engine);
     kvg_known_store *follower = kvg_migration_follower(migration);
     if (drive->users_generation == generation || migration->phase == KVG_PHASE_DONE)
         return true;

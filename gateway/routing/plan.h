@@ -82,6 +82,11 @@ static inline const kvg_store_traits *kvg_planned_traits(const kvg_planned_store
     return store->settings;
 }
 
+static inline bool kvg_planned_is_remote(const kvg_planned_store *store)
+{
+    return !(kvg_planned_traits(store)->abilities & KVG_CAN_COMMIT_INLINE);
+}
+
 /* The store of that name, or NULL. */
 const kvg_planned_store *kvg_plan_find_store(const kvg_plan *plan, const char *name);
 /* The store that has `member` among its members, or NULL. */
