@@ -44,8 +44,10 @@ bool kvg_cluster_find_primary(kvg_engine *engine, const char *name, kvg_node_lis
         if (engine->cluster.nodes[i].is_primary)
             found = kvg_node_find(&engine->cluster.nodes[i], name);
     }
-    if (found != NULL)
+    if (found != NULL) {
         *out = *found;
+        out->trust = engine->cluster.trust;
+    }
     pthread_mutex_unlock(&engine->cluster_lock);
     return found != NULL;
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "gateway/engine/session.h"
+#include "gateway/net/relay.h"
 
 enum {
     KVG_MAX_NODES = 16,
@@ -21,6 +22,7 @@ typedef struct {
     char host[KVG_NODE_HOST_BYTES];     /* A name or a numeric address, without brackets. */
     uint16_t port;
     bool tls;
+    const kvg_trust *trust; /* For a relay to it. Set by kvg_cluster_find_primary. */
 } kvg_node_listener;
 
 typedef struct {
@@ -33,8 +35,9 @@ typedef struct {
 
 /* Some 36 KB. Without replication its one node has the id 0 and no listeners. */
 typedef struct {
-    uint64_t generation; /* Rises whenever anything else here changes. */
-    uint64_t epoch;      /* 1, and higher after each promotion. */
+    uint64_t generation;    /* Rises whenever anything else here changes. */
+    uint64_t epoch;         /* 1, and higher after each promotion. */
+    const kvg_trust *trust; /* This node's, as long-lived as the protocols. */
     size_t node_count;
     kvg_node nodes[KVG_MAX_NODES]; /* This node is first. At most one is the primary. */
 } kvg_cluster;
