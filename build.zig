@@ -150,6 +150,7 @@ pub fn build(b: *std.Build) void {
             _ = generated.add(b.fmt("embedded/{s}.h", .{std.fs.path.basename(file)}), byteList(b, file));
         }
     }
+    _ = generated.add("embedded/dashboard.h", dashboardFiles(b));
     const plain = Variant{
         .b = b,
         .target = b.standardTargetOptions(.{}),
@@ -190,12 +191,35 @@ fn gccLibrary(b: *std.Build, comptime name: []const u8) std.Build.LazyPath {
     return .{ .cwd_relative = std.mem.trim(u8, b.run(&.{ "gcc", "-print-file-name=" ++ name }), "\n") };
 }
 
+fn readFile(b: *std.Build, file: []const u8) []const u8 {
+    return b.build_root.handle.readFileAlloc(b.allocator, file, 1 << 24) catch |err| std.process.fatal("cannot read {s}: {t}", .{ file, err });
+}
+
+/// The file's bytes as a C string, which compiles much sooner than a list.
+fn stringLiteral(b: *std.Build, file: []const u8) []const u8 {
+    var text: std.ArrayList(u8) = .empty;
+    for (readFile(b, file)) |byte| text.print(b.allocator, "\\{o}", .{byte}) catch @panic("OOM");
+    return b.fmt("\"{s}\"", .{text.items});
+}
+
 /// The file's bytes as the inside of a C array's initializer.
 fn byteList(b: *std.Build, file: []const u8) []const u8 {
-    const bytes = b.build_root.handle.readFileAlloc(b.allocator, file, 1 << 24) catch @panic("cannot read a file to embed");
+    const bytes = readFile(b, file);
     var list: std.ArrayList(u8) = .empty;
     for (bytes) |byte| list.print(b.allocator, "{d},{s}", .{ byte, if (byte == '\n') "\n" else "" }) catch @panic("OOM");
     return list.items;
+}
+
+/// The admin listener's files, each as FILE_OF(name, content). The charting library is not ours,
+/// so it comes from its package.
+fn dashboardFiles(b: *std.Build) []const u8 {
+    const charts = b.option([]const u8, "chart-js", "Chart.js 3's chart.min.js") orelse "/usr/share/javascript/chart.js/chart.min.js";
+    const own = sources(b, &.{"gateway/admin/dashboard"}, "", &.{});
+    var list: std.ArrayList(u8) = .empty;
+    for ([_][]const []const u8{ own, &.{"gateway/admin/openapi.yaml"} }) |files| {
+        for (files) |file| list.print(b.allocator, "FILE_OF(\"{s}\", {s})\n", .{ std.fs.path.basename(file), stringLiteral(b, file) }) catch @panic("OOM");
+    }
+    return b.fmt("{s}FILE_OF(\"chart.min.js\", {s})\n", .{ list.items, stringLiteral(b, charts) });
 }
 
 fn compileCommands(b: *std.Build) []const u8 {

@@ -31,7 +31,7 @@ static void serve(kvg_http_request *request)
         probe(request, NULL);
     else if (kvg_bytes_equal(request->path, KVG_LITERAL("/readyz")))
         probe(request, judge_readiness(admin, kvg_http_query_value(request->query, "role")));
-    else
+    else if (!kvg_page_serve(request))
         kvg_api_serve(admin, request);
 }
 

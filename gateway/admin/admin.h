@@ -2,10 +2,11 @@
  *
  *   /healthz   200 while the process serves at all
  *   /readyz    200 while it is ready for clients, and else 503
+ *   /          the dashboard
  *   /api/...   the modules' endpoints (api.h), and /metrics, behind a login
  *
- * It answers from before recovery. Until it has an engine there are no users, so all but the probes
- * is 503. These calls are for the main thread. */
+ * It answers from before recovery. Until it has an engine there are no users, so /api and /metrics
+ * are 503. These calls are for the main thread. */
 #pragma once
 
 #include "gateway/admin/api.h"

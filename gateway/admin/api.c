@@ -188,7 +188,7 @@ static void answer(kvg_api_call *call)
             kvg_http_allow(request, allowed);
         else
             refuse_with(request, 404, kvg_code_name(KVG_ABSENT),
-                        "there is no such endpoint; /api/openapi.json lists them");
+                        "there is no such endpoint; /api/openapi.yaml lists them");
         return;
     }
 
@@ -199,8 +199,10 @@ static void answer(kvg_api_call *call)
     if (ok && !call->answered) {
         reply(request, 200, json_incref(call->reply));
     } else if (!ok && !admitted && err.code == KVG_DENIED && kvg_bytes_equal(user, KVG_ANONYMOUS)) {
-        kvg_http_add_header(request, KVG_LITERAL("WWW-Authenticate"),
-                            KVG_LITERAL("Basic realm=\"kvgate\", charset=\"UTF-8\""));
+        /* The dashboard asks for the login itself. */
+        if (kvg_http_find(request, "x-requested-with").data == NULL)
+            kvg_http_add_header(request, KVG_LITERAL("WWW-Authenticate"),
+                                KVG_LITERAL("Basic realm=\"kvgate\", charset=\"UTF-8\""));
         refuse_with(request, 401, kvg_code_name(err.code), err.message);
     } else if (!ok) {
         refuse_with(request, status_for(err.code), kvg_code_name(err.code), err.message);

@@ -97,8 +97,11 @@ static void print_stores(kvg_config *config)
     }
 }
 
+/* Here and below, a `protocol` that is NULL stands for the admin listener. */
 static bool grant_reaches(const kvg_grant *grant, const kvg_protocol *protocol)
 {
+    if (protocol == NULL)
+        return kvg_pattern_matches(grant->pattern, KVG_LITERAL(KVG_ADMIN_RESOURCE));
     char prefix[64];
     snprintf(prefix, sizeof prefix, "%s/", protocol->model->name);
     return kvg_pattern_reaches(grant->pattern, kvg_text(prefix));
@@ -143,17 +146,16 @@ static bool print_anonymous_grants(const kvg_plan *plan, const kvg_protocol *pro
 
 static void print_access(const kvg_plan *plan, const kvg_config_listener *listener)
 {
-    if (listener->protocol == NULL) {
-        fputs("anyone who reaches it can read /healthz and /readyz", stdout);
-        return;
-    }
+    const char *least = listener->protocol != NULL ? "nothing" : "only /healthz and /readyz";
     if (print_anonymous_grants(plan, listener->protocol))
         return;
     const kvg_planned_user *account = find_account(plan, listener->protocol);
     if (!kvg_address_is_loopback(&listener->address))
-        fputs("nothing, as it is not on loopback", stdout);
+        printf("%s, as it is not on loopback", least);
     else if (account != NULL)
-        printf("nothing, as %s has an account for it", account->name);
+        printf("%s, as %s has an account for it", least, account->name);
+    else if (listener->protocol == NULL)
+        fputs("anyone on this machine can watch, reload, and read what needs no login", stdout);
     else
         fputs("anyone on this machine can do anything, unless an account was made through it",
               stdout);
@@ -166,7 +168,7 @@ static void print_listeners(const kvg_config *config)
         const kvg_config_listener *listener = &config->listeners[i];
         printf("  %-9s %-15s ", listener->name, listener->address.text);
         print_access(&config->plan, listener);
-        putchar('\n');
+        puts(listener->rules.tls != NULL ? "; over TLS" : "");
     }
 }
 

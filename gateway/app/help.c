@@ -47,7 +47,7 @@ void kvg_help_list(FILE *out, const char *word)
         fputs("kvgate " PURPOSE ".\n\n", out);
     KVG_EACH_COMMAND (command) {
         if (word == NULL || kvg_bytes_equal(first_word(command), kvg_text(word)))
-            fprintf(out, "  kvgate %-28s %s\n", call_of(command).text, command->summary);
+            fprintf(out, "  kvgate %-29s %s\n", call_of(command).text, command->summary);
     }
     fputs("\nkvgate COMMAND --help explains one, with its options.\n", out);
 }

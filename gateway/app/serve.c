@@ -8,6 +8,7 @@
 #include "gateway/app/registry.h"
 #include "gateway/app/server.h"
 #include "gateway/app/signals.h"
+#include "gateway/app/supervisor.h"
 #include "gateway/base/clock.h"
 
 static bool run_until_stopped(kvg_server *server, kvg_error *err)
@@ -25,7 +26,7 @@ static bool run_until_stopped(kvg_server *server, kvg_error *err)
             return true;
         if (asked == KVG_SIGNAL_RELOAD)
             kvg_log_audit(KVG_LITERAL("a signal"), "this machine", "reload",
-                          kvg_server_reload(server, err) ? NULL : "see the line above");
+                          kvg_server_reload(server, err) ? NULL : "the file was refused");
         kvg_server_tick(server);
         if (ready)
             kvg_server_review_readiness(server);
@@ -42,8 +43,10 @@ static bool serve(kvg_config *config, kvg_error *err)
     bool ok = kvg_server_start(config, &server, err);
     if (ok) {
         kvg_signals_started();
+        kvg_supervisor_tell("READY=1");
         kvg_advice_give(config, kvg_advice_log);
         ok = run_until_stopped(server, err);
+        kvg_supervisor_tell("STOPPING=1");
         kvg_log(KVG_LOG_INFO, "stopping");
         ok = kvg_server_stop(server, ok, err);
     }

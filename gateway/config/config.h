@@ -41,7 +41,8 @@ typedef struct {
     kvg_log_level log_level;
     kvg_log_format log_format;
     const char *const *admin_hosts; /* More names for the admin listener. It ends with NULL. */
-    uint64_t slow_us;               /* Operations that take this long are listed. */
+    bool is_public;   /* Every listener counts as being on loopback. Only for `kvgate dev`. */
+    uint64_t slow_us; /* Operations that take this long are listed. */
     /* In the registry's order, so a protocol's listeners are adjacent. Admin is last. */
     kvg_config_listener *listeners;
     size_t listener_count;

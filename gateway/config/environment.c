@@ -12,7 +12,8 @@ enum { MAX_NAME_BYTES = 255, MAX_SECRET_BYTES = 16 * 1024 };
 bool kvg_secret_read(const char *path, kvg_arena *arena, const char **out, kvg_error *err)
 {
     char held[MAX_SECRET_BYTES + 1];
-    FILE *file = fopen(path, "re");
+    FILE *file = path != NULL ? fopen(path, "re") : stdin;
+    path = path != NULL ? path : "standard input";
     kvg_bytes text = kvg_bytes_of(held, file != NULL ? fread(held, 1, sizeof held, file) : 0);
     const int failure = file == NULL || ferror(file) ? errno : 0;
     if (file != NULL)

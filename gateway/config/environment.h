@@ -15,5 +15,6 @@
 bool kvg_environment_expand(const kvg_setting *at, const char *written, size_t max_bytes,
                             kvg_arena *arena, const char **out, kvg_error *err);
 
-/* A small text file, without a byte-order mark or the line breaks at its end. Blocks. */
+/* A small text file, without a byte-order mark or the line breaks at its end. With `path` NULL
+ * it reads standard input. Blocks. */
 bool kvg_secret_read(const char *path, kvg_arena *arena, const char **out, kvg_error *err);

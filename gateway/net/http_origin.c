@@ -51,7 +51,7 @@ bool kvg_http_check_origin(const kvg_http_site *site, kvg_http_request *request,
 {
     const bool is_own_name = dns_cannot_rebind(site, request->host);
     request->may_be_rebound = !is_own_name && !request->client->secure && is_from_browser(request);
-    if (site->loopback && !is_own_name)
+    if (site->loopback && !is_own_name && kvg_address_is_loopback(&request->client->address))
         return kvg_fail(err, KVG_DENIED,
                         "This listener is on loopback, and answers only to localhost, an IP "
                         "address or a name in its `hosts` setting, not to the Host %.*s.",

@@ -66,7 +66,7 @@ need_compiler() {
     need_packages gcc binutils pkg-config libc6-dev python3-venv libh2o-evloop-dev \
         libluajit-5.1-dev liblua5.4-dev libyaml-dev libjansson-dev libssl-dev libcrypt-dev \
         zlib1g-dev libicu-dev libxxhash-dev libboost-context-dev libmimalloc-dev \
-        libhiredis-dev libpq-dev libzstd-dev libcurl4-openssl-dev
+        libhiredis-dev libpq-dev libzstd-dev libcurl4-openssl-dev libjs-chart.js
     need_python build
 }
 

@@ -1,0 +1,453 @@
+openapi: 3.1.0
+info:
+  title: kvgate
+  version: "1"
+  description: |
+    The admin listener. Times are seconds since 1970, durations are seconds, and rates are for one
+    second, averaged over the last few. A request that a browser sends from another site is refused
+    with 403. `x-grant` is the level that a caller needs on `system/admin`.
+security: [{}, { basic: [] }]
+
+x-anchors:
+  - &text { type: string }
+  - &maybe_text { type: [string, "null"] }
+  - &whole { type: integer }
+  - &maybe_whole { type: [integer, "null"] }
+  - &number { type: number }
+  - &maybe_number { type: [number, "null"] }
+  - &flag { type: boolean }
+  - &series { type: array, items: *maybe_number }
+  - &traffic { $ref: "#/components/schemas/Traffic" }
+  - &refusal { $ref: "#/components/responses/Refusal" }
+  - &plain { text/plain: { schema: *text } }
+  - &collection { name: collection, in: query, required: true, schema: *text, example: riak/default/users }
+  - &page_limit { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
+  - &after { name: after, in: query, schema: *text, description: The `next` of the page before. }
+
+paths:
+  /healthz:
+    get:
+      summary: Whether the process answers at all, as it does during recovery
+      security: []
+      responses:
+        "200": { description: It does., content: *plain }
+  /readyz:
+    get:
+      summary: Whether it is ready for clients
+      security: []
+      parameters:
+        - { name: role, in: query, schema: { enum: [primary, replica] }, description: And has this role. }
+      responses:
+        "200": { description: It is., content: *plain }
+        "503": { description: It is not., content: *plain }
+  /api/openapi.yaml:
+    get:
+      summary: This file
+      security: []
+      responses:
+        "200": { description: OpenAPI., content: { application/yaml: { schema: *text } } }
+  /metrics:
+    get:
+      summary: Figures for Prometheus
+      x-grant: read
+      responses:
+        "200": { description: Its text format., content: *plain }
+        default: *refusal
+
+  /api/status:
+    get:
+      summary: Health, traffic, listeners, routes and stores
+      x-grant: read
+      responses:
+        "200":
+          description: The gateway at a glance.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } }
+        default: *refusal
+  /api/history:
+    get:
+      summary: Up to an hour of readings
+      x-grant: read
+      parameters:
+        - { name: seconds, in: query, schema: { type: integer, minimum: 1, maximum: 3600, default: 3600 } }
+      responses:
+        "200":
+          description: About 300 steps at most. A step has the worst of its tail latencies, and the mean of the rest.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  now: *number
+                  step_seconds: *whole
+                  times: { type: array, items: *number }
+                  protocols: { type: object, additionalProperties: *series }
+                  reads: *series
+                  writes: *series
+                  failures: *series
+                  refusals: *series
+                  conflicts: *series
+                  connections: *series
+                  memory_bytes: *series
+                  p50_seconds: *series
+                  p99_seconds: *series
+                  p999_seconds: *series
+                  disk_wait_p99_seconds: *series
+        default: *refusal
+  /api/clients:
+    get:
+      summary: The connections of the protocols' listeners
+      x-grant: read
+      parameters:
+        - name: limit
+          in: query
+          description: Of each listener, newest first.
+          schema: { type: integer, minimum: 1, maximum: 10000, default: 200 }
+      responses:
+        "200":
+          description: For HTTP, the bytes leave out headers.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  total: *whole
+                  clients:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        listener: *text
+                        address: *text
+                        user: *text
+                        tls: *flag
+                        connected_seconds: *whole
+                        operations: *whole
+                        received_bytes: *whole
+                        sent_bytes: *whole
+        default: *refusal
+  /api/hot-keys:
+    get:
+      summary: The 20 most used keys, from a sample in which operations count half as much every 20 s
+      x-grant: read
+      responses:
+        "200":
+          description: Hottest first. `key` and `id` are null unless the caller may read the collection.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    collection: *text
+                    key: *maybe_text
+                    id: *maybe_text
+                    operations: *number
+                    share: *number
+                    write_share: *number
+        default: *refusal
+  /api/slow:
+    get:
+      summary: The last 64 operations that took `admin.slow` or longer
+      x-grant: read
+      responses:
+        "200":
+          description: Newest first. A slow batch is listed by the operation likeliest to be the cause.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Operation" } } } }
+        default: *refusal
+  /api/unsupported:
+    get:
+      summary: The last 64 different refusals of what is not implemented
+      x-grant: read
+      responses:
+        "200":
+          description: Newest first.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties: { protocol: *text, message: *text, count: *whole, last_at: *number, last_client: *text }
+        default: *refusal
+  /api/trace:
+    get:
+      summary: Operations as they run, on the collections that the caller may read
+      x-grant: admin
+      parameters:
+        - { name: collection, in: query, schema: { type: string, default: "*" }, description: A pattern. }
+        - { name: values, in: query, schema: { enum: [0, 1], default: 0 }, description: Show those of up to 1 KiB. }
+        - { name: limit, in: query, schema: { type: integer, minimum: 1 }, description: End after this many. }
+      responses:
+        "200":
+          description: One JSON object a line, and an empty line at the start and in each idle second.
+          content:
+            application/x-ndjson:
+              schema:
+                oneOf:
+                  - $ref: "#/components/schemas/Operation"
+                  - { type: object, required: [dropped], properties: { dropped: *whole } }
+        default: *refusal
+
+  /api/collections:
+    get:
+      summary: The collections that the caller may read, by name
+      x-grant: read
+      parameters:
+        - { name: prefix, in: query, schema: *text }
+        - { name: containing, in: query, schema: *text }
+        - *after
+        - *page_limit
+      responses:
+        "200":
+          description: The sizes are null if the store cannot be asked.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  next: *maybe_text
+                  collections:
+                    type: array
+                    items:
+                      type: object
+                      properties: { name: *text, store: *text, records: *maybe_whole, bytes: *maybe_whole, key_help: *text }
+        default: *refusal
+  /api/records:
+    get:
+      summary: A page of a collection, in the order of its stored keys
+      description: It also takes `read` on the collection.
+      x-grant: read
+      parameters:
+        - *collection
+        - { name: from, in: query, schema: *text, description: The key to start at. }
+        - *after
+        - *page_limit
+        - { name: max_value_bytes, in: query, schema: *whole, description: Leave out larger values. }
+      responses:
+        "200":
+          description: A page also ends once it holds 1 MiB.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  records: { type: array, items: { $ref: "#/components/schemas/Record" } }
+                  next: *maybe_text
+        default: *refusal
+  /api/record:
+    get:
+      summary: One record
+      description: It also takes `read` on the collection.
+      x-grant: read
+      parameters:
+        - *collection
+        - { name: key, in: query, schema: *text, description: As the collection's `key_help` says. }
+        - { name: id, in: query, schema: *text, description: In place of `key`. }
+      responses:
+        "200": { description: The record., content: { application/json: { schema: { $ref: "#/components/schemas/Record" } } } }
+        default: *refusal
+
+  /api/config:
+    get:
+      summary: The configuration in force, with its secrets hidden
+      x-grant: read
+      responses:
+        "200":
+          description: Every scalar is a string.
+          content:
+            application/json:
+              schema: { type: object, properties: { file: *text, loaded_at: *number, config: { type: object } } }
+        default: *refusal
+  /api/reload:
+    post:
+      summary: Read the configuration again
+      x-grant: admin
+      responses:
+        "200":
+          description: It is in force. A bad file is 400, and changes nothing.
+          content: { application/json: { schema: { type: object, properties: { reloaded: *text } } } }
+        default: *refusal
+
+  /api/migrations:
+    get:
+      summary: Each migration's phase and progress
+      x-grant: read
+      responses:
+        "200":
+          description: One for each route that has `migrate`, or is rolling back.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Migration" } } } }
+        default: *refusal
+  /api/migrations/sources/{store}/erase:
+    post:
+      summary: Erase what finished migrations have left in a store
+      x-grant: admin
+      parameters:
+        - { name: store, in: path, required: true, schema: *text }
+      requestBody:
+        content: { application/json: { schema: { type: object, properties: { confirmed: *flag } } } }
+      responses:
+        "200":
+          description: Without `confirmed` it only counts.
+          content: { application/json: { schema: { type: object, properties: { collections: *whole, erased: *flag } } } }
+        default: *refusal
+
+components:
+  securitySchemes:
+    basic: { type: http, scheme: basic }
+  responses:
+    Refusal:
+      description: 400 invalid, 401 no login or a wrong one, 403 denied, 404 absent, 409 exists or conflict, 413 too large, 501 unsupported, 503 unavailable.
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              error: { type: object, properties: { code: *text, message: *text } }
+  schemas:
+    Traffic:
+      type: object
+      properties:
+        operations: *number
+        writes: *number
+        failures: { type: number, description: "The gateway or a store could not do what was asked." }
+        refusals: { type: number, description: "The request was not allowed, or not valid." }
+        conflicts: { type: number, description: "A guard or a transaction did not hold." }
+        p50_seconds: *maybe_number
+        p99_seconds: *maybe_number
+        total: { type: integer, description: Operations since the start. }
+    Status:
+      type: object
+      properties:
+        version: *text
+        ready: *flag
+        health: { enum: [ok, warning, critical] }
+        problems:
+          type: array
+          description: Worst first.
+          items:
+            type: object
+            properties: { severity: { enum: [warning, critical] }, kind: *text, name: *text, message: *text }
+        user: { type: string, description: The caller. }
+        uptime_seconds: *whole
+        threads: *whole
+        cores_in_use: *number
+        memory_bytes: *whole
+        machine_memory_bytes: *whole
+        disk:
+          type: [object, "null"]
+          properties:
+            folder: *text
+            used_bytes: *whole
+            free_bytes: *whole
+            size_bytes: *whole
+            reclaimable_bytes: *whole
+            recovery_bytes: *whole
+            upkeep: { enum: [idle, snapshot, compaction] }
+            snapshots: *whole
+            compacted_files: *whole
+        traffic: *traffic
+        listeners:
+          type: array
+          items:
+            type: object
+            properties:
+              name: *text
+              protocol: *maybe_text
+              address: *text
+              advertised: *text
+              tls: *flag
+              certificate_expires_at: *maybe_whole
+              connections: *whole
+              turned_away: *whole
+        protocols:
+          type: array
+          items: { type: object, properties: { name: *text, unsupported: *whole, traffic: *traffic } }
+        routes:
+          type: array
+          items:
+            type: object
+            properties:
+              match: *text
+              store: *text
+              ttl_seconds: *maybe_number
+              protocols: { type: array, items: *text }
+              traffic: *traffic
+        stores:
+          type: array
+          items:
+            type: object
+            properties:
+              name: *text
+              type: *text
+              part_of: *maybe_text
+              shared: *flag
+              trouble: { type: [string, "null"], description: Why it is out of service. }
+              local:
+                type: [object, "null"]
+                properties: { durability: *text, records: *whole, memory_bytes: *whole, max_memory_bytes: *whole }
+              traffic: *traffic
+        flows:
+          type: array
+          items:
+            type: object
+            properties: { protocol: *text, route: *text, store: *text, operations: *number, failures: *number }
+    Record:
+      type: object
+      required: [key, id, version, generation, expires_at, bytes]
+      properties:
+        key: *text
+        id: { type: string, description: "The stored key, in hexadecimal." }
+        version: *whole
+        generation: *whole
+        expires_at: *maybe_number
+        bytes: *whole
+        value:
+          description: 'Bytes that are not text are {"$hex": ...}, and a map with other keys than strings is {"$pairs": ...}.'
+    Operation:
+      type: object
+      required: [at, seconds, batch, operation, collection, key, outcome, user, client]
+      properties:
+        at: *number
+        seconds: { type: number, description: Of its whole batch. }
+        batch: *whole
+        operation: { enum: [get, scan, put, delete, edit, clear, commit] }
+        collection: *text
+        key: { type: [string, "null"], description: "For a range, where it begins." }
+        outcome: *text
+        user: *text
+        client: *text
+        guard: { enum: [absent, present, version] }
+        edit: *text
+        found: *flag
+        index: *whole
+        rows: *whole
+        writes: *whole
+        in_commit: *flag
+        value_bytes: *whole
+        value: {}
+    Migration:
+      type: object
+      properties:
+        match: *text
+        from: *text
+        to: *text
+        phase: { enum: [copying, verified, switched, done] }
+        until: *maybe_text
+        activity: *text
+        in_step: *flag
+        backing_off: *flag
+        error: *maybe_text
+        collections: *whole
+        records: *whole
+        bytes: *whole
+        copied: *whole
+        verified: *whole
+        rate: *number
+        rate_bytes: *number
+        lag: *whole
+        lag_seconds: *number
+        seconds_left: *maybe_number
+        mismatches: *whole
+        sampled_reads: *whole
+        switch_pause_ms: *maybe_number
