@@ -84,5 +84,5 @@ kvg_figure kvg_figure_seconds(double seconds)
 {
     static const unit UNITS[] = {{" us", 1e-6}, {" ms", 1e-3}, {" s", 1}, {" min", 60},
                                  {" h", 3600},  {" d", 86400}, {0}};
-    return in_units(seconds, seconds == 0 ? &UNITS[2] : UNITS);
+    return in_units(seconds, UNITS);
 }

@@ -18,7 +18,7 @@ function hotKeys(keys) {
   const columns = [
     ["Key", hotKey, "wide"],
     ["Collection", collection, "wide"],
-    ["Share of operations", (one) => h("div.progress", meter(one.share / keys[0].share), h("b", format.percent(one.share))), "wide"],
+    ["Share", (one) => h("div.progress", meter(one.share / keys[0].share), h("b", format.percent(one.share))), "share"],
     ["Writes", (one) => format.percent(one.write_share), "num spare"],
   ];
   return table(columns, keys.slice(0, MOST_ROWS));

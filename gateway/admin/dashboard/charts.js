@@ -8,9 +8,11 @@ import { card, swatch } from "./parts.js";
 const wanted = new Map();
 const drawn = new Map();
 
-// Each of `series` is {label, values, colour}, where the colour names a CSS variable.
-export function chart(id, title, history, seconds, series, { unit, stacked, least }) {
-  wanted.set(id, { history, seconds, series, unit, stacked, least });
+// Each of `series` is {label, values, colour}, where the colour names a CSS variable. `scale` is
+// {unit, least, stacked, logarithmic}, where `least` is the lowest that the top of the axis may be.
+export function chart(id, title, history, seconds, series, scale) {
+  const { unit } = scale;
+  wanted.set(id, { history, seconds, series, ...scale });
   const legend = series.map((one) =>
     h("span", swatch(`var(--${one.colour})`), one.label, h("b", unit(one.values.at(-1)))),
   );
@@ -18,10 +20,21 @@ export function chart(id, title, history, seconds, series, { unit, stacked, leas
   return card(title, null, h("div.chart", canvas), h("div.legend", legend));
 }
 
-function options({ history, seconds, unit, stacked, least }, variable) {
+// A median and a tail can be a thousand times apart.
+function decades(series, least) {
+  const all = series.flatMap((one) => one.values).filter((value) => value > 0);
+  const low = Math.floor(Math.log10(Math.max(1e-6, Math.min(least / 10, ...all))));
+  const high = Math.ceil(Math.log10(Math.max(least, ...all)));
+  const afterBuildTicks = (axis) => {
+    axis.ticks = Array.from({ length: high - low + 1 }, (_, i) => ({ value: 10 ** (low + i) }));
+  };
+  return { type: "logarithmic", min: 10 ** low, max: 10 ** high, afterBuildTicks };
+}
+
+function options({ history, seconds, series, unit, stacked, logarithmic, least }, variable) {
   const ticks = { color: variable("dim"), font: { size: 11, family: variable("sans") }, padding: 6 };
-  const every = seconds / 5 < 600 ? seconds / 5 : 600;
-  const wholeMinutes = (axis) => {
+  const every = seconds <= 60 ? 15 : Math.min(seconds / 5, 600);
+  const roundTimes = (axis) => {
     const first = Math.ceil(axis.min / every);
     const length = Math.floor(axis.max / every) - first + 1;
     axis.ticks = Array.from({ length }, (_, i) => ({ value: (first + i) * every }));
@@ -36,9 +49,10 @@ function options({ history, seconds, unit, stacked, least }, variable) {
         type: "linear",
         min: history.now - seconds,
         max: history.now,
-        afterBuildTicks: wholeMinutes,
+        afterBuildTicks: roundTimes,
+        afterFit: (axis) => (axis.paddingRight = 18),
         grid: { display: false, borderColor: variable("line") },
-        ticks: { ...ticks, maxRotation: 0, align: "inner", callback: (at) => format.clock(at, false) },
+        ticks: { ...ticks, maxRotation: 0, callback: (at) => format.clock(at, every < 60) },
       },
       y: {
         stacked,
@@ -46,7 +60,8 @@ function options({ history, seconds, unit, stacked, least }, variable) {
         suggestedMax: least,
         afterFit: (axis) => (axis.width = 58),
         grid: { color: variable("grid"), drawBorder: false, drawTicks: false },
-        ticks: { ...ticks, maxTicksLimit: 5, callback: unit },
+        ticks: { ...ticks, maxTicksLimit: logarithmic ? 8 : 5, callback: unit },
+        ...(logarithmic && decades(series, least)),
       },
     },
     plugins: {
@@ -63,10 +78,10 @@ function options({ history, seconds, unit, stacked, least }, variable) {
   };
 }
 
-function datasets({ history, series, stacked }, variable) {
+function datasets({ history, series, stacked, logarithmic }, variable) {
   return series.map(({ label, values, colour }, i) => ({
     label,
-    data: values.map((y, at) => ({ x: history.times[at], y })),
+    data: values.map((y, at) => ({ x: history.times[at], y: y && logarithmic ? Math.max(y, 1e-6) : y })),
     borderColor: variable(colour),
     backgroundColor: variable(colour) + (stacked ? "38" : ""),
     borderWidth: 1.5,

@@ -44,9 +44,15 @@ function sum(flows) {
 }
 
 export function flowPicture(status, migrations) {
-  const columns = [status.protocols, fewest(status.routes), fewest(status.stores.filter((one) => !one.part_of))];
-  const [protocols, routes, stores] = columns;
-  const height = ROW * Math.max(...columns.map((items) => items.length));
+  const routes = fewest(status.routes);
+  // A store stands level with its routes, so that few lines cross.
+  const level = ({ name }) => {
+    const rows = routes.flatMap((route, row) => (route.store === name ? [row] : []));
+    return rows.length > 0 ? rows.reduce((a, b) => a + b) / rows.length : routes.length;
+  };
+  const stores = fewest(status.stores.filter((one) => !one.part_of)).sort((a, b) => level(a) - level(b));
+  const { protocols } = status;
+  const height = ROW * Math.max(protocols.length, routes.length, stores.length);
   const y = (items, item) => (height - ROW * items.length) / 2 + ROW * (items.indexOf(item) + 0.5);
   const total = Math.max(status.traffic.operations, 1);
   const migrationOf = (route) => migrations.find((one) => one.match === route.match && one.phase !== "done");

@@ -6,7 +6,7 @@ import * as format from "./format.js";
 import { migrationSummary } from "./migrations.js";
 import { card, link, notice, tile } from "./parts.js";
 
-const SPANS = [[300, "5 min"], [900, "15 min"], [3600, "1 hour"]];
+const SPANS = [[60, "1 min"], [300, "5 min"], [900, "15 min"], [3600, "1 hour"]];
 const PLACES = { store: "stores", disk: "stores", listener: "clients", configuration: "config", migration: "migrations", replica: "replication" };
 
 // Until it is chosen, the shortest that shows all that has happened.
@@ -44,7 +44,7 @@ function charts({ history, seconds }) {
   return h(
     "div.grid",
     chart("throughput", "Operations a second", history, seconds, protocols, { unit: format.rate, stacked: true, least: 4 }),
-    chart("latency", "Latency in the engine and stores", history, seconds, latencies, { unit: format.latency, least: 2e-5 }),
+    chart("latency", "Latency in the engine and stores", history, seconds, latencies, { unit: format.latency, logarithmic: true, least: 1e-4 }),
     chart("errors", "Errors a second", history, seconds, errors, { unit: format.rate, least: 4 }),
     chart("waits", "Wait for the disk and replicas", history, seconds, waits, { unit: format.latency, least: 1e-3 }),
   );
