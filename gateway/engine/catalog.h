@@ -66,6 +66,12 @@ uint64_t kvg_catalog_ttl_us(kvg_session *session, kvg_bytes name);
 
 /* ---- Changes. Each takes KVG_RIGHT_DEFINE on the collection, but truncation takes WRITE. ---- */
 
+/* For other threads to follow a rebuild by, and to end it. */
+typedef struct {
+    _Atomic uint64_t records; /* Rises as records pass. */
+    atomic_bool cancelled;    /* It then fails with KVG_UNAVAILABLE, unless the new schema shows. */
+} kvg_rebuild_control;
+
 typedef struct {
     kvg_bytes name;
     uint32_t number;      /* Fixed at creation. */
@@ -74,6 +80,7 @@ typedef struct {
      * indexed under it, while reads and writes go on, and the new schema shows only once all have
      * passed. Meanwhile a write has to satisfy both schemas. Keys never change. */
     bool rebuild;
+    kvg_rebuild_control *control; /* Optional. */
 } kvg_definition;
 
 /* Fails with KVG_EXISTS if the name or the number is taken, or KVG_NO_ROUTE. `out` may be NULL. */

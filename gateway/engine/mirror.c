@@ -277,7 +277,7 @@ static bool pull_collection(puller *self, const kvg_mirror_entry *entry, kvg_err
     if (entry->ended_table_id != 0 && (ours == NULL || ours->table_id != entry->ended_table_id))
         kvg_buffer_put(&self->ended_tables, kvg_bytes_of(&entry->ended_table_id, sizeof(uint64_t)));
 
-    const kvg_definition wanted = {entry->name, entry->number, entry->definition, false};
+    const kvg_definition wanted = {entry->name, entry->number, .definition = entry->definition};
     kvg_model_state *model;
     const bool is_known =
         kvg_catalog_model_of(engine, wanted.name, &model, err) &&

@@ -14,8 +14,8 @@
 enum { PAGE_ROWS = 128, PAGE_BYTES = 1024 * 1024 };
 
 /* Gives every record the terms that the collection's layout calls for. */
-static bool reindex(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
-                    kvg_result *refusal, kvg_error *err)
+static bool reindex(kvg_session *session, kvg_collection *collection, kvg_rebuild_control *control,
+                    kvg_arena *arena, kvg_result *refusal, kvg_error *err)
 {
     kvg_page_request request = {KVG_PRIMARY_INDEX, KVG_WHOLE_RANGE, false, false,
                                 PAGE_ROWS,         PAGE_BYTES,      0};
@@ -35,6 +35,12 @@ static bool reindex(kvg_session *session, kvg_collection *collection, kvg_arena 
                                      : kvg_remote_recover(session, &recoveries, err);
             continue;
         }
+        if (control != NULL && control->cancelled) {
+            ok = kvg_fail(err, KVG_UNAVAILABLE, "the rebuild was cancelled");
+            continue;
+        }
+        if (control != NULL)
+            control->records += found.page.count;
         recoveries = 0;
         more = found.page.more;
         kvg_arena_reset(&positions);
@@ -152,7 +158,7 @@ static bool tidy(kvg_session *session, redefinition *self, kvg_arena *arena, kvg
 {
     kvg_collection *collection = self->base.collection;
     return !collection->layout->untidy ||
-           (reindex(session, collection, arena, &(kvg_result){0}, err) &&
+           (reindex(session, collection, self->definition->control, arena, &(kvg_result){0}, err) &&
             take_step(session, self, mark_tidy, arena, err));
 }
 
@@ -166,8 +172,9 @@ static bool rebuild(kvg_session *session, redefinition *self, kvg_arena *arena, 
     /* An index number of a build that failed may come again, with another meaning. */
     if (!tidy(&own, self, arena, err) || !take_step(session, self, begin_build, arena, err))
         return false;
-    const bool ok = reindex(&own, self->base.collection, arena, refusal, err) &&
-                    take_step(session, self, take_new, arena, err);
+    const bool ok =
+        reindex(&own, self->base.collection, self->definition->control, arena, refusal, err) &&
+        take_step(session, self, take_new, arena, err);
     /* Should these fail, the next redefinition finds the work left and does it first. */
     kvg_error later;
     if (ok || take_step(session, self, keep_old, arena, &later))

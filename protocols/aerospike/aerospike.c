@@ -7,8 +7,6 @@
 #include "protocols/aerospike/client.h"
 #include "protocols/aerospike/sets.h"
 
-static const kvg_model model = {.name = "aerospike"};
-
 /* Names go into collection names and info replies, where other characters have meanings. */
 static bool read_name(const kvg_setting *setting, size_t max_bytes, const char **out,
                       kvg_error *err)
@@ -64,6 +62,8 @@ static bool configure(const kvg_setting *section, kvg_arena *arena, const void *
 static void stop(void *context)
 {
     kvg_as_service *service = context;
+    kvg_as_jobs_close(&service->jobs);
+    kvg_as_indexes_close(&service->indexes);
     for (size_t i = 0; i < service->env.worker_count; i++)
         kvg_as_udf_pool_free(&service->workers[i].udfs);
     kvg_as_modules_close(&service->modules);
@@ -76,11 +76,12 @@ typedef struct {
     bool ok;
 } startup;
 
-static void open_modules(void *argument)
+static void load(void *argument)
 {
     startup *job = argument;
     kvg_as_service *service = job->service;
     job->ok = kvg_as_modules_open(&service->modules, service->env.engine, job->err);
+    kvg_as_indexes_wake(&service->indexes); /* For a build that the last run left unfinished. */
 }
 
 static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
@@ -91,11 +92,14 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
         return kvg_fail_memory(err);
     service->env = *env;
     service->settings = settings;
+    kvg_as_indexes_open(&service->indexes, env->engine, settings);
+    pthread_mutex_init(&service->jobs.lock, NULL);
+    pthread_mutex_init(&service->bookmarks.lock, NULL);
     startup job = {service, err, false};
     if (getentropy(service->token_secret, sizeof service->token_secret) != 0)
         kvg_fail_system(err, errno, "cannot get random bytes");
     else
-        kvg_fiber_call(env->workers[0], open_modules, &job, err);
+        kvg_fiber_call(env->workers[0], load, &job, err);
     if (!job.ok) {
         stop(service);
         return false;
@@ -122,7 +126,7 @@ static const kvg_endpoint_type endpoint_type = {
 };
 
 const kvg_protocol kvg_aerospike_protocol = {
-    .model = &model,
+    .model = &kvg_as_model,
     .endpoint_types = &endpoint_type,
     .endpoint_type_count = 1,
     .configure = configure,

@@ -17,9 +17,22 @@ static bool check_rows(kvg_as_batch batch, const kvg_as_settings *settings, kvg_
     return true;
 }
 
-static bool run_rows(kvg_as_pipeline *pipeline, kvg_as_batch *batch, kvg_error *err)
+static bool check_filter(kvg_as_pipeline *pipeline, const kvg_as_message *request, kvg_error *err)
+{
+    const kvg_as_exp *filter;
+    const bool ok = !kvg_as_message_has(request, KVG_AS_FIELD_FILTER) ||
+                    kvg_as_filter_compile(kvg_as_message_field(request, KVG_AS_FIELD_FILTER),
+                                          pipeline->arena, &filter, err);
+    kvg_arena_rewind(pipeline->arena, pipeline->mark);
+    return ok;
+}
+
+static bool run_rows(kvg_as_pipeline *pipeline, const kvg_as_message *request, kvg_as_batch *batch,
+                     kvg_error *err)
 {
     pipeline->in_batch = true;
+    pipeline->batch_filter = kvg_as_message_field(request, KVG_AS_FIELD_FILTER);
+    pipeline->frame_flags = request->flags;
     pipeline->stops_at_error = batch->stops_at_error;
     pipeline->stopped_for = err;
     kvg_fail(err, KVG_UNAVAILABLE, "the connection has closed");
@@ -41,9 +54,9 @@ void kvg_as_pipeline_serve_batch(kvg_as_pipeline *pipeline, const kvg_as_message
 {
     kvg_as_batch batch;
     kvg_error err;
-    const bool ok = kvg_as_message_check_features(request, &err) &&
-                    kvg_as_batch_open(request, &batch, &err) &&
-                    check_rows(batch, pipeline->client->service->settings, &err) &&
-                    run_rows(pipeline, &batch, &err);
+    const bool ok =
+        kvg_as_message_check_features(request, &err) && kvg_as_batch_open(request, &batch, &err) &&
+        check_rows(batch, pipeline->client->service->settings, &err) &&
+        check_filter(pipeline, request, &err) && run_rows(pipeline, request, &batch, &err);
     kvg_as_client_end_reply(pipeline->client, request->flags, ok ? NULL : &err);
 }

@@ -6,7 +6,7 @@
 #include "gateway/base/log.h"
 #include "gateway/base/msgpack.h"
 #include "gateway/engine/access.h"
-#include "protocols/aerospike/aerospike.h"
+#include "gateway/engine/meter.h"
 #include "protocols/aerospike/model/particle.h"
 #include "protocols/aerospike/pipeline.h"
 
@@ -44,6 +44,8 @@ kvg_as_result kvg_as_client_result(kvg_as_client *client, const kvg_error *err)
         result == KVG_AS_FORBIDDEN || result == KVG_AS_SERVER_ERROR || result == KVG_AS_TOO_BIG ||
         result == KVG_AS_TIMEOUT)
         log_refusal(client->service, err);
+    if (result == KVG_AS_UNSUPPORTED)
+        kvg_meter_unsupported(client->session, err->message);
     return result == KVG_AS_ROLE_VIOLATION && !kvg_as_client_is_admitted(client)
                ? KVG_AS_NOT_AUTHENTICATED
                : result;
@@ -116,26 +118,10 @@ static void serve_message(kvg_as_pipeline *pipeline, kvg_bytes body)
         kvg_as_client_end_reply(pipeline->client, request.flags, &err);
     else if (is_batch)
         kvg_as_pipeline_serve_batch(pipeline, &request);
+    else if (request.flags & KVG_AS_WRITE)
+        kvg_as_serve_background(pipeline->client, body, request.flags, pipeline->arena);
     else
         kvg_as_serve_scan(pipeline->client, &request, pipeline->arena);
-}
-
-static void serve_frame(kvg_as_pipeline *pipeline, kvg_as_frame_type type, kvg_bytes body)
-{
-    if (type == KVG_AS_FRAME_MESSAGE) {
-        serve_message(pipeline, body);
-        return;
-    }
-    kvg_as_pipeline_flush(pipeline);
-    if (type == KVG_AS_FRAME_INFO) {
-        kvg_as_serve_info(pipeline->client, body, pipeline->arena);
-    } else if (type == KVG_AS_FRAME_ADMIN) {
-        kvg_as_serve_login(pipeline->client, body, pipeline->arena);
-    } else {
-        kvg_error err;
-        kvg_as_fail_unsupported(&err, "compressed requests");
-        kvg_as_client_end_reply(pipeline->client, 0, &err);
-    }
 }
 
 static bool check_frame_size(kvg_as_client *client, kvg_as_frame_type type, uint64_t size_bytes,
@@ -150,6 +136,42 @@ static bool check_frame_size(kvg_as_client *client, kvg_as_frame_type type, uint
                                                   : KVG_AS_MAX_FRAME_BYTES;
     return size_bytes <= (uint64_t)limit ||
            kvg_fail(err, KVG_TOO_LARGE, "such a request may hold at most %d bytes", limit);
+}
+
+static void serve_compressed(kvg_as_pipeline *pipeline, kvg_bytes body)
+{
+    kvg_buffer space = {0};
+    kvg_bytes message;
+    kvg_error err;
+    const uint64_t size_bytes = kvg_as_inflated_size(body);
+    const uint64_t operator_limit =
+        kvg_client_request_limit(kvg_conn_client(pipeline->client->conn), UINT64_MAX);
+    if ((size_bytes <= operator_limit ||
+         kvg_fail(&err, KVG_TOO_LARGE,
+                  "the request is past limits.request_size once it is inflated")) &&
+        check_frame_size(pipeline->client, KVG_AS_FRAME_MESSAGE, size_bytes, &err) &&
+        kvg_as_inflate(body, &space, &message, &err)) {
+        serve_message(pipeline, message);
+        kvg_as_pipeline_flush(pipeline);
+    } else {
+        kvg_as_client_end_reply(pipeline->client, 0, &err);
+    }
+    kvg_buffer_free(&space);
+}
+
+static void serve_frame(kvg_as_pipeline *pipeline, kvg_as_frame_type type, kvg_bytes body)
+{
+    if (type == KVG_AS_FRAME_MESSAGE) {
+        serve_message(pipeline, body);
+        return;
+    }
+    kvg_as_pipeline_flush(pipeline);
+    if (type == KVG_AS_FRAME_INFO)
+        kvg_as_serve_info(pipeline->client, body, pipeline->arena);
+    else if (type == KVG_AS_FRAME_ADMIN)
+        kvg_as_serve_login(pipeline->client, body, pipeline->arena);
+    else
+        serve_compressed(pipeline, body);
 }
 
 /* Serves the frame that `input` starts with, if it is all there. False to stop reading for now. */
@@ -198,7 +220,16 @@ static void release(void *state)
     free(client);
 }
 
-static const kvg_conn_handler handler = {.serve = serve, .release = release};
+static void refuse_large(void *state, kvg_bytes input, const kvg_error *why)
+{
+    kvg_as_client *client = state;
+    kvg_session_enter(client->session);
+    kvg_as_client_end_reply(client, 0, why);
+    kvg_session_leave(client->session);
+}
+
+static const kvg_conn_handler handler = {
+    .serve = serve, .release = release, .too_large = refuse_large};
 
 void kvg_as_client_accept(void *endpoint, int fd)
 {
@@ -223,10 +254,11 @@ void kvg_as_client_accept(void *endpoint, int fd)
     if (!kvg_conn_open(fd, &handler, client, &client->conn, &err)) {
         log_refusal(service, &err);
         free(client);
-    } else if (!kvg_session_open(service->env.engine, kvg_aerospike_protocol.model,
-                                 listener->origin, kvg_conn_hold(client->conn), &client->session,
-                                 &err)) {
+    } else if (!kvg_session_open(service->env.engine, &kvg_as_model, listener->origin,
+                                 kvg_conn_hold(client->conn), &client->session, &err)) {
         log_refusal(service, &err);
         kvg_conn_abort(client->conn);
+    } else {
+        kvg_session_attach(client->session, kvg_conn_client(client->conn));
     }
 }

@@ -5,6 +5,7 @@
 
 #include "gateway/net/conn.h"
 #include "protocols/aerospike/service.h"
+#include "protocols/aerospike/wire/compression.h"
 
 enum {
     /* Of an admin request, and of any request from a client that has yet to log in. */
@@ -32,6 +33,34 @@ bool kvg_as_client_is_admitted(kvg_as_client *client);
  * or after KVG_CONN_UNREAD_TIMEOUT_S. */
 bool kvg_as_client_drain(kvg_as_client *client, uint32_t patience_ms);
 
+#define KVG_AS_NO_FRAME SIZE_MAX
+
+/* Returns the output, in which a frame of messages is then open. *frame is where that starts, or
+ * KVG_AS_NO_FRAME. It must be ended before the fiber parks. */
+static inline kvg_buffer *kvg_as_client_begin_frame(kvg_as_client *client, size_t *frame)
+{
+    kvg_buffer *out = kvg_conn_output(client->conn);
+    if (*frame == KVG_AS_NO_FRAME)
+        *frame = kvg_as_frame_begin(out);
+    return out;
+}
+
+/* Ends the frame, if one is open, and compresses it if the request's flags ask for that. */
+static inline void kvg_as_client_end_frame(kvg_as_client *client, size_t *frame,
+                                           uint32_t request_flags)
+{
+    if (*frame == KVG_AS_NO_FRAME)
+        return;
+    kvg_buffer *out = kvg_conn_output(client->conn);
+    if (out->size == *frame + KVG_AS_FRAME_HEAD_BYTES)
+        out->size = *frame;
+    else
+        kvg_as_frame_end(out, *frame, KVG_AS_FRAME_MESSAGE);
+    if (request_flags & KVG_AS_WANTS_COMPRESSION && !out->failed)
+        kvg_as_deflate(out, *frame);
+    *frame = KVG_AS_NO_FRAME;
+}
+
 /* The result code that tells this client of `err`. Logs a cause that the code does not convey. */
 kvg_as_result kvg_as_client_result(kvg_as_client *client, const kvg_error *err);
 
@@ -46,3 +75,5 @@ void kvg_as_client_end_reply(kvg_as_client *client, uint32_t request_flags, cons
 void kvg_as_serve_info(kvg_as_client *client, kvg_bytes body, kvg_arena *arena);
 void kvg_as_serve_login(kvg_as_client *client, kvg_bytes body, kvg_arena *arena);
 void kvg_as_serve_scan(kvg_as_client *client, const kvg_as_message *request, kvg_arena *arena);
+void kvg_as_serve_background(kvg_as_client *client, kvg_bytes body, uint32_t flags,
+                             kvg_arena *arena);

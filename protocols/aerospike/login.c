@@ -5,15 +5,11 @@
  *   token   | expiry in seconds since 1970: 8 | HMAC-SHA256 of that, the name and the password |
  *
  * So no token is stored, and a changed password ends those that were given out. */
-#include <crypt.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 
 #include "gateway/engine/access.h"
 #include "protocols/aerospike/client.h"
-
-/* Clients send their password hashed with bcrypt under this salt, which they all have built in. */
-#define CREDENTIAL_SALT "$2a$10$7EqJtq98hPqEX7fNZaFWoO"
 
 enum {
     HEAD_BYTES = 16,
@@ -28,7 +24,7 @@ typedef struct {
     kvg_as_client *client;
     kvg_arena *arena;
     kvg_bytes fields[FIELD_TYPES];
-    const char *password; /* The named user's; NULL if nobody can log in under that name. */
+    const kvg_user *user; /* NULL if there is none of that name. */
     uint64_t now_s;
     uint8_t token[TOKEN_BYTES];
 } attempt;
@@ -43,7 +39,8 @@ static bool make_token(attempt *login, uint64_t expiry_s, kvg_error *err)
     kvg_buffer claim = kvg_buffer_in(login->arena);
     kvg_buffer_put_be64(&claim, expiry_s);
     kvg_as_field_put(&claim, FIELD_USER, login->fields[FIELD_USER]);
-    kvg_buffer_put(&claim, kvg_text(login->password != NULL ? login->password : ""));
+    if (login->user != NULL)
+        kvg_buffer_put(&claim, login->user->secret);
     kvg_store_be64(login->token, expiry_s);
     return (!claim.failed &&
             HMAC(EVP_sha256(), login->client->service->token_secret, KVG_AS_SECRET_BYTES,
@@ -51,43 +48,29 @@ static bool make_token(attempt *login, uint64_t expiry_s, kvg_error *err)
            kvg_fail_memory(err);
 }
 
-typedef struct {
-    const char *password;
-    const char *hash;
-    struct crypt_data space;
-} hashing;
-
-static void hash_password(void *argument)
-{
-    hashing *job = argument;
-    job->hash = crypt_rn(job->password, CREDENTIAL_SALT, &job->space, sizeof job->space);
-}
-
 static bool check_credential(attempt *login, kvg_error *err)
 {
-    enum { BCRYPT_READS_BYTES = 72 };
-    /* An unknown user takes as long as a known one. */
-    hashing *job = KVG_NEW(login->arena, hashing, 1, err);
-    if (job == NULL ||
-        (job->password = kvg_arena_printf(login->arena, err, "%.*s", BCRYPT_READS_BYTES,
-                                          login->password != NULL ? login->password : "")) == NULL)
-        return false;
-    kvg_fiber_offload(hash_password, job);
-    if (login->password == NULL || job->hash == NULL ||
-        !same_secret(kvg_text(job->hash), login->fields[FIELD_CREDENTIAL]))
-        return kvg_fail_protocol(err, KVG_AS_INVALID_CREDENTIAL, "wrong user or password");
+    const bool proved = kvg_user_matches_bcrypt(login->user, login->fields[FIELD_CREDENTIAL]);
+    if (!kvg_session_conclude_login(login->client->session, login->fields[FIELD_USER],
+                                    proved ? login->user : NULL, err))
+        return err->code == KVG_DENIED &&
+               kvg_fail_protocol(err, KVG_AS_INVALID_CREDENTIAL, "%s", err->message);
     return make_token(login, login->now_s + TOKEN_LIFE_S, err);
 }
 
+/* A token cannot be guessed, and every restart leaves clients with ones that are no longer valid.
+ * So these failures are not throttled as those of passwords are. */
 static bool check_token(attempt *login, kvg_error *err)
 {
     const kvg_bytes shown = login->fields[FIELD_TOKEN];
     const uint64_t expiry_s = shown.size == TOKEN_BYTES ? kvg_load_be64(shown.data) : 0;
     if (!make_token(login, expiry_s, err))
         return false;
-    return (login->password != NULL && expiry_s > login->now_s &&
-            same_secret(shown, kvg_bytes_of(login->token, TOKEN_BYTES))) ||
-           kvg_fail_protocol(err, KVG_AS_EXPIRED_SESSION, "the token is not valid; log in again");
+    return login->user != NULL && expiry_s > login->now_s &&
+                   same_secret(shown, kvg_bytes_of(login->token, TOKEN_BYTES))
+               ? kvg_session_become(login->client->session, login->fields[FIELD_USER], err)
+               : kvg_fail_protocol(err, KVG_AS_EXPIRED_SESSION,
+                                   "the token is not valid; log in again");
 }
 
 static bool log_in(attempt *login, uint8_t command, kvg_bytes fields, kvg_error *err)
@@ -103,10 +86,8 @@ static bool log_in(attempt *login, uint8_t command, kvg_bytes fields, kvg_error 
     for (kvg_bytes data; kvg_as_field_next(&fields, &type, &data);)
         if (type < FIELD_TYPES)
             login->fields[type] = data;
-    const kvg_user *user = kvg_user_find(session, login->fields[FIELD_USER]);
-    login->password = user != NULL ? user->password : NULL;
-    return (command == COMMAND_LOGIN ? check_credential(login, err) : check_token(login, err)) &&
-           kvg_session_become(session, login->fields[FIELD_USER], err);
+    login->user = kvg_user_find(session, login->fields[FIELD_USER]);
+    return command == COMMAND_LOGIN ? check_credential(login, err) : check_token(login, err);
 }
 
 void kvg_as_serve_login(kvg_as_client *client, kvg_bytes body, kvg_arena *arena)

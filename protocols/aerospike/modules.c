@@ -4,11 +4,25 @@
 #include <stdlib.h>
 
 #include "gateway/base/msgpack.h"
+#include "gateway/base/text.h"
 #include "gateway/engine/access.h"
-#include "protocols/aerospike/aerospike.h"
 #include "protocols/aerospike/sets.h"
 
 #define COLLECTION KVG_LITERAL("system/aerospike/modules")
+
+/* The original hashes this description of a module, and tools compare what it lists. */
+static bool hash_module(kvg_as_module *module, kvg_arena *arena, kvg_error *err)
+{
+    const kvg_arena_mark mark = kvg_arena_save(arena);
+    kvg_buffer text = kvg_buffer_in(arena);
+    kvg_buffer_put(&text, KVG_LITERAL("{\"content64\": \""));
+    kvg_text_put_base64(&text, module->source);
+    kvg_buffer_printf(&text, "\", \"type\": \"LUA\", \"name\": \"%.*s" KVG_AS_MODULE_SUFFIX "\"}",
+                      KVG_PRINT(module->name));
+    const bool ok = !text.failed && SHA1(text.data, text.size, module->sha1) != NULL;
+    kvg_arena_rewind(arena, mark);
+    return ok || kvg_fail_memory(err);
+}
 
 static bool read_library(kvg_session *session, kvg_as_library *library, kvg_error *err)
 {
@@ -32,7 +46,8 @@ static bool read_library(kvg_session *session, kvg_as_library *library, kvg_erro
         if (!kvg_mp_read_bin(&row->record.value, &module->source))
             return kvg_fail(err, KVG_CORRUPT, "the stored module %.*s is damaged",
                             KVG_PRINT(row->key));
-        SHA1(module->source.data, module->source.size, module->sha1);
+        if (!hash_module(module, &library->arena, err))
+            return false;
     }
     return true;
 }
@@ -85,16 +100,13 @@ static bool refresh(kvg_as_modules *modules, const kvg_as_module *change, kvg_ho
     library->serial = ++modules->last_serial;
 
     kvg_session *session;
-    bool ok = kvg_session_open(modules->engine, kvg_aerospike_protocol.model, KVG_ORIGIN_TRUSTED,
-                               &library->hold, &session, err);
+    bool ok = kvg_as_system_begin(modules->engine, &library->hold, &session, err);
     if (ok) {
-        kvg_session_enter(session);
         ok = change == NULL || write_module(session, modules->current, change, arena, err);
         if (ok && !read_library(session, library, err))
             ok = kvg_fail(err, change != NULL ? KVG_OUTCOME_UNKNOWN : err->code,
                           "cannot load the Lua modules: %s", err->message);
-        kvg_session_leave(session);
-        kvg_session_close(session);
+        kvg_as_system_end(session);
     }
     kvg_hold_merge(hold, library->hold);
     kvg_as_library *unused = library;
@@ -136,17 +148,15 @@ static bool read_marker(kvg_engine *engine, kvg_hold *hold, kvg_arena *arena, ui
                         kvg_error *err)
 {
     kvg_session *session;
-    if (!kvg_session_open(engine, kvg_aerospike_protocol.model, KVG_ORIGIN_TRUSTED, hold, &session,
-                          err))
+    if (!kvg_as_system_begin(engine, hold, &session, err))
         return false;
-    kvg_session_enter(session);
     const kvg_collection_info *info = kvg_catalog_find(session, COLLECTION);
     kvg_op get = {KVG_OP_GET, KVG_OP_NO_VALUES,
                   .collection = info == NULL ? NULL : info->collection};
     const bool ok = info == NULL ? kvg_session_require(session, COLLECTION, KVG_RIGHT_READ, err)
                                  : kvg_as_run(session, &get, arena, err);
     *version = get.result.record.version;
-    kvg_session_close(session);
+    kvg_as_system_end(session);
     return ok;
 }
 

@@ -3,8 +3,6 @@
 #include "gateway/engine/access.h"
 #include "protocols/aerospike/sets.h"
 
-#define NO_FRAME SIZE_MAX
-
 static const kvg_error NO_RECORD = {.code = KVG_ABSENT, .message = "there is no such record"};
 
 void kvg_as_pipeline_init(kvg_as_pipeline *pipeline, kvg_as_client *client, kvg_arena *arena)
@@ -13,7 +11,7 @@ void kvg_as_pipeline_init(kvg_as_pipeline *pipeline, kvg_as_client *client, kvg_
     pipeline->client = client;
     pipeline->arena = arena;
     pipeline->mark = kvg_arena_save(arena);
-    pipeline->frame = NO_FRAME;
+    pipeline->frame = KVG_AS_NO_FRAME;
 }
 
 static bool is_udf(const kvg_as_message *request)
@@ -32,6 +30,12 @@ static bool needs_record(const kvg_as_message *request)
     return !is_udf(request) && (!(request->flags & KVG_AS_WRITE) || request->flags & KVG_AS_DELETE);
 }
 
+/* For a read. */
+static bool renews(const kvg_as_message *request)
+{
+    return request->ttl != KVG_AS_TTL_DEFAULT && request->ttl != KVG_AS_TTL_NEVER;
+}
+
 /* A digest alone identifies a record, so a client may leave the set out of a read or a delete. */
 static bool may_search_sets(const kvg_as_message *request)
 {
@@ -42,10 +46,7 @@ static bool may_search_sets(const kvg_as_message *request)
 
 static void end_frame(kvg_as_pipeline *pipeline)
 {
-    if (pipeline->frame != NO_FRAME)
-        kvg_as_frame_end(kvg_conn_output(pipeline->client->conn), pipeline->frame,
-                         KVG_AS_FRAME_MESSAGE);
-    pipeline->frame = NO_FRAME;
+    kvg_as_client_end_frame(pipeline->client, &pipeline->frame, pipeline->frame_flags);
 }
 
 static bool is_missing(const kvg_result *result)
@@ -54,7 +55,7 @@ static bool is_missing(const kvg_result *result)
 }
 
 /* Runs `op` on the namespace's named sets that the client may use, until one has the record. */
-static bool search_sets(kvg_as_pipeline *pipeline, const kvg_as_message *request, kvg_op *op,
+static bool search_sets(kvg_as_pipeline *pipeline, kvg_as_message *request, kvg_op *op,
                         kvg_error *err)
 {
     kvg_session *session = pipeline->client->session;
@@ -70,6 +71,7 @@ static bool search_sets(kvg_as_pipeline *pipeline, const kvg_as_message *request
         if (set->name.size == name.size || !(kvg_session_rights(session, set->name) & right))
             continue;
         end_frame(pipeline);
+        request->set = kvg_bytes_after(set->name, name.set_at);
         op->collection = set->collection;
         op->result = (kvg_result){0};
         kvg_run(session, op, pipeline->arena);
@@ -78,16 +80,19 @@ static bool search_sets(kvg_as_pipeline *pipeline, const kvg_as_message *request
            kvg_catalog_check_whole(session, kvg_as_set_name_bytes(&name), err);
 }
 
-static bool put_bins(const kvg_as_message *request, const kvg_op *op, kvg_arena *arena,
-                     kvg_buffer *out, uint32_t *count, kvg_error *err)
+static bool put_bins(const kvg_as_pipeline *pipeline, const kvg_as_command *command,
+                     const kvg_op *op, kvg_buffer *out, uint32_t *count, kvg_error *err)
 {
     if (op->kind == KVG_OP_GET) {
-        const kvg_arena_mark mark = kvg_arena_save(arena);
+        const kvg_as_message *request = &command->request;
+        const kvg_arena_mark mark = kvg_arena_save(pipeline->arena);
         kvg_as_record record;
-        const bool ok = kvg_as_record_open(op->result.record.value, arena, &record, err) &&
-                        kvg_as_record_adopt_key(&record, request, err) &&
-                        kvg_as_operate_read(request, &record, out, count, err);
-        kvg_arena_rewind(arena, mark);
+        const kvg_as_subject subject = {&record, &op->result.record, command->key, request->set,
+                                        pipeline->now_us};
+        const bool ok =
+            kvg_as_subject_admit(&subject, request, command->filter, pipeline->arena, err) &&
+            kvg_as_operate_read(request, &subject, out, count, err);
+        kvg_arena_rewind(pipeline->arena, mark);
         return ok;
     }
     kvg_bytes ops = op->result.reply;
@@ -109,7 +114,7 @@ static bool put_success(kvg_as_pipeline *pipeline, const kvg_as_command *command
 
     kvg_buffer *out = kvg_conn_output(pipeline->client->conn);
     const size_t start = kvg_as_reply_begin(out);
-    if (!put_bins(&command->request, op, pipeline->arena, out, &reply.op_count, err)) {
+    if (!put_bins(pipeline, command, op, out, &reply.op_count, err)) {
         out->size = start;
         return false;
     }
@@ -117,10 +122,38 @@ static bool put_success(kvg_as_pipeline *pipeline, const kvg_as_command *command
     return true;
 }
 
-static void answer(kvg_as_pipeline *pipeline, const kvg_as_command *command, kvg_op *op)
+/* Gives a record that was read its last TTL anew, if less than `percent` of that is left. It is no
+ * write of the client's, so it takes no right, and the read succeeds even if this does not. */
+static void renew(kvg_as_pipeline *pipeline, const kvg_op *read, uint32_t percent)
+{
+    const kvg_record *record = &read->result.record;
+    const uint64_t life_us =
+        record->expires_at_us - KVG_MIN(record->version, record->expires_at_us);
+    if (life_us == 0 ||
+        record->expires_at_us > pipeline->now_us + life_us / KVG_AS_MAX_RENEWAL_PERCENT * percent)
+        return;
+    kvg_op touch = {
+        .kind = KVG_OP_PUT,
+        .collection = read->collection,
+        .key = read->key,
+        .guard = {.kind = KVG_GUARD_VERSION, .version = record->version},
+        .put = {.value = record->value, .expiry = pipeline->now_us + life_us},
+    };
+    kvg_session *system;
+    kvg_error err;
+    end_frame(pipeline);
+    kvg_hold told_to_nobody = {0};
+    if (kvg_as_system_begin(pipeline->client->service->env.engine, &told_to_nobody, &system,
+                            &err)) {
+        kvg_run(system, &touch, pipeline->arena);
+        kvg_as_system_end(system);
+    }
+}
+
+static void answer(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op)
 {
     kvg_as_client *client = pipeline->client;
-    const kvg_as_message *request = &command->request;
+    kvg_as_message *request = &command->request;
     if (pipeline->stopped)
         return;
     kvg_error err;
@@ -131,17 +164,21 @@ static void answer(kvg_as_pipeline *pipeline, const kvg_as_command *command, kvg
     if (failure == NULL && !op->result.found && needs_record(request))
         failure = &NO_RECORD;
 
-    if (pipeline->frame == NO_FRAME)
-        pipeline->frame = kvg_as_frame_begin(kvg_conn_output(client->conn));
+    if (!pipeline->in_batch)
+        pipeline->frame_flags = request->flags;
+    kvg_as_client_begin_frame(client, &pipeline->frame);
     if (failure == NULL && !put_success(pipeline, command, op, &err))
         failure = &err;
     if (failure != NULL)
         kvg_as_client_put_outcome(client, request->flags, (kvg_as_reply){.row = command->row},
                                   failure);
-    if (failure != NULL && failure->code != KVG_ABSENT && pipeline->stops_at_error) {
+    if (failure != NULL && failure->code != KVG_ABSENT && failure->code != KVG_FILTERED &&
+        pipeline->stops_at_error) {
         *pipeline->stopped_for = *failure;
         pipeline->stopped = true;
     }
+    if (failure == NULL && op->kind == KVG_OP_GET && renews(request))
+        renew(pipeline, op, request->ttl);
     op->result.error = NULL;
 
     const bool backlogged = kvg_conn_backlogged(client->conn);
@@ -151,21 +188,38 @@ static void answer(kvg_as_pipeline *pipeline, const kvg_as_command *command, kvg
         pipeline->stopped = true;
 }
 
-void kvg_as_pipeline_flush(kvg_as_pipeline *pipeline)
+static void run_gathered(kvg_as_pipeline *pipeline)
 {
+    if (pipeline->count > 0)
+        kvg_as_ask_copies(pipeline->client->session, !pipeline->wants_all_copies);
+    /* The filters lie before this. */
+    const kvg_arena_mark results = kvg_arena_save(pipeline->arena);
     for (size_t done = 0; done < pipeline->count && !pipeline->stopped;) {
         const size_t end = done + kvg_run_batch(pipeline->client->session, pipeline->ops + done,
                                                 pipeline->count - done, pipeline->arena);
+        pipeline->now_us = kvg_engine_now_us(pipeline->client->service->env.engine);
         for (; done < end; done++)
             answer(pipeline, &pipeline->commands[done], &pipeline->ops[done]);
         end_frame(pipeline);
-        kvg_arena_rewind(pipeline->arena, pipeline->mark);
+        kvg_arena_rewind(pipeline->arena, results);
     }
+    pipeline->count = 0;
+}
+
+/* Lets go of what the commands borrowed. */
+static void release_borrowed(kvg_as_pipeline *pipeline)
+{
     kvg_arena_rewind(pipeline->arena, pipeline->mark);
     kvg_as_library_release(pipeline->library);
     pipeline->library = NULL;
-    pipeline->count = 0;
-    pipeline->searches_sets = false;
+    pipeline->filter_source = (kvg_bytes){0};
+    pipeline->searches_sets = pipeline->wants_all_copies = false;
+}
+
+void kvg_as_pipeline_flush(kvg_as_pipeline *pipeline)
+{
+    run_gathered(pipeline);
+    release_borrowed(pipeline);
 }
 
 /* ---- Gathering ---- */
@@ -179,12 +233,24 @@ static bool plan_udf(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_byt
     if (pipeline->library == NULL)
         pipeline->library = kvg_as_modules_acquire(
             &client->service->modules, kvg_conn_hold(client->conn), pipeline->arena, err);
-    if (pipeline->library == NULL)
+    return pipeline->library != NULL &&
+           kvg_as_command_plan_edit(command, pipeline->library, &client->worker->udfs, op, err);
+}
+
+static bool plan_filter(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_error *err)
+{
+    const bool has_own = kvg_as_message_has(&command->request, KVG_AS_FIELD_FILTER);
+    command->filter = NULL;
+    if (!has_own && pipeline->batch_filter.data == NULL)
+        return true;
+    const kvg_bytes source = has_own ? kvg_as_message_field(&command->request, KVG_AS_FIELD_FILTER)
+                                     : pipeline->batch_filter;
+    if (source.data != pipeline->filter_source.data &&
+        !kvg_as_filter_compile(source, pipeline->arena, &pipeline->filter, err))
         return false;
-    op->kind = KVG_OP_EDIT;
-    op->edit = &command->udf.edit;
-    return kvg_as_udf_edit(&command->request, pipeline->library, &client->worker->udfs,
-                           &command->udf, err);
+    pipeline->filter_source = source;
+    command->filter = pipeline->filter;
+    return true;
 }
 
 static bool plan_ops(kvg_as_command *command, kvg_op *op, kvg_error *err)
@@ -192,18 +258,50 @@ static bool plan_ops(kvg_as_command *command, kvg_op *op, kvg_error *err)
     const kvg_as_message *request = &command->request;
     const bool unconditional =
         !(request->flags & (KVG_AS_GENERATION_EQUAL | KVG_AS_GENERATION_GREATER)) &&
-        request->key.size == 0;
+        request->key.size == 0 && command->filter == NULL;
     if (!(request->flags & KVG_AS_WRITE)) {
         op->kind = KVG_OP_GET;
-        op->flags = kvg_as_operate_needs_value(request) ? 0 : KVG_OP_NO_VALUES;
+        op->flags =
+            kvg_as_operate_needs_value(request) || command->filter != NULL || renews(request)
+                ? 0
+                : KVG_OP_NO_VALUES;
     } else if (request->flags & KVG_AS_DELETE && unconditional) {
         op->kind = KVG_OP_DELETE;
     } else {
-        command->operate = kvg_as_operate_edit(request);
-        op->kind = KVG_OP_EDIT;
-        op->edit = &command->operate.edit;
+        kvg_as_command_plan_edit(command, NULL, NULL, op, err);
     }
     return kvg_as_operate_check(request, err);
+}
+
+/* A digest is one record in its namespace, so a request that would take it for a record of no set,
+ * or of a set that does not exist, is refused if a set that the client may read has it. To ask that
+ * of every request would cost each miss and each new record a read of every set. */
+static bool check_in_no_other_set(kvg_as_pipeline *pipeline, const kvg_as_set_name *name,
+                                  kvg_bytes key, kvg_error *err)
+{
+    kvg_session *session = pipeline->client->session;
+    kvg_as_set_name whole = *name;
+    whole.size = whole.set_at;
+    kvg_as_sets sets;
+    const kvg_arena_mark mark = kvg_arena_save(pipeline->arena);
+    kvg_op *gets;
+    if (!kvg_as_sets_find(session, &whole, pipeline->arena, &sets, err) ||
+        (gets = kvg_arena_alloc(pipeline->arena, sets.count * sizeof *gets, err)) == NULL)
+        return false;
+    size_t count = 0;
+    for (size_t i = 0; i < sets.count; i++)
+        if (!kvg_bytes_equal(sets.items[i]->name, kvg_as_set_name_bytes(name)) &&
+            kvg_session_rights(session, sets.items[i]->name) & KVG_RIGHT_READ)
+            gets[count++] =
+                (kvg_op){KVG_OP_GET, KVG_OP_NO_VALUES, sets.items[i]->collection, .key = key};
+    bool found = false;
+    for (size_t done = 0; done < count;)
+        for (const size_t end =
+                 done + kvg_run_batch(session, gets + done, count - done, pipeline->arena);
+             done < end; done++)
+            found |= gets[done].result.found;
+    kvg_arena_rewind(pipeline->arena, mark);
+    return !found || kvg_fail(err, KVG_INVALID, "the record with that digest is in another set");
 }
 
 /* Leaves op->collection NULL if the set does not exist, and the request would not create it. */
@@ -222,14 +320,23 @@ static bool plan(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op,
     op->key = kvg_as_key_of_digest(request->digest.data, command->key);
 
     const kvg_bytes set = kvg_as_set_name_bytes(&name);
-    if (!(is_udf(request) ? plan_udf(pipeline, command, set, op, err) : plan_ops(command, op, err)))
+    if (!plan_filter(pipeline, command, err) ||
+        !(is_udf(request) ? plan_udf(pipeline, command, set, op, err) : plan_ops(command, op, err)))
         return false;
     const kvg_collection_info *info = kvg_catalog_find(session, set);
-    if (info == NULL && needs_record(request))
-        return kvg_session_require(session, set, writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ,
-                                   err);
-    if (info == NULL && !kvg_catalog_ensure(session, set, pipeline->arena, &info, err))
+    if (info == NULL &&
+        !kvg_session_require(session, set, writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ, err))
         return false;
+    if ((info == NULL || request->set.size == 0) && !may_search_sets(request) &&
+        !check_in_no_other_set(pipeline, &name, op->key, err))
+        return false;
+    if (info == NULL && needs_record(request))
+        return true;
+    if (info == NULL) {
+        if (!kvg_catalog_ensure(session, set, pipeline->arena, &info, err))
+            return false;
+        kvg_as_indexes_wake(&pipeline->client->service->indexes); /* For those of the namespace. */
+    }
     op->collection = info->collection;
     return true;
 }
@@ -250,13 +357,17 @@ void kvg_as_pipeline_add(kvg_as_pipeline *pipeline, const kvg_as_message *reques
     kvg_error err;
     const bool planned = plan(pipeline, command, op, &err);
     if (!planned || op->collection == NULL) {
-        kvg_as_pipeline_flush(pipeline);
+        run_gathered(pipeline);
         op->result.error = planned ? NULL : &err;
+        kvg_as_ask_copies(pipeline->client->session, request->flags & KVG_AS_COMMIT_MASTER);
+        pipeline->now_us = kvg_engine_now_us(pipeline->client->service->env.engine);
         answer(pipeline, command, op);
         end_frame(pipeline);
+        release_borrowed(pipeline);
         return;
     }
     pipeline->searches_sets |= may_search_sets(request);
+    pipeline->wants_all_copies |= writes(request) && !(request->flags & KVG_AS_COMMIT_MASTER);
     if (++pipeline->count == KVG_BATCH_OPS || alone)
         kvg_as_pipeline_flush(pipeline);
 }

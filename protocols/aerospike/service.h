@@ -3,15 +3,18 @@
 
 #include "gateway/engine/protocol.h"
 #include "protocols/aerospike/modules.h"
+#include "protocols/aerospike/query/bookmarks.h"
+#include "protocols/aerospike/query/indexes.h"
+#include "protocols/aerospike/query/jobs.h"
 #include "protocols/aerospike/udf/udf.h"
 
-enum { KVG_AS_MAX_NAMESPACE_BYTES = 31, KVG_AS_MAX_NAMESPACES = 32, KVG_AS_SECRET_BYTES = 32 };
+enum { KVG_AS_MAX_NAMESPACES = 32, KVG_AS_SECRET_BYTES = 32 };
 
-typedef struct {
+struct kvg_as_settings {
     kvg_bytes namespaces[KVG_AS_MAX_NAMESPACES];
     size_t namespace_count;
     const char *cluster_name;
-} kvg_as_settings;
+};
 
 typedef struct {
     kvg_as_udf_pool udfs;
@@ -22,6 +25,9 @@ typedef struct {
     kvg_service_env env;
     const kvg_as_settings *settings;
     kvg_as_modules modules;
+    kvg_as_indexes indexes;
+    kvg_as_jobs jobs;
+    kvg_as_bookmarks bookmarks;
     uint8_t token_secret[KVG_AS_SECRET_BYTES]; /* New at each start, which ends all logins. */
     _Atomic uint64_t next_log_us;
     kvg_as_worker workers[]; /* As in env.workers. */

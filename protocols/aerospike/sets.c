@@ -6,11 +6,10 @@
 
 enum { SETS_PER_PAGE = 64 };
 
-/* These would break up the replies of info commands. */
-static bool has_separator(kvg_bytes set)
+bool kvg_as_has_separator(kvg_bytes name)
 {
-    for (size_t i = 0; i < set.size; i++)
-        if (set.data[i] < ' ' || set.data[i] == ':' || set.data[i] == ';')
+    for (size_t i = 0; i < name.size; i++)
+        if (name.data[i] < ' ' || name.data[i] == ':' || name.data[i] == ';')
             return true;
     return false;
 }
@@ -22,7 +21,7 @@ bool kvg_as_set_name_make(const kvg_as_settings *settings, kvg_bytes namespace, 
         return kvg_fail_protocol(err, KVG_AS_NO_NAMESPACE,
                                  "the namespace \"%.*s\" is not among aerospike.namespaces",
                                  KVG_PRINT(namespace));
-    if (set.size > KVG_AS_MAX_SET_BYTES || has_separator(set))
+    if (set.size > KVG_AS_MAX_SET_BYTES || kvg_as_has_separator(set))
         return kvg_fail(err, KVG_INVALID,
                         "a set's name holds at most %d bytes, and no colon, semicolon or control "
                         "character",
@@ -76,6 +75,19 @@ bool kvg_as_sets_claim(kvg_session *session, const kvg_as_set_name *name, uint32
         return false;
     for (size_t i = 0; i < out->count; i++)
         if (!kvg_session_require(session, out->items[i]->name, rights, err))
+            return false;
+    return true;
+}
+
+bool kvg_as_sets_claim_names(kvg_session *session, const kvg_as_set_name *name, uint32_t rights,
+                             kvg_arena *arena, kvg_bytes **out, size_t *count, kvg_error *err)
+{
+    kvg_as_sets sets;
+    if (!kvg_as_sets_claim(session, name, rights, arena, &sets, err) ||
+        (*out = KVG_NEW(arena, kvg_bytes, sets.count, err)) == NULL)
+        return false;
+    for (*count = 0; *count < sets.count; ++*count)
+        if (!kvg_arena_copy(arena, sets.items[*count]->name, &(*out)[*count], err))
             return false;
     return true;
 }

@@ -20,9 +20,11 @@ typedef struct {
     const char *unsupported;
 } command;
 
+static kvg_as_info_handler list_commands;
+
 static const command COMMANDS[] = {
     {"node", .handler = kvg_as_info_node},
-    {"peers-generation", .text = "0"},
+    {"peers-generation", .handler = kvg_as_info_peers_generation},
     {"partition-generation", .handler = kvg_as_info_partition_generation},
     {"rebalance-generation", .text = "0"},
     {"partitions", .text = "4096"},
@@ -31,6 +33,11 @@ static const command COMMANDS[] = {
 
     {"peers-clear-std", .handler = kvg_as_info_peers},
     {"peers-clear-alt", .handler = kvg_as_info_peers},
+    {"peers-tls-std", .handler = kvg_as_info_peers},
+    {"peers-tls-alt", .handler = kvg_as_info_peers},
+    {"cluster-stable", .handler = kvg_as_info_cluster_stable},
+    {"service-tls-std", .handler = kvg_as_info_service},
+    {"service-tls-alt", .handler = kvg_as_info_service},
     {"service", .handler = kvg_as_info_service},
     {"service-clear-std", .handler = kvg_as_info_service},
     {"service-clear-alt", .handler = kvg_as_info_service},
@@ -61,15 +68,27 @@ static const command COMMANDS[] = {
     {"udf-list", .handler = kvg_as_info_udf_list},
     {"udf-get", .handler = kvg_as_info_udf_get},
 
-    {"query-show", .text = "ERROR:2:job not found"},
-    {"query-abort", .unsupported = "background jobs"},
-    {"sindex", .text = ""},
-    {"sindex-list", .text = ""},
-    {"sindex-exists", .text = "false"},
-    {"sindex-create", .unsupported = "secondary indexes"},
-    {"sindex-delete", .unsupported = "secondary indexes"},
-    {"sindex-stat", .unsupported = "secondary indexes"},
+    {"query-show", .handler = kvg_as_info_job_show},
+    {"scan-show", .handler = kvg_as_info_job_show},
+    {"query-abort", .handler = kvg_as_info_job_abort},
+    {"scan-abort", .handler = kvg_as_info_job_abort},
+    {"query-abort-all", .handler = kvg_as_info_job_abort_all},
+    {"sindex", .handler = kvg_as_info_index_by_path},
+    {"sindex-list", .handler = kvg_as_info_index_list},
+    {"sindex-exists", .handler = kvg_as_info_index_exists},
+    {"sindex-create", .handler = kvg_as_info_index_create},
+    {"sindex-delete", .handler = kvg_as_info_index_delete},
+    {"sindex-stat", .handler = kvg_as_info_index_statistics},
+    {"help", .handler = list_commands},
 };
+
+static bool list_commands(const kvg_as_info_call *call, kvg_error *err)
+{
+    for (const command *known = COMMANDS; known < COMMANDS + KVG_COUNT(COMMANDS); known++)
+        if (known->unsupported == NULL)
+            kvg_buffer_printf(call->out, "%s%s", known > COMMANDS ? ";" : "", known->name);
+    return true;
+}
 
 static bool run_command(kvg_as_info_call call, kvg_bytes line, kvg_error *err)
 {
@@ -78,10 +97,11 @@ static bool run_command(kvg_as_info_call call, kvg_bytes line, kvg_error *err)
     size_t size = 0;
     while (size < line.size && line.data[size] != ':' && line.data[size] != '/')
         size++;
+    call.name = kvg_bytes_of(line.data, size);
     call.arguments = kvg_bytes_after(line, KVG_MIN(size + 1, line.size));
 
     for (const command *known = COMMANDS; known < COMMANDS + KVG_COUNT(COMMANDS); known++) {
-        if (!kvg_bytes_equal(kvg_text(known->name), kvg_bytes_of(line.data, size)))
+        if (!kvg_bytes_equal(kvg_text(known->name), call.name))
             continue;
         if (known->unsupported != NULL)
             return kvg_as_fail_unsupported(err, known->unsupported);

@@ -12,7 +12,7 @@ static const kvg_as_settings *settings_of(const kvg_as_info_call *call)
 }
 
 /* Clients spelt it "ns" before version 8.1, and "id" in get-config before 7.2. */
-static kvg_bytes namespace_argument(const kvg_as_info_call *call)
+kvg_bytes kvg_as_info_namespace_argument(const kvg_as_info_call *call)
 {
     static const char *const SPELLINGS[] = {"namespace", "ns", "id"};
     kvg_bytes name = {0};
@@ -84,12 +84,14 @@ bool kvg_as_info_sets(const kvg_as_info_call *call, kvg_error *err)
 bool kvg_as_info_statistics(const kvg_as_info_call *call, kvg_error *err)
 {
     kvg_table_size total;
-    if (!measure_all(call, (kvg_bytes){0}, (kvg_bytes){0}, false, &total, err))
+    unsigned nodes;
+    if (!measure_all(call, (kvg_bytes){0}, (kvg_bytes){0}, false, &total, err) ||
+        !kvg_as_info_cluster_size(call, &nodes, err))
         return false;
     kvg_buffer_printf(call->out,
-                      "cluster_size=1;cluster_integrity=true;migrate_partitions_remaining=0;"
+                      "cluster_size=%u;cluster_integrity=true;migrate_partitions_remaining=0;"
                       "objects=%" PRIu64,
-                      total.records);
+                      nodes, total.records);
     return true;
 }
 
@@ -97,19 +99,27 @@ bool kvg_as_info_statistics(const kvg_as_info_call *call, kvg_error *err)
 static bool put_config(const kvg_as_info_call *call, kvg_bytes namespace, kvg_error *err)
 {
     kvg_as_set_name name;
-    if (!kvg_as_set_name_make(settings_of(call), namespace, (kvg_bytes){0}, &name, err))
+    unsigned nodes;
+    if (!kvg_as_set_name_make(settings_of(call), namespace, (kvg_bytes){0}, &name, err) ||
+        !kvg_as_info_cluster_size(call, &nodes, err))
         return false;
-    kvg_buffer_printf(
-        call->out,
-        "replication-factor=1;default-ttl=%" PRIu64 ";nsup-period=1;strong-consistency=false",
-        kvg_catalog_ttl_us(call->client->session, kvg_as_set_name_bytes(&name)) / KVG_SECOND_US);
+    kvg_buffer_printf(call->out,
+                      "replication-factor=%u;default-ttl=%" PRIu64
+                      ";nsup-period=1;strong-consistency=false;max-record-size=%d",
+                      nodes,
+                      kvg_catalog_ttl_us(call->client->session, kvg_as_set_name_bytes(&name)) /
+                          KVG_SECOND_US,
+                      KVG_AS_MAX_RECORD_BYTES);
     return true;
 }
 
 bool kvg_as_info_config(const kvg_as_info_call *call, kvg_error *err)
 {
-    if (kvg_bytes_equal(kvg_as_info_argument(call->arguments, "context"), KVG_LITERAL("namespace")))
-        return put_config(call, namespace_argument(call), err);
+    const kvg_bytes context = kvg_as_info_argument(call->arguments, "context");
+    if (kvg_text_is(context, "namespace"))
+        return put_config(call, kvg_as_info_namespace_argument(call), err);
+    if (kvg_text_is(context, "xdr"))
+        return kvg_as_fail_unsupported(err, "links between data centres");
     kvg_buffer_printf(call->out, "cluster-name=%s", settings_of(call)->cluster_name);
     return true;
 }
@@ -121,13 +131,18 @@ bool kvg_as_info_namespace(const kvg_as_info_call *call, kvg_error *err)
         return true;
     }
     kvg_table_size total;
-    if (!measure_all(call, call->arguments, (kvg_bytes){0}, false, &total, err))
+    unsigned nodes;
+    if (!measure_all(call, call->arguments, (kvg_bytes){0}, false, &total, err) ||
+        !kvg_as_info_cluster_size(call, &nodes, err))
         return false;
+    const uint64_t mastered =
+        kvg_cluster_is_primary(call->client->service->env.engine) ? total.records : 0;
     kvg_buffer_printf(call->out,
-                      "ns_cluster_size=1;effective_replication_factor=1;objects=%" PRIu64
-                      ";master_objects=%" PRIu64 ";tombstones=0;data_used_bytes=%" PRIu64
+                      "ns_cluster_size=%u;effective_replication_factor=%u;objects=%" PRIu64
+                      ";master_objects=%" PRIu64 ";prole_objects=%" PRIu64
+                      ";tombstones=0;data_used_bytes=%" PRIu64
                       ";stop_writes=false;unavailable_partitions=0;dead_partitions=0;",
-                      total.records, total.records, total.bytes);
+                      nodes, nodes, total.records, mastered, total.records - mastered, total.bytes);
     return put_config(call, call->arguments, err);
 }
 
@@ -146,7 +161,7 @@ static bool read_cutoff(const kvg_as_info_call *call, uint64_t *out_us, kvg_erro
 
 static bool truncate_sets(const kvg_as_info_call *call, kvg_bytes set, kvg_error *err)
 {
-    const kvg_bytes namespace = namespace_argument(call);
+    const kvg_bytes namespace = kvg_as_info_namespace_argument(call);
     if (namespace.size == 0)
         return kvg_fail_protocol(err, KVG_AS_NO_NAMESPACE, "no namespace is named");
     uint64_t before_us;

@@ -31,8 +31,11 @@ static bool change(const kvg_as_info_call *call, const kvg_as_module *module, kv
 {
     kvg_as_client *client = call->client;
     kvg_buffer_put(call->out, KVG_LITERAL("ok"));
-    return kvg_as_modules_change(&client->service->modules, module, kvg_conn_hold(client->conn),
-                                 call->arena, err);
+    const bool ok = kvg_as_modules_change(&client->service->modules, module,
+                                          kvg_conn_hold(client->conn), call->arena, err);
+    kvg_session_audit(client->session, ok ? NULL : err, "%s the Aerospike module %.*s",
+                      module->source.data != NULL ? "register" : "remove", KVG_PRINT(module->name));
+    return ok;
 }
 
 /* `message` is Lua's "FILE:LINE: TEXT". */

@@ -1,20 +1,16 @@
 #include "protocols/aerospike/model/operate.h"
 
-#include "protocols/aerospike/model/cdt/cdt.h"
+#include "protocols/aerospike/model/geo/shape.h"
 #include "protocols/aerospike/model/particle.h"
 
 enum {
     REPLACES = KVG_AS_REPLACE | KVG_AS_REPLACE_ONLY,
-    MAX_READ_TOUCH_PERCENT = 100,
+
     TIDY_AFTER_BYTES = 256 * 1024,
+    WORK_PER_COMPILED_BYTE = 64,
 };
 
 /* ---- Checks that need no record ---- */
-
-static bool op_writes(const kvg_as_op *op)
-{
-    return op->code != KVG_AS_OP_READ && op->code != KVG_AS_OP_CDT_READ;
-}
 
 static bool check_op(const kvg_as_op *op, uint32_t flags, kvg_error *err)
 {
@@ -23,6 +19,12 @@ static bool check_op(const kvg_as_op *op, uint32_t flags, kvg_error *err)
     case KVG_AS_OP_WRITE:
     case KVG_AS_OP_CDT_READ:
     case KVG_AS_OP_CDT_MODIFY:
+    case KVG_AS_OP_EXPRESSION_READ:
+    case KVG_AS_OP_EXPRESSION_MODIFY:
+    case KVG_AS_OP_BIT_READ:
+    case KVG_AS_OP_BIT_MODIFY:
+    case KVG_AS_OP_HLL_READ:
+    case KVG_AS_OP_HLL_MODIFY:
     case KVG_AS_OP_TOUCH:
     case KVG_AS_OP_DELETE:
         break;
@@ -32,15 +34,6 @@ static bool check_op(const kvg_as_op *op, uint32_t flags, kvg_error *err)
         if (op->particle_type == KVG_AS_NIL)
             return kvg_fail(err, KVG_INVALID, "nil cannot be added, appended or prepended");
         break;
-    case KVG_AS_OP_EXPRESSION_READ:
-    case KVG_AS_OP_EXPRESSION_MODIFY:
-        return kvg_as_fail_unsupported(err, "operation expressions");
-    case KVG_AS_OP_BIT_READ:
-    case KVG_AS_OP_BIT_MODIFY:
-        return kvg_as_fail_unsupported(err, "bit operations");
-    case KVG_AS_OP_HLL_READ:
-    case KVG_AS_OP_HLL_MODIFY:
-        return kvg_as_fail_unsupported(err, "HyperLogLog operations");
     default:
         return kvg_fail(err, KVG_INVALID, "no op has the code %u", op->code);
     }
@@ -48,23 +41,13 @@ static bool check_op(const kvg_as_op *op, uint32_t flags, kvg_error *err)
         return kvg_fail_protocol(err, KVG_AS_BIN_NAME,
                                  "a bin name holds at most %d bytes, none NUL",
                                  KVG_AS_MAX_BIN_NAME_BYTES);
-    if (!op_writes(op))
+    if (!kvg_as_op_writes(op))
         return true;
     if (!(flags & KVG_AS_WRITE))
         return kvg_fail(err, KVG_INVALID, "a read holds an op that writes");
     if (flags & REPLACES && (op->code != KVG_AS_OP_WRITE || op->particle_type == KVG_AS_NIL))
         return kvg_fail(err, KVG_INVALID, "a replace may only write values");
     return true;
-}
-
-/* A read's TTL is the share of its life, in percent, below which a record is to be renewed. */
-static bool check_read_ttl(uint32_t ttl, kvg_error *err)
-{
-    if (ttl == KVG_AS_TTL_DEFAULT || ttl == KVG_AS_TTL_NEVER)
-        return true;
-    return ttl <= MAX_READ_TOUCH_PERCENT
-               ? kvg_as_fail_unsupported(err, "reads that renew a record's TTL")
-               : kvg_fail(err, KVG_INVALID, "a read's TTL is a percentage");
 }
 
 bool kvg_as_operate_check(const kvg_as_message *request, kvg_error *err)
@@ -77,11 +60,12 @@ bool kvg_as_operate_check(const kvg_as_message *request, kvg_error *err)
     for (kvg_bytes ops = request->ops; kvg_as_op_next(&ops, &op);) {
         if (!check_op(&op, flags, err))
             return false;
-        reads += !op_writes(&op);
-        writes += op_writes(&op);
+        reads += !kvg_as_op_writes(&op);
+        writes += kvg_as_op_writes(&op);
     }
     if (!(flags & KVG_AS_WRITE))
-        return check_read_ttl(request->ttl, err);
+        return request->ttl <= KVG_AS_MAX_RENEWAL_PERCENT || request->ttl == KVG_AS_TTL_NEVER ||
+               kvg_fail(err, KVG_INVALID, "a read's TTL is a percentage");
     if (flags & KVG_AS_DELETE)
         return true;
     if (writes == 0)
@@ -95,7 +79,7 @@ bool kvg_as_operate_check(const kvg_as_message *request, kvg_error *err)
 
 typedef struct {
     uint32_t flags;
-    bool existed;
+    const kvg_as_subject *subject;
     kvg_as_record *record; /* New values go in its arena. */
     kvg_buffer *out;
     size_t out_start;
@@ -149,25 +133,79 @@ static bool work_on(run *r, kvg_bytes name, kvg_bytes *value, kvg_error *err)
     if (r->work_bytes > r->tidy_at_bytes && !tidy(r, err))
         return false;
     *value = kvg_as_record_get(r->record, name);
-    return r->work_bytes <= KVG_AS_MAX_WORK_BYTES ||
-           kvg_fail(err, KVG_TOO_LARGE, "one request may work through at most %d bytes of bins",
-                    KVG_AS_MAX_WORK_BYTES);
+    return kvg_as_check_work(r->work_bytes, err);
 }
 
-static bool run_cdt(run *r, const kvg_as_op *op, kvg_error *err)
+static bool run_path(run *r, const kvg_as_op *op, kvg_bytes value, kvg_as_outcome *out,
+                     kvg_error *err)
 {
+    kvg_as_exp path;
+    return kvg_as_path_compile(op->particle, kvg_as_op_writes(op), r->record->arena, &path, err) &&
+           kvg_as_path_run(&path, r->subject, value, out, err);
+}
+
+static bool run_operation(run *r, const kvg_as_op *op, kvg_as_operation *operation, kvg_error *err)
+{
+    const bool is_cdt = operation == kvg_as_cdt_run, writes = kvg_as_op_writes(op);
     kvg_bytes value;
-    kvg_as_cdt_outcome outcome;
+    kvg_as_outcome outcome;
     if (!work_on(r, op->name, &value, err) ||
-        !kvg_as_cdt_run(op->particle, op_writes(op), value, r->record->arena, &outcome, err))
+        !(is_cdt && kvg_as_is_path(op->particle)
+              ? run_path(r, op, value, &outcome, err)
+              : operation(op->particle, writes, value, r->record->arena, &outcome, err)))
         return false;
     r->work_bytes += outcome.work_bytes;
     if (outcome.value.size > 0 && !kvg_as_record_set(r->record, op->name, outcome.value, err))
         return false;
-    /* Among writes, a read of a bin that exists is answered even with nil. */
-    const bool wanted = kvg_as_peek(outcome.result).type != KVG_AS_NIL ||
-                        (r->flags & KVG_AS_WRITE && !op_writes(op) && value.size > 0);
+    /* Among writes, a read of a list or map that exists is answered even with nil. */
+    const bool wanted = !is_cdt || kvg_as_peek(outcome.result).type != KVG_AS_NIL ||
+                        (r->flags & KVG_AS_WRITE && !writes && value.size > 0);
     return answer_if(r, wanted, op->name, outcome.result, err);
+}
+
+/* The flags of an expression's op, beside KVG_AS_ONLY_CREATE and KVG_AS_ONLY_UPDATE. */
+enum { NIL_REMOVES = 4, SKIP_IF_FORBIDDEN = 8, SKIP_IF_UNKNOWN = 16 };
+
+static bool store_computed(run *r, kvg_bytes name, kvg_bytes value, uint64_t flags, kvg_error *err)
+{
+    const kvg_as_item item = kvg_as_peek(value);
+    if (item.type == KVG_AS_GEOJSON &&
+        !kvg_as_shape_read(item.bytes, r->record->arena, &(kvg_as_shape){0}, err))
+        return false;
+    if (item.type != KVG_AS_NIL || flags & NIL_REMOVES)
+        return kvg_as_record_set(r->record, name, item.type != KVG_AS_NIL ? value : (kvg_bytes){0},
+                                 err);
+    return flags & SKIP_IF_FORBIDDEN ||
+           kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE,
+                             "the expression is nil, and may not remove its bin");
+}
+
+/* The op is [expression, flags]. */
+static bool run_expression(run *r, const kvg_as_op *op, kvg_error *err)
+{
+    const bool writes = kvg_as_op_writes(op);
+    kvg_bytes in = op->particle, source, old;
+    uint32_t count;
+    uint64_t flags = 0;
+    if (!kvg_mp_read_array(&in, &count) || !kvg_mp_read_raw(&in, &source) ||
+        (count > 1 && !kvg_mp_read_uint(&in, &flags)) || in.size > 0)
+        return kvg_fail(err, KVG_INVALID, "an expression's op is malformed");
+
+    kvg_as_exp exp;
+    kvg_as_outcome outcome;
+    if (!work_on(r, op->name, &old, err) ||
+        !kvg_as_exp_compile(source, r->record->arena, &exp, err))
+        return false;
+    if (writes && !kvg_as_check_bin_flags(flags, old.size > 0, err))
+        return flags & SKIP_IF_FORBIDDEN && answer(r, op->name, (kvg_bytes){0}, err);
+    if (!kvg_as_exp_evaluate(&exp, r->subject, writes, &outcome, err))
+        return false;
+    r->work_bytes += outcome.work_bytes + WORK_PER_COMPILED_BYTE * source.size;
+    if (outcome.result.size == 0 && !(flags & SKIP_IF_UNKNOWN))
+        return kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE, "the expression is unknown");
+    return (!writes || outcome.result.size == 0 ||
+            store_computed(r, op->name, outcome.result, flags, err)) &&
+           answer(r, op->name, writes ? (kvg_bytes){0} : outcome.result, err);
 }
 
 /* The value of a bin that holds `old` after an add, append or prepend of *value. */
@@ -218,9 +256,19 @@ static bool run_op(run *r, const kvg_as_op *op, kvg_error *err)
     }
     case KVG_AS_OP_CDT_READ:
     case KVG_AS_OP_CDT_MODIFY:
-        return run_cdt(r, op, err);
+        return run_operation(r, op, kvg_as_cdt_run, err);
+    case KVG_AS_OP_BIT_READ:
+    case KVG_AS_OP_BIT_MODIFY:
+        return run_operation(r, op, kvg_as_bits_run, err);
+    case KVG_AS_OP_HLL_READ:
+    case KVG_AS_OP_HLL_MODIFY:
+        return run_operation(r, op, kvg_as_hll_run, err);
+    case KVG_AS_OP_EXPRESSION_READ:
+    case KVG_AS_OP_EXPRESSION_MODIFY:
+        return run_expression(r, op, err);
     case KVG_AS_OP_TOUCH:
-        return r->existed || kvg_fail(err, KVG_ABSENT, "there is no record to touch");
+        return r->subject->header != NULL ||
+               kvg_fail(err, KVG_ABSENT, "there is no record to touch");
     case KVG_AS_OP_DELETE:
         kvg_as_record_clear(r->record);
         return answer_if(r, false, op->name, (kvg_bytes){0}, err);
@@ -229,11 +277,12 @@ static bool run_op(run *r, const kvg_as_op *op, kvg_error *err)
     }
 }
 
-static run start_run(const kvg_as_message *request, kvg_as_record *record, kvg_buffer *out)
+static run start_run(const kvg_as_message *request, const kvg_as_subject *subject, kvg_buffer *out)
 {
     return (run){
         .flags = request->flags,
-        .record = record,
+        .subject = subject,
+        .record = subject->record,
         .out = out,
         .out_start = out->size,
         .tidy_at_bytes = TIDY_AFTER_BYTES,
@@ -254,13 +303,13 @@ static void end_run(run *r)
         kvg_arena_free(&r->spare);
 }
 
-bool kvg_as_operate_read(const kvg_as_message *request, kvg_as_record *record, kvg_buffer *out,
-                         uint32_t *op_count, kvg_error *err)
+bool kvg_as_operate_read(const kvg_as_message *request, const kvg_as_subject *subject,
+                         kvg_buffer *out, uint32_t *op_count, kvg_error *err)
 {
     *op_count = 0;
     if (!kvg_as_operate_needs_value(request))
         return true;
-    run r = start_run(request, record, out);
+    run r = start_run(request, subject, out);
     const bool ok = request->flags & KVG_AS_ALL_BINS || request->op_count == 0
                         ? answer_all_bins(&r, err)
                         : run_ops(&r, request->ops, err);
@@ -285,19 +334,18 @@ static bool check_policies(const kvg_as_message *request, const kvg_record *old,
 
 static bool apply(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
 {
-    const kvg_as_message *request = KVG_CONTAINER(edit, kvg_as_operate, edit)->request;
+    const kvg_as_operate *self = KVG_CONTAINER(edit, kvg_as_operate, edit);
+    const kvg_as_message *request = self->request;
     kvg_as_record record;
+    const kvg_as_subject subject = kvg_as_subject_of_edit(&record, request, call);
     if (!check_policies(request, call->old, err) ||
-        !kvg_as_record_open(call->old ? call->old->value : (kvg_bytes){0}, call->arena, &record,
-                            err) ||
-        !kvg_as_record_adopt_key(&record, request, err))
+        !kvg_as_subject_admit(&subject, request, self->filter, call->arena, err))
         return false;
     if (request->flags & (REPLACES | KVG_AS_DELETE))
         kvg_as_record_clear(&record);
 
     kvg_buffer reply = kvg_buffer_in(call->arena);
-    run r = start_run(request, &record, &reply);
-    r.existed = call->old != NULL;
+    run r = start_run(request, &subject, &reply);
     const bool ok = (request->flags & KVG_AS_DELETE || run_ops(&r, request->ops, err)) &&
                     kvg_as_record_save(&record, request->ttl, call, err) &&
                     kvg_buffer_finish(&reply, &call->reply, err);
@@ -305,7 +353,7 @@ static bool apply(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
     return ok;
 }
 
-kvg_as_operate kvg_as_operate_edit(const kvg_as_message *request)
+kvg_as_operate kvg_as_operate_edit(const kvg_as_message *request, const kvg_as_exp *filter)
 {
-    return (kvg_as_operate){.edit = {.name = "operate", .apply = apply}, .request = request};
+    return (kvg_as_operate){{.name = "operate", .apply = apply}, request, filter};
 }

@@ -1,6 +1,6 @@
 #include "protocols/aerospike/model/particle.h"
 
-#include "protocols/aerospike/model/geojson.h"
+#include "protocols/aerospike/model/geo/shape.h"
 #include "protocols/aerospike/model/normalize.h"
 
 enum {
@@ -8,22 +8,22 @@ enum {
     HLL_HEAD_BYTES = 11,
 };
 
-static bool read_geojson(kvg_bytes particle, kvg_bytes *text, kvg_error *err)
+static bool read_geojson(kvg_bytes particle, kvg_arena *arena, kvg_bytes *text, kvg_error *err)
 {
     const size_t skipped = particle.size < GEOJSON_HEAD_BYTES
                                ? SIZE_MAX
                                : GEOJSON_HEAD_BYTES + 8 * (size_t)kvg_load_be16(particle.data + 1);
-    if (skipped > particle.size || !kvg_as_geojson_is_valid(kvg_bytes_after(particle, skipped)))
-        return kvg_fail_protocol(err, KVG_AS_INVALID_GEOJSON, "invalid GeoJSON");
+    if (skipped > particle.size)
+        return kvg_fail_protocol(err, KVG_AS_INVALID_GEOJSON, "the GeoJSON is cut short");
     *text = kvg_bytes_after(particle, skipped);
-    return true;
+    return kvg_as_shape_read(*text, arena, &(kvg_as_shape){0}, err);
 }
 
-static bool read_scalar(kvg_bytes particle, kvg_as_item *item, kvg_error *err)
+static bool read_scalar(kvg_bytes particle, kvg_arena *arena, kvg_as_item *item, kvg_error *err)
 {
     const size_t size = particle.size;
     if (item->type == KVG_AS_GEOJSON)
-        return read_geojson(particle, &item->bytes, err);
+        return read_geojson(particle, arena, &item->bytes, err);
     if (size == 8 && (item->type == KVG_AS_INTEGER || item->type == KVG_AS_FLOAT))
         item->integer = (int64_t)kvg_load_be64(particle.data);
     else if (item->type == KVG_AS_INTEGER && (size == 1 || size == 2 || size == 4))
@@ -60,7 +60,7 @@ bool kvg_as_particle_read(uint8_t type, kvg_bytes particle, kvg_arena *arena, kv
             return false;
     } else if (type != KVG_AS_NIL) {
         kvg_as_item item = {.type = type, .integer = 0};
-        if (!read_scalar(particle, &item, err))
+        if (!read_scalar(particle, arena, &item, err))
             return false;
         kvg_buffer_reserve(&value, particle.size);
         kvg_as_put(&value, item);

@@ -33,6 +33,15 @@ typedef struct {
     uint32_t *buckets; /* One for each of `capacity`; NULL while a search of all is quicker. */
 } kvg_as_record;
 
+/* A record, with all else that an expression or a UDF can ask about it. */
+typedef struct {
+    kvg_as_record *record;
+    const kvg_record *header; /* As it is stored; NULL if it is not yet. */
+    const uint8_t *key;       /* As in key.h. */
+    kvg_bytes set;
+    uint64_t now_us;
+} kvg_as_subject;
+
 /* With `stored` empty, so is the record. Fails with KVG_CORRUPT. */
 bool kvg_as_record_open(kvg_bytes stored, kvg_arena *arena, kvg_as_record *out, kvg_error *err);
 /* Fails with KVG_TOO_LARGE. */

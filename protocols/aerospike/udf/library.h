@@ -12,7 +12,7 @@
 typedef struct {
     kvg_bytes name; /* Without the suffix. */
     kvg_bytes source;
-    uint8_t sha1[20]; /* Of the source, once it is in a library. */
+    uint8_t sha1[20]; /* For udf-list, once it is in a library. */
 } kvg_as_module;
 
 typedef struct {

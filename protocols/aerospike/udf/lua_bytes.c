@@ -1,6 +1,6 @@
 /* lua_bytes.c: the `bytes` and `geojson` libraries. Positions count from 1. A read outside the
  * bytes gives nil, and a write past their end extends them with zeros. */
-#include "protocols/aerospike/model/geojson.h"
+#include "protocols/aerospike/model/geo/shape.h"
 #include "protocols/aerospike/udf/sandbox.h"
 #include "protocols/aerospike/udf/types.h"
 
@@ -236,10 +236,20 @@ int kvg_as_lua_open_bytes(lua_State *L)
 
 /* ---- GeoJSON ---- */
 
+static bool is_geojson(lua_State *L, kvg_bytes text)
+{
+    kvg_arena *arena = &kvg_as_vm_of(L)->arena;
+    const kvg_arena_mark mark = kvg_arena_save(arena);
+    kvg_error err;
+    const bool valid = kvg_as_shape_read(text, arena, &(kvg_as_shape){0}, &err);
+    kvg_arena_rewind(arena, mark);
+    return valid;
+}
+
 static int create_geojson(lua_State *L)
 {
     const kvg_bytes text = kvg_as_lua_check_string(L, 2);
-    luaL_argcheck(L, text.size <= KVG_AS_MAX_RECORD_BYTES && kvg_as_geojson_is_valid(text), 2,
+    luaL_argcheck(L, text.size <= KVG_AS_MAX_RECORD_BYTES && is_geojson(L, text), 2,
                   "invalid GeoJSON");
     kvg_as_lua_new_bytes(L, KVG_AS_GEOJSON, text);
     return 1;

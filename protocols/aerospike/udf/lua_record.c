@@ -1,6 +1,7 @@
 #include "protocols/aerospike/udf/lua_record.h"
 
 #include "gateway/base/clock.h"
+#include "protocols/aerospike/model/key.h"
 #include "protocols/aerospike/udf/sandbox.h"
 #include "protocols/aerospike/udf/types.h"
 
@@ -19,6 +20,47 @@ enum { DONE = 0, WRONG_EXISTENCE = 1, NOTHING_TO_UPDATE = -2 };
 void kvg_as_lua_push_record(lua_State *L, kvg_as_draft *draft)
 {
     *(kvg_as_draft **)lua_newuserdatauv(L, sizeof draft, ASSIGNED) = draft;
+    luaL_setmetatable(L, RECORD);
+}
+
+/* Where `part` of `from` lies in a copy of that at `to`. */
+static kvg_bytes moved(kvg_bytes part, kvg_bytes from, const uint8_t *to)
+{
+    return part.size > 0 ? kvg_bytes_of(to + (part.data - from.data), part.size) : part;
+}
+
+void kvg_as_lua_push_record_copy(lua_State *L, const kvg_as_subject *subject)
+{
+    const kvg_as_record *record = subject->record;
+    const kvg_bytes value = subject->header->value;
+    struct {
+        kvg_as_draft *self; /* What every record's userdata starts with. */
+        kvg_as_draft draft;
+        kvg_record header;
+        uint8_t key[KVG_AS_KEY_BYTES];
+        kvg_as_bin bins[];
+    } * copy;
+    copy = lua_newuserdatauv(
+        L, sizeof *copy + record->count * sizeof(kvg_as_bin) + value.size + subject->set.size,
+        ASSIGNED);
+    uint8_t *bytes = (uint8_t *)(copy->bins + record->count);
+    kvg_bytes_copy(kvg_bytes_copy(bytes, value), subject->set);
+    memcpy(copy->key, subject->key, sizeof copy->key);
+    for (uint32_t i = 0; i < record->count; i++)
+        copy->bins[i] = (kvg_as_bin){.name = moved(record->bins[i].name, value, bytes),
+                                     .value = moved(record->bins[i].value, value, bytes)};
+    copy->header = *subject->header;
+    copy->header.value.data = bytes;
+    copy->self = &copy->draft;
+    copy->draft = (kvg_as_draft){
+        .subject = {&copy->draft.record, &copy->header, copy->key,
+                    kvg_bytes_of(bytes + value.size, subject->set.size), subject->now_us},
+        .record = {.bins = copy->bins,
+                   .count = record->count,
+                   .key = moved(record->key, value, bytes)},
+        .exists = true,
+        .read_only = true,
+    };
     luaL_setmetatable(L, RECORD);
 }
 
@@ -132,21 +174,29 @@ static int save_assigned(lua_State *L, kvg_as_draft *draft)
     return push_integer(L, DONE);
 }
 
-static int create(lua_State *L)
+static kvg_as_draft *check_writable(lua_State *L)
 {
     kvg_as_draft *draft = check_record(L, 2);
+    if (draft->read_only)
+        kvg_as_lua_raise(L, "a stream's records cannot be changed");
+    return draft;
+}
+
+static int create(lua_State *L)
+{
+    kvg_as_draft *draft = check_writable(L);
     return draft->exists ? push_integer(L, WRONG_EXISTENCE) : save_assigned(L, draft);
 }
 
 static int update(lua_State *L)
 {
-    kvg_as_draft *draft = check_record(L, 2);
+    kvg_as_draft *draft = check_writable(L);
     return draft->exists ? save_assigned(L, draft) : push_integer(L, NOTHING_TO_UPDATE);
 }
 
 static int remove_record(lua_State *L)
 {
-    kvg_as_draft *draft = check_record(L, 2);
+    kvg_as_draft *draft = check_writable(L);
     if (!draft->exists)
         return push_integer(L, WRONG_EXISTENCE);
     kvg_as_record_clear(&draft->record);
@@ -177,18 +227,18 @@ int kvg_as_lua_open_aerospike(lua_State *L)
 /* The header as it was when the call began; zeros if there was no record. */
 static kvg_record header_of(lua_State *L)
 {
-    const kvg_record *old = check_record(L, 1)->call->old;
+    const kvg_record *old = check_record(L, 1)->subject.header;
     return old != NULL ? *old : (kvg_record){0};
 }
 
 static int generation(lua_State *L)
 {
-    return push_integer(L, kvg_as_generation(check_record(L, 1)->call->old));
+    return push_integer(L, kvg_as_generation(check_record(L, 1)->subject.header));
 }
 
 static int ttl(lua_State *L)
 {
-    const uint64_t now_us = check_record(L, 1)->call->now_us;
+    const uint64_t now_us = check_record(L, 1)->subject.now_us;
     const uint64_t left_us = KVG_MAX(header_of(L).expires_at_us, now_us) - now_us;
     return push_integer(L, (lua_Integer)((left_us + KVG_SECOND_US - 1) / KVG_SECOND_US));
 }
@@ -232,13 +282,15 @@ static int drop_key(lua_State *L)
 
 static int digest(lua_State *L)
 {
-    kvg_as_lua_new_bytes(L, KVG_AS_BLOB, check_record(L, 1)->request->digest);
+    uint8_t space[KVG_AS_DIGEST_BYTES];
+    kvg_as_lua_new_bytes(L, KVG_AS_BLOB,
+                         kvg_as_digest_of_key(check_record(L, 1)->subject.key, space));
     return 1;
 }
 
 static int set_name(lua_State *L)
 {
-    const kvg_bytes set = check_record(L, 1)->request->set;
+    const kvg_bytes set = check_record(L, 1)->subject.set;
     if (set.size > 0)
         kvg_as_lua_push_string(L, set);
     else

@@ -9,14 +9,17 @@
 #include "protocols/aerospike/udf/vm.h"
 
 typedef struct {
-    const kvg_as_message *request;
-    const kvg_edit_call *call;
-    kvg_as_record record; /* What is saved into it lives in its arena. */
+    kvg_as_subject subject; /* About `record`. */
+    kvg_as_record record;   /* What is saved into it lives in its arena. */
     uint32_t ttl;
     bool exists;
+    bool read_only;
     bool changed;       /* It was created, updated or removed. */
     size_t saved_bytes; /* Over all the updates so far. */
 } kvg_as_draft;
 
 /* `draft` must outlive the run. */
 void kvg_as_lua_push_record(lua_State *L, kvg_as_draft *draft);
+
+/* Pushes a record that cannot be saved, with its own copy of all that `subject` lends. */
+void kvg_as_lua_push_record_copy(lua_State *L, const kvg_as_subject *subject);

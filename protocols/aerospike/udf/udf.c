@@ -4,6 +4,7 @@
 
 #include "gateway/base/clock.h"
 #include "gateway/net/fiber.h"
+#include "protocols/aerospike/model/operate.h"
 #include "protocols/aerospike/model/particle.h"
 #include "protocols/aerospike/udf/lua_record.h"
 #include "protocols/aerospike/udf/sandbox.h"
@@ -91,6 +92,7 @@ bool kvg_as_udf_check_syntax(kvg_as_udf_pool *pool, const kvg_as_module *module,
 /* ---- A call ---- */
 
 typedef struct {
+    const kvg_as_message *request;
     const kvg_as_library *library;
     const kvg_as_module *module;
     kvg_as_draft draft;
@@ -121,25 +123,51 @@ static int push_arguments(lua_State *L, kvg_bytes arguments)
     return (int)list.count;
 }
 
-static int invoke(lua_State *L)
+/* `globals` is where kvg_as_sandbox_enter pushed them. */
+static void push_function(lua_State *L, int globals, const kvg_as_module *module,
+                          const kvg_as_message *request)
 {
-    invocation *called = lua_touserdata(L, 1);
-    const kvg_as_message *request = called->draft.request;
-    kvg_as_sandbox_enter(L, called->library);
-    const int globals = lua_gettop(L);
-    kvg_as_sandbox_require(L, called->module);
+    kvg_as_sandbox_require(L, module);
+    lua_pop(L, 1);
     kvg_as_lua_push_string(L, kvg_as_message_field(request, KVG_AS_FIELD_FUNCTION));
     if (lua_rawget(L, globals) != LUA_TFUNCTION)
         kvg_as_lua_raise(L, "function not found");
+}
 
-    kvg_as_lua_push_record(L, &called->draft);
-    lua_call(L, 1 + push_arguments(L, kvg_as_message_field(request, KVG_AS_FIELD_ARGUMENTS)), 1);
+/* The value on top of the stack, for a client. */
+static kvg_bytes encode_result(lua_State *L)
+{
     cut_at_nul(L);
     const int result = lua_gettop(L);
-    kvg_as_particle_put_bin(&called->reply, KVG_LITERAL("SUCCESS"),
-                            kvg_as_lua_is_storable(L, result) ? kvg_as_lua_encode(L, result)
-                                                              : (kvg_bytes){0});
+    return kvg_as_lua_is_storable(L, result) ? kvg_as_lua_encode(L, result) : (kvg_bytes){0};
+}
+
+static int invoke(lua_State *L)
+{
+    invocation *called = lua_touserdata(L, 1);
+    const kvg_as_message *request = called->request;
+    kvg_as_sandbox_enter(L, called->library);
+    push_function(L, lua_gettop(L), called->module, request);
+    kvg_as_lua_push_record(L, &called->draft);
+    lua_call(L, 1 + push_arguments(L, kvg_as_message_field(request, KVG_AS_FIELD_ARGUMENTS)), 1);
+    kvg_as_particle_put_bin(&called->reply, KVG_LITERAL("SUCCESS"), encode_result(L));
     return 0;
+}
+
+static const kvg_as_module *find_module(const kvg_as_message *request,
+                                        const kvg_as_library *library, kvg_error *err)
+{
+    const kvg_as_module *module =
+        kvg_as_library_find(library, kvg_as_message_field(request, KVG_AS_FIELD_MODULE));
+    if (module == NULL) /* The original's words for a module that is not registered. */
+        kvg_fail_protocol(err, KVG_AS_UDF_FAILED, "UDF: Execution Error 1");
+    return module;
+}
+
+bool kvg_as_udf_check_module(const kvg_as_message *request, const kvg_as_library *library,
+                             kvg_error *err)
+{
+    return find_module(request, library, err) != NULL;
 }
 
 static bool apply(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
@@ -147,24 +175,20 @@ static bool apply(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
     kvg_as_udf *udf = KVG_CONTAINER(edit, kvg_as_udf, edit);
     const kvg_as_message *request = udf->request;
     invocation called = {
+        .request = request,
         .library = udf->library,
-        .module =
-            kvg_as_library_find(udf->library, kvg_as_message_field(request, KVG_AS_FIELD_MODULE)),
-        .draft = {.request = request,
-                  .call = call,
-                  .ttl = request->ttl,
+        .module = find_module(request, udf->library, err),
+        .draft = {kvg_as_subject_of_edit(&called.draft.record, request, call), .ttl = request->ttl,
                   .exists = call->old != NULL},
         .reply = kvg_buffer_in(call->arena),
     };
-    if (called.module == NULL) /* The original's words for a module that is not registered. */
-        return kvg_fail_protocol(err, KVG_AS_UDF_FAILED, "UDF: Execution Error 1");
+    if (called.module == NULL)
+        return false;
     if (udf->deadline_us == 0)
         udf->deadline_us = deadline_after(request->timeout_ms);
 
     kvg_as_draft *draft = &called.draft;
-    if (!kvg_as_record_open(call->old ? call->old->value : (kvg_bytes){0}, call->arena,
-                            &draft->record, err) ||
-        !kvg_as_record_adopt_key(&draft->record, request, err) ||
+    if (!kvg_as_subject_admit(&draft->subject, request, udf->filter, call->arena, err) ||
         !run_in_pool(udf->pool, invoke, &called, udf->deadline_us, err) ||
         !kvg_buffer_finish(&called.reply, &call->reply, err))
         return false;
@@ -172,21 +196,98 @@ static bool apply(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
     return !saves || kvg_as_record_save(&draft->record, draft->ttl, call, err);
 }
 
-bool kvg_as_udf_edit(const kvg_as_message *request, const kvg_as_library *library,
-                     kvg_as_udf_pool *pool, kvg_as_udf *out, kvg_error *err)
+static bool check_arguments(const kvg_as_message *request, kvg_error *err)
+{
+    const kvg_bytes arguments = kvg_as_message_field(request, KVG_AS_FIELD_ARGUMENTS);
+    return arguments.size == 0 ||
+           (kvg_mp_check(arguments, err) &&
+            (kvg_as_peek(arguments).type == KVG_AS_LIST ||
+             kvg_fail(err, KVG_INVALID, "a UDF's arguments must be a list")));
+}
+
+bool kvg_as_udf_edit(const kvg_as_message *request, const kvg_as_exp *filter,
+                     const kvg_as_library *library, kvg_as_udf_pool *pool, kvg_as_udf *out,
+                     kvg_error *err)
 {
     if (request->flags & WRITE_POLICIES || request->op_count > 0)
         return kvg_fail(err, KVG_INVALID, "a UDF takes no ops, and no exists or generation policy");
-    const kvg_bytes arguments = kvg_as_message_field(request, KVG_AS_FIELD_ARGUMENTS);
-    if (arguments.size > 0 && !kvg_mp_check(arguments, err))
-        return false;
-    if (arguments.size > 0 && kvg_as_peek(arguments).type != KVG_AS_LIST)
-        return kvg_fail(err, KVG_INVALID, "a UDF's arguments must be a list");
     *out = (kvg_as_udf){
         .edit = {.name = "udf", .apply = apply},
         .request = request,
+        .filter = filter,
         .library = library,
         .pool = pool,
     };
-    return kvg_as_check_ttl(request->ttl, err);
+    return check_arguments(request, err) && kvg_as_check_ttl(request->ttl, err);
+}
+
+/* ---- A stream ---- */
+
+static const uint8_t STREAMS[] = {
+#include <embedded/aerospike_streams.lua.h>
+};
+
+typedef struct {
+    const kvg_as_message *request;
+    const kvg_as_library *library;
+    const kvg_as_module *module;
+    kvg_as_stream *stream;
+    kvg_error failure; /* Of a read, which no code of the module's is in a place to catch. */
+} aggregation;
+
+static int read_record(lua_State *L)
+{
+    aggregation *job = lua_touserdata(L, lua_upvalueindex(1));
+    const kvg_as_subject *subject;
+    kvg_error err;
+    if (!job->stream->read(job->stream, &subject, &err)) {
+        job->failure = err;
+        kvg_as_lua_raise(L, "%s", err.message);
+    }
+    kvg_as_vm_of(L)->deadline_us = deadline_after(job->request->timeout_ms);
+    if (subject != NULL)
+        kvg_as_lua_push_record_copy(L, subject);
+    return subject != NULL;
+}
+
+static int write_value(lua_State *L)
+{
+    const aggregation *job = lua_touserdata(L, lua_upvalueindex(1));
+    job->stream->write(job->stream, encode_result(L));
+    return 0;
+}
+
+static int run_stream(lua_State *L)
+{
+    static const kvg_as_module DRIVER = {.name = {(const uint8_t *)"stream", 6},
+                                         .source = {STREAMS, sizeof STREAMS}};
+    aggregation *job = lua_touserdata(L, 1);
+    kvg_as_sandbox_enter(L, job->library);
+    const int globals = lua_gettop(L);
+    kvg_as_sandbox_require(L, &DRIVER);
+    lua_pushlightuserdata(L, job);
+    lua_pushcclosure(L, read_record, 1);
+    lua_pushlightuserdata(L, job);
+    lua_pushcclosure(L, write_value, 1);
+    push_function(L, globals, job->module, job->request);
+    lua_call(L, 3 + push_arguments(L, kvg_as_message_field(job->request, KVG_AS_FIELD_ARGUMENTS)),
+             0);
+    return 0;
+}
+
+bool kvg_as_udf_aggregate(const kvg_as_message *request, const kvg_as_library *library,
+                          kvg_as_stream *stream, kvg_error *err)
+{
+    aggregation job = {.request = request,
+                       .library = library,
+                       .module = find_module(request, library, err),
+                       .stream = stream};
+    if (job.module == NULL || !check_arguments(request, err))
+        return false;
+    kvg_as_udf_pool own = {0};
+    const bool ok = run_in_pool(&own, run_stream, &job, deadline_after(request->timeout_ms), err);
+    kvg_as_udf_pool_free(&own);
+    if (job.failure.code != KVG_OK)
+        *err = job.failure;
+    return ok;
 }

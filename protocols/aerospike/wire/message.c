@@ -62,10 +62,17 @@ kvg_bytes kvg_as_message_field(const kvg_as_message *message, kvg_as_field_type 
     return (kvg_bytes){0};
 }
 
+uint64_t kvg_as_message_number(const kvg_as_message *message, kvg_as_field_type type)
+{
+    const kvg_bytes field = kvg_as_message_field(message, type);
+    return field.size == 8   ? kvg_load_be64(field.data)
+           : field.size == 4 ? kvg_load_be32(field.data)
+           : field.size == 1 ? field.data[0]
+                             : 0;
+}
+
 bool kvg_as_message_check_features(const kvg_as_message *message, kvg_error *err)
 {
-    if (kvg_as_message_has(message, KVG_AS_FIELD_FILTER))
-        return kvg_as_fail_unsupported(err, "filter expressions");
     if (message->flags & KVG_AS_TRANSACTION_STEP ||
         kvg_as_message_has(message, KVG_AS_FIELD_TRANSACTION) ||
         kvg_as_message_has(message, KVG_AS_FIELD_RECORD_VERSION))

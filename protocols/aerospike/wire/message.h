@@ -16,12 +16,14 @@ enum { KVG_AS_MESSAGE_HEAD_BYTES = 22, KVG_AS_DIGEST_BYTES = 20, KVG_AS_PARTITIO
 #define KVG_AS_EPOCH_S UINT64_C(1262304000)
 
 /* The four flag bytes, read as one little-endian number. Those not named here choose among
- * replicas or queues, which one node has no need of. */
+ * replicas or queues, which is done by the time a request gets here. */
 enum {
     KVG_AS_READ = 1 << 0,
     KVG_AS_ALL_BINS = 1 << 1,
+    KVG_AS_SHORT_QUERY = 1 << 2,
     KVG_AS_BATCH = 1 << 3,
     KVG_AS_NO_BINS = 1 << 5,
+    KVG_AS_WANTS_COMPRESSION = 1 << 7,
     KVG_AS_WRITE = 1 << 8,
     KVG_AS_DELETE = 1 << 9,
     KVG_AS_GENERATION_EQUAL = 1 << 10,
@@ -29,6 +31,7 @@ enum {
     KVG_AS_CREATE_ONLY = 1 << 13,
     KVG_AS_RESPOND_ALL = 1 << 15,
     KVG_AS_LAST = 1 << 16,
+    KVG_AS_COMMIT_MASTER = 1 << 17,
     KVG_AS_UPDATE_ONLY = 1 << 19,
     KVG_AS_REPLACE = 1 << 20,
     KVG_AS_REPLACE_ONLY = 1 << 21,
@@ -48,15 +51,22 @@ typedef enum {
     KVG_AS_FIELD_RECORD_VERSION = 3,
     KVG_AS_FIELD_DIGEST = 4,
     KVG_AS_FIELD_TRANSACTION = 5,
+    KVG_AS_FIELD_TASK = 7,
     KVG_AS_FIELD_SOCKET_TIMEOUT = 9,
     KVG_AS_FIELD_RECORDS_PER_SECOND = 10,
     KVG_AS_FIELD_PARTITIONS = 11,
     KVG_AS_FIELD_RESUME_DIGESTS = 12,
     KVG_AS_FIELD_MAX_RECORDS = 13,
+    KVG_AS_FIELD_INDEX_VALUES = 15,
+    KVG_AS_FIELD_INDEX_NAME = 21,
     KVG_AS_FIELD_INDEX_RANGE = 22,
+    KVG_AS_FIELD_INDEX_CONTEXT = 23,
+    KVG_AS_FIELD_INDEX_EXPRESSION = 24,
+    KVG_AS_FIELD_INDEX_PARTS = 26,
     KVG_AS_FIELD_MODULE = 30,
     KVG_AS_FIELD_FUNCTION = 31,
     KVG_AS_FIELD_ARGUMENTS = 32,
+
     KVG_AS_FIELD_QUERY_BINS = 40,
     KVG_AS_FIELD_BATCH = 41,
     KVG_AS_FIELD_BATCH_WITH_SETS = 42,
@@ -110,6 +120,9 @@ static inline bool kvg_as_message_has(const kvg_as_message *message, kvg_as_fiel
 /* The field's data; empty if there is none. */
 kvg_bytes kvg_as_message_field(const kvg_as_message *message, kvg_as_field_type type);
 
+/* A field of 1, 4 or 8 bytes as a number; 0 if there is none. */
+uint64_t kvg_as_message_number(const kvg_as_message *message, kvg_as_field_type type);
+
 /* Fails with KVG_UNSUPPORTED if any kind of request is changed by a field or flag that it has. */
 bool kvg_as_message_check_features(const kvg_as_message *message, kvg_error *err);
 
@@ -119,6 +132,14 @@ typedef struct {
     kvg_bytes name;
     kvg_bytes particle;
 } kvg_as_op;
+
+static inline bool kvg_as_op_writes(const kvg_as_op *op)
+{
+    const uint32_t reads = 1 << KVG_AS_OP_READ | 1 << KVG_AS_OP_CDT_READ |
+                           1 << KVG_AS_OP_EXPRESSION_READ | 1 << KVG_AS_OP_BIT_READ |
+                           1 << KVG_AS_OP_HLL_READ;
+    return !(reads >> op->code % 32 & 1);
+}
 
 /* False if `in` does not start with a whole op. */
 static inline bool kvg_as_op_next(kvg_bytes *in, kvg_as_op *out)

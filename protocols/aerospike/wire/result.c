@@ -17,6 +17,8 @@ kvg_as_result kvg_as_result_of(const kvg_error *err)
         return KVG_AS_NOT_FOUND;
     case KVG_EXISTS:
         return KVG_AS_RECORD_EXISTS;
+    case KVG_FILTERED:
+        return KVG_AS_FILTERED_OUT;
     case KVG_NO_ROUTE:
         return KVG_AS_FORBIDDEN;
     case KVG_FULL:
@@ -26,6 +28,7 @@ kvg_as_result kvg_as_result_of(const kvg_error *err)
     case KVG_SCHEMA_CHANGED:
         return KVG_AS_BUSY;
     case KVG_UNAVAILABLE:
+    case KVG_READ_ONLY:
         return KVG_AS_UNAVAILABLE;
     case KVG_TIMEOUT:
     case KVG_OUTCOME_UNKNOWN:

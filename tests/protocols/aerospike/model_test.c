@@ -1,7 +1,7 @@
 /* The stored format, and what list and map operations make of arbitrary requests. */
-#include "protocols/aerospike/model/cdt/cdt.h"
 #include "protocols/aerospike/model/key.h"
 #include "protocols/aerospike/model/normalize.h"
+#include "protocols/aerospike/model/outcome.h"
 #include "protocols/aerospike/model/particle.h"
 #include "protocols/aerospike/model/record.h"
 #include "tests/support/check.h"
@@ -94,7 +94,7 @@ static void any_request_leaves_a_normal_value(void **state)
         kvg_buffer request = kvg_buffer_in(&arena);
         put_random_request(
             &random, value.size > 0 ? kvg_as_peek(before).type == KVG_AS_MAP : round & 1, &request);
-        kvg_as_cdt_outcome outcome;
+        kvg_as_outcome outcome;
         kvg_error refusal;
         if (!kvg_as_cdt_run(kvg_buffer_bytes(&request), true, before, &arena, &outcome, &refusal))
             continue;

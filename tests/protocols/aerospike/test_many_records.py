@@ -5,8 +5,6 @@ import time
 
 import aerospike
 import pytest
-from aerospike import exception as errors
-from aerospike import predicates
 from aerospike_helpers.batch import records as batch
 from aerospike_helpers.operations import operations
 
@@ -96,16 +94,3 @@ def test_a_scan_goes_no_faster_than_its_client(gateway, client, set_name):
         abandoned.deadline = time.monotonic() + 10
         with pytest.raises(ConnectionError):
             abandoned.read_reply("scan")
-
-
-def test_queries_and_background_jobs_are_refused(gateway, client, set_name):
-    [key] = fill(client, set_name, 1)
-    with pytest.raises(errors.UnsupportedFeature):
-        client.query("test", set_name).where(predicates.equals("n", 0)).results()
-    job = client.query("test", set_name)
-    job.add_ops([operations.write("n", 9)])
-    with pytest.raises(errors.UnsupportedFeature):
-        job.execute_background()
-    assert client.get(key)[2]["n"] == 0
-    assert "secondary index queries" in gateway.log()
-    assert "background jobs" in gateway.log()

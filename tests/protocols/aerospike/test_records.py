@@ -6,11 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import aerospike
 import pytest
 from aerospike import exception as errors
-from aerospike_helpers import expressions
 from aerospike_helpers.operations import (
-    bitwise_operations,
-    expression_operations,
-    hll_operations,
     list_operations,
     operations,
 )
@@ -154,33 +150,8 @@ def test_many_ops_on_a_large_bin_all_apply(client, key):
     assert client.get(key)[2] == {"l": ["x" * 1000] * 100 + [1] * 500, "n": 500}
 
 
-ONE = expressions.Eq(expressions.IntBin("a"), 1).compile()
-
-
-@pytest.mark.parametrize(
-    ("feature", "ops", "policy"),
-    [
-        ("filter expressions", [operations.write("a", 2)], {"expressions": ONE}),
-        ("operation expressions", [expression_operations.expression_write("a", ONE)], {}),
-        ("bit operations", [bitwise_operations.bit_resize("b", 8)], {}),
-        ("HyperLogLog", [hll_operations.hll_init("h", 8)], {}),
-        ("renew", [operations.read("a")], {"read_touch_ttl_percent": 80}),
-    ],
-)
-def test_a_missing_feature_is_refused_by_name(gateway, client, key, feature, ops, policy):
-    client.put(key, {"a": 1})
-    with pytest.raises(errors.UnsupportedFeature, match=feature):
-        client.operate(key, ops, policy=EXPLAINED | policy)
-    assert feature in gateway.log()
-    assert client.get(key)[2] == {"a": 1}
-
-
-def test_indexes_compression_and_transactions_are_refused(gateway, client, key):
-    assert info(gateway, "sindex-create:namespace=test;indexname=i;bin=a;type=NUMERIC") == (
-        "ERROR:16:secondary indexes are not supported"
-    )
-    with pytest.raises(errors.UnsupportedFeature):
-        client.put(key, {"a": "x" * 1000}, policy={"compress": True})
+def test_a_transaction_is_refused_by_name(gateway, client, key):
     with pytest.raises(errors.UnsupportedFeature):
         client.put(key, {"a": 1}, policy={"txn": aerospike.Transaction()})
+    assert "multi-record transactions" in gateway.log()
     assert client.exists(key)[1] is None

@@ -2,15 +2,12 @@
 #pragma once
 
 #include "protocols/aerospike/model/members.h"
-#include "protocols/aerospike/wire/result.h"
+#include "protocols/aerospike/model/outcome.h"
 
-/* Write flags. The first two differ between lists and maps. */
+/* Write flags. A list has the first two in place of a map's, which are in outcome.h. */
 enum {
     KVG_AS_LIST_UNIQUE = 1,
     KVG_AS_LIST_BOUNDED = 2,
-    KVG_AS_MAP_CREATE_ONLY = 1,
-    KVG_AS_MAP_UPDATE_ONLY = 2,
-    KVG_AS_NO_FAIL = 4, /* A write that the other flags forbid is skipped, and is no error. */
     KVG_AS_PARTIAL = 8, /* With NO_FAIL, only the members at fault are skipped. */
 };
 

@@ -1,37 +1,7 @@
-#include "protocols/aerospike/model/cdt/cdt.h"
-
+/* cdt.c: operations on lists and maps, which Aerospike calls collection data types. */
 #include "protocols/aerospike/model/cdt/request.h"
+#include "protocols/aerospike/model/cdt/step.h"
 #include "protocols/aerospike/model/normalize.h"
-
-/* A step's kind: | 0x100 keep an index | 0xc0 create | 0x20 map, 0x10 list | 0x03 how | */
-enum {
-    STEP_EXPRESSION = 0x04,
-    STEP_LIST_INDEX = 0x10,
-    STEP_LIST_RANK = 0x11,
-    STEP_LIST_VALUE = 0x13,
-    STEP_MAP_INDEX = 0x20,
-    STEP_MAP_RANK = 0x21,
-    STEP_MAP_KEY = 0x22,
-    STEP_MAP_VALUE = 0x23,
-    STEP_KIND_BITS = 0x3f,
-    STEP_CREATE_SHIFT = 6,
-};
-
-/* Whether a step makes a member that is missing, and the order of the list or map that it looks
- * in, should that be missing too. */
-typedef enum {
-    CREATE_NOTHING,
-    CREATE_UNORDERED,
-    CREATE_PADDED_OR_BY_KEY,
-    CREATE_FULLY_ORDERED,
-} creation;
-
-typedef struct {
-    kvg_as_type type; /* Of what it looks in. */
-    kvg_as_selector selector;
-    kvg_as_arguments arguments;
-    creation creates;
-} step;
 
 typedef struct {
     kvg_as_cdt_request request;
@@ -42,41 +12,10 @@ typedef struct {
 
 static void account(descent *down, const kvg_as_members *members, size_t sorted_members)
 {
-    enum { BYTES_PER_MEMBER = 16, BYTES_PER_SORTED_MEMBER = 512 };
+    enum { BYTES_PER_MEMBER = 16 };
     down->work_bytes += members->offsets[members->head.count] +
                         (size_t)members->head.count * BYTES_PER_MEMBER +
-                        sorted_members * BYTES_PER_SORTED_MEMBER;
-}
-
-static bool read_step(kvg_bytes *steps, step *out, kvg_error *err)
-{
-    uint64_t kind;
-    kvg_bytes argument;
-    if (!kvg_mp_read_uint(steps, &kind) || !kvg_mp_read_raw(steps, &argument))
-        return kvg_fail(err, KVG_INVALID, "a context is malformed");
-    *out = (step){
-        .type = kind & STEP_MAP_INDEX ? KVG_AS_MAP : KVG_AS_LIST,
-        .creates = kind >> STEP_CREATE_SHIFT & 3,
-    };
-    switch (kind &= STEP_KIND_BITS) {
-    case STEP_LIST_INDEX:
-    case STEP_MAP_INDEX:
-    case STEP_LIST_RANK:
-    case STEP_MAP_RANK:
-        out->selector = kind & 1 ? KVG_AS_AT_RANK : KVG_AS_AT_INDEX;
-        return kvg_mp_read_int(&argument, &out->arguments.position) ||
-               kvg_fail(err, KVG_INVALID, "a context's index or rank must be an integer");
-    case STEP_MAP_KEY:
-    case STEP_LIST_VALUE:
-    case STEP_MAP_VALUE:
-        out->selector = kind == STEP_MAP_KEY ? KVG_AS_AT_KEY : KVG_AS_EQUAL_VALUE;
-        out->arguments.operand = argument;
-        return true;
-    default:
-        return kind & STEP_EXPRESSION
-                   ? kvg_as_fail_unsupported(err, "path expressions")
-                   : kvg_fail(err, KVG_INVALID, "a context has an unknown kind of step");
-    }
+                        sorted_members * KVG_AS_WORK_PER_SORTED_MEMBER;
 }
 
 /* With `value` empty, the members are those of a new list or map. */
@@ -131,15 +70,16 @@ static bool run_on_target(descent *down, kvg_bytes value, unsigned depth, kvg_by
 }
 
 /* Finds the member that the step leads to, or, with *exists false, the place to make it. */
-static bool follow(descent *down, const step *next, const kvg_as_members *parent, uint64_t *index,
-                   bool *exists, kvg_error *err)
+static bool follow(descent *down, const kvg_as_step *next, const kvg_as_members *parent,
+                   uint64_t *index, bool *exists, kvg_error *err)
 {
     const bool may_create =
-        next->creates != CREATE_NOTHING && down->request.effect == KVG_AS_CREATES;
+        next->creates != KVG_AS_CREATE_NOTHING && down->request.effect == KVG_AS_CREATES;
     const int64_t position = next->arguments.position, count = parent->head.count;
     *exists = false;
     if (may_create && next->type == KVG_AS_LIST && next->selector == KVG_AS_AT_INDEX &&
-        (position == count || (position > count && next->creates == CREATE_PADDED_OR_BY_KEY))) {
+        (position == count ||
+         (position > count && next->creates == KVG_AS_CREATE_PADDED_OR_BY_KEY))) {
         *index = (uint64_t)position;
         return true;
     }
@@ -159,12 +99,13 @@ static bool follow(descent *down, const step *next, const kvg_as_members *parent
     return true;
 }
 
-static uint8_t order_to_create(const step *next)
+static uint8_t order_to_create(const kvg_as_step *next)
 {
-    if (next->creates == CREATE_FULLY_ORDERED)
+    if (next->creates == KVG_AS_CREATE_FULLY_ORDERED)
         return next->type == KVG_AS_MAP ? KVG_AS_ORDER_BITS : KVG_AS_ORDERED;
-    return next->creates == CREATE_PADDED_OR_BY_KEY && next->type == KVG_AS_MAP ? KVG_AS_ORDERED
-                                                                                : KVG_AS_UNORDERED;
+    return next->creates == KVG_AS_CREATE_PADDED_OR_BY_KEY && next->type == KVG_AS_MAP
+               ? KVG_AS_ORDERED
+               : KVG_AS_UNORDERED;
 }
 
 /* Runs the request at the end of `steps` from `value`, which is empty if it is to be created.
@@ -172,15 +113,16 @@ static uint8_t order_to_create(const step *next)
 static bool descend(descent *down, kvg_bytes value, kvg_bytes steps, unsigned depth,
                     kvg_bytes *changed, kvg_error *err)
 {
-    if (depth > KVG_AS_MAX_CONTEXT_STEPS)
-        return kvg_fail(err, KVG_TOO_LARGE, "a context may have at most %d steps",
-                        KVG_AS_MAX_CONTEXT_STEPS);
+    if (!kvg_as_check_step_count(depth, err))
+        return false;
     if (steps.size == 0)
         return run_on_target(down, value, depth, changed, err);
 
-    step next;
-    if (!read_step(&steps, &next, err))
+    kvg_as_step next;
+    if (!kvg_as_step_read(&steps, &next, err))
         return false;
+    if (kvg_as_step_branches(&next))
+        return kvg_fail(err, KVG_INVALID, "only a path may have a step that picks several members");
     if (value.size > 0 && kvg_as_peek(value).type != next.type)
         return kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE, "the context leads into another type");
     kvg_as_members parent;
@@ -209,10 +151,10 @@ static bool descend(descent *down, kvg_bytes value, kvg_bytes steps, unsigned de
 }
 
 bool kvg_as_cdt_run(kvg_bytes request, bool may_modify, kvg_bytes value, kvg_arena *arena,
-                    kvg_as_cdt_outcome *out, kvg_error *err)
+                    kvg_as_outcome *out, kvg_error *err)
 {
     descent down = {.arena = arena};
-    *out = (kvg_as_cdt_outcome){0};
+    *out = (kvg_as_outcome){0};
     if (!kvg_as_cdt_request_read(request, &down.request, err))
         return false;
     const kvg_as_effect effect = down.request.effect;

@@ -4,7 +4,7 @@
 
 static bool flags_allow(const kvg_as_cdt_call *call, bool exists)
 {
-    return !(call->arguments.flags & (exists ? KVG_AS_MAP_CREATE_ONLY : KVG_AS_MAP_UPDATE_ONLY));
+    return !(call->arguments.flags & (exists ? KVG_AS_ONLY_CREATE : KVG_AS_ONLY_UPDATE));
 }
 
 /* Merges in the pairs, which are sorted, and tells the map's new size. */

@@ -1,6 +1,6 @@
 #include "protocols/aerospike/model/cdt/request.h"
 
-enum { FIRST_MAP_CODE = 64, PATH_SELECT_CODE = 0xfe, NESTED_CODE = 0xff };
+enum { FIRST_MAP_CODE = 64, NESTED_CODE = 0xff };
 
 typedef struct {
     /* A letter for each argument, a capital if it is required: Position, Count, Order, Flags,
@@ -54,12 +54,12 @@ static const operation OPERATIONS[] = {
     [40] = REMOVE("RVPc", NEAR_VALUE),
 
     [64] = WRITE("O", cdt_relabel),
-    [65] = WRITE("VSo", map_put, .flags = KVG_AS_MAP_CREATE_ONLY),
-    [66] = WRITE("Vo", map_put_items, .flags = KVG_AS_MAP_CREATE_ONLY),
+    [65] = WRITE("VSo", map_put, .flags = KVG_AS_ONLY_CREATE),
+    [66] = WRITE("Vo", map_put_items, .flags = KVG_AS_ONLY_CREATE),
     [67] = WRITE("VSof", map_put),
     [68] = WRITE("Vof", map_put_items),
-    [69] = WRITE("VS", map_put, .flags = KVG_AS_MAP_UPDATE_ONLY),
-    [70] = WRITE("V", map_put_items, .flags = KVG_AS_MAP_UPDATE_ONLY),
+    [69] = WRITE("VS", map_put, .flags = KVG_AS_ONLY_UPDATE),
+    [70] = WRITE("V", map_put_items, .flags = KVG_AS_ONLY_UPDATE),
     [73] = WRITE("Vso", map_increment),
     [74] = WRITE("Vso", map_decrement),
     [75] = {"", KVG_AS_REMOVES, .action = kvg_as_cdt_clear},
@@ -144,8 +144,6 @@ bool kvg_as_cdt_request_read(kvg_bytes encoded, kvg_as_cdt_request *out, kvg_err
     kvg_bytes steps = {0};
     if (!read_code(&encoded, &code, &steps, err))
         return false;
-    if (code == PATH_SELECT_CODE)
-        return kvg_as_fail_unsupported(err, "path expressions");
     if (code >= KVG_COUNT(OPERATIONS) || OPERATIONS[code].signature == NULL)
         return kvg_fail(err, KVG_INVALID, "no list or map operation has the code %llu",
                         (unsigned long long)code);

@@ -20,5 +20,5 @@ typedef struct {
     kvg_bytes steps; /* Down to the target: for each, a kind and its argument. */
 } kvg_as_cdt_request;
 
-/* Fails with KVG_INVALID, KVG_TOO_LARGE or KVG_UNSUPPORTED. */
+/* Fails with KVG_INVALID or KVG_TOO_LARGE. */
 bool kvg_as_cdt_request_read(kvg_bytes encoded, kvg_as_cdt_request *out, kvg_error *err);

@@ -43,6 +43,8 @@ enum {
     KVG_AS_INVERTED = 0x10000, /* Selects all the other members. */
 };
 
+enum { KVG_AS_WORK_PER_SORTED_MEMBER = 512 }; /* As in kvg_as_outcome. */
+
 typedef struct {
     const kvg_as_members *members;
     kvg_as_selector selector;
