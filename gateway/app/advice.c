@@ -34,8 +34,11 @@ void kvg_advice_give(const kvg_config *config, void (*tell)(const char *sentence
         tell(sentence.message);
     }
     for (size_t i = 0; i < config->registry->protocol_count; i++) {
+        const kvg_protocol *protocol = config->registry->protocols[i];
         const kvg_setting *section = config->sections[i].written;
-        if (section == NULL || kvg_config_serves(config, config->registry->protocols[i]))
+        if (protocol->advise != NULL)
+            protocol->advise(config->sections[i].settings, tell);
+        if (section == NULL || kvg_config_serves(config, protocol))
             continue;
         kvg_setting_error(section->key, &sentence,
                           "this section has no effect, as %s has no listener", section->key->text);

@@ -136,7 +136,7 @@ static void admit(void *context, int fd)
 static bool start_admin(kvg_server *server, kvg_error *err)
 {
     const size_t last = server->config->listener_count - 1;
-    if (server->config->listeners[last].protocol != NULL)
+    if (server->config->listener_count == 0 || server->config->listeners[last].protocol != NULL)
         return true;
     server->admin.loopback = server->endpoints[last].origin == KVG_ORIGIN_LOOPBACK;
     server->admin.hosts = server->config->admin_hosts;
@@ -321,25 +321,49 @@ bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
     return ok;
 }
 
-bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err)
+kvg_server *kvg_server_new(kvg_error *err)
 {
     kvg_server *server = malloc(sizeof *server);
     if (server == NULL)
-        return kvg_fail_memory(err);
-    *server = (kvg_server){
-        .config = config, .data = KVG_DATA_INITIALIZER, .admin = KVG_ADMIN_INITIALIZER};
+        (void)kvg_fail_memory(err);
+    else
+        *server = (kvg_server){.data = KVG_DATA_INITIALIZER, .admin = KVG_ADMIN_INITIALIZER};
+    return server;
+}
+
+kvg_gate *kvg_server_gate(kvg_server *server)
+{
+    return &server->data.gate;
+}
+
+bool kvg_server_open(kvg_server *server, const kvg_config *config, kvg_error *err)
+{
+    server->config = config;
     kvg_log_set_level(config->log_level);
     kvg_log_set_format(config->log_format);
     raise_descriptor_limit();
-    if (open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
-        kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
-        kvg_engine_configure(server->data.engine, &config->plan, err) &&
-        open_migrator(server, err) && open_console(server, err) && start_protocols(server, err)) {
-        *out = server;
-        return true;
-    }
-    kvg_server_stop(server, false, err);
-    return false;
+    return open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
+           kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
+           kvg_engine_configure(server->data.engine, &config->plan, err) &&
+           open_migrator(server, err) && open_console(server, err) && start_protocols(server, err);
+}
+
+bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err)
+{
+    *out = kvg_server_new(err);
+    return *out != NULL &&
+           (kvg_server_open(*out, config, err) || kvg_server_stop(*out, false, err));
+}
+
+const kvg_service_env *kvg_server_adopt(kvg_server *server, const kvg_protocol *protocol,
+                                        void *service, kvg_loop *own_loop)
+{
+    size_t position = 0;
+    while (server->config->registry->protocols[position] != protocol)
+        position++;
+    server->own_loops[position] = own_loop;
+    server->running[server->running_count] = (running_protocol){protocol, server->env, service};
+    return &server->running[server->running_count++].env;
 }
 
 void kvg_server_print_listeners(const kvg_server *server, const char *python)
@@ -380,6 +404,16 @@ void kvg_server_review_readiness(kvg_server *server)
     server->admin.ready = ready;
 }
 
+static bool reload_protocols(const kvg_server *server, kvg_error *err)
+{
+    for (size_t i = 0; i < server->running_count; i++) {
+        const kvg_protocol *protocol = server->running[i].protocol;
+        if (protocol->reload != NULL && !protocol->reload(server->running[i].service, err))
+            return kvg_fail(err, err->code, "%s: %s", protocol->model->name, err->message);
+    }
+    return true;
+}
+
 static bool take_on(kvg_server *server, const kvg_config *next, kvg_error *err)
 {
     if (!kvg_config_check_reload(server->config, next, err) ||
@@ -401,12 +435,14 @@ bool kvg_server_reload(kvg_server *server, kvg_error *err)
         kvg_log(KVG_LOG_ERROR, "reload refused: %s", err->message);
         return false;
     }
-    const bool ok =
-        kvg_config_load(file, &kvg_app_registry, &next, err) && take_on(server, next, err);
+    bool ok = kvg_config_load(file, &kvg_app_registry, &next, err) && take_on(server, next, err);
     if (ok) {
         kvg_console_reloaded(server->console, next);
         kvg_advice_give(next, kvg_advice_log);
-        kvg_log(KVG_LOG_INFO, "reloaded %s", file);
+        if ((ok = reload_protocols(server, err)))
+            kvg_log(KVG_LOG_INFO, "reloaded %s", file);
+        else
+            kvg_log(KVG_LOG_ERROR, "reloaded %s, but not all of it: %s", file, err->message);
     } else {
         kvg_console_reload_refused(server->console);
         kvg_log(KVG_LOG_ERROR, "reload refused, and nothing has changed: %s", err->message);

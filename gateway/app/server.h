@@ -15,6 +15,15 @@ typedef struct kvg_server kvg_server;
 /* `config` is borrowed until the server stops. A failure leaves nothing running. */
 bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err);
 
+/* The same in steps, for a protocol that has to run before there is a configuration. Its own loop
+ * uses the server's gate. After a failure to open, the server is only to be stopped. */
+kvg_server *kvg_server_new(kvg_error *err);
+kvg_gate *kvg_server_gate(kvg_server *server);
+bool kvg_server_open(kvg_server *server, const kvg_config *config, kvg_error *err);
+/* Takes a service that has no listener in the configuration, and its loop, to stop them later. */
+const kvg_service_env *kvg_server_adopt(kvg_server *server, const kvg_protocol *protocol,
+                                        void *service, kvg_loop *own_loop);
+
 /* A protocol keeps its own records beside its collections, so it waits to start while a remote
  * store that has them is down, or is held by another gateway. The second call starts those that now
  * can. */

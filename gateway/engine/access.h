@@ -61,6 +61,8 @@ bool kvg_session_conclude_login(kvg_session *session, kvg_bytes name, const kvg_
 /* Becomes the user, or KVG_ANONYMOUS, with no proof. A
  * trusted session stops being trusted. Fails with KVG_DENIED for a user that cannot log in. */
 bool kvg_session_become(kvg_session *session, kvg_bytes name, kvg_error *err);
+/* Each becomes who the other was, and keeps its own transaction and locks. */
+void kvg_session_exchange_identity(kvg_session *session, kvg_session *other);
 /* Empty for a trusted session. Lasts until the session becomes someone else. */
 kvg_bytes kvg_session_user(const kvg_session *session);
 /* Whether the session's listener is open, whoever the session is. */

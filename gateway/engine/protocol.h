@@ -53,6 +53,9 @@ typedef struct {
     bool (*configure)(const kvg_setting *section, kvg_arena *arena, const void **settings,
                       kvg_error *err);
 
+    /* Optional, and with no effects: tells of what is valid in the settings but may not work. */
+    void (*advise)(const void *settings, void (*tell)(const char *sentence));
+
     /* Optional. Fails, with the lines to write instead, if the settings would hide data. Called on
      * a fiber before `start`, with a trusted session that has entered, and by `kvgate check`, whose
      * engine is not configured. */
@@ -63,6 +66,8 @@ typedef struct {
      * operations they use kvg_fiber_call. A protocol starts only if it has a listener. */
     bool (*start)(const kvg_service_env *env, const void *settings, void **service, kvg_error *err);
     void (*stop)(void *service);
+    /* Optional, on the main thread after a reload: reads again the files that its settings name. */
+    bool (*reload)(void *service, kvg_error *err);
     /* Optional, on the main thread before connections are drained: ends, with an error that its
      * client is told, each request that is still running after `grace_us`. */
     void (*interrupt)(void *service, uint64_t grace_us);

@@ -46,6 +46,25 @@ bool kvg_session_fork(const kvg_session *session, kvg_hold *hold, kvg_session **
     return make(session, hold, out, err);
 }
 
+static void take_identity(kvg_session *session, const kvg_session *from)
+{
+    session->origin = from->origin;
+    session->login_id = from->login_id;
+    session->user_size = from->user_size;
+    memcpy(session->user, from->user, from->user_size);
+    session->users_generation = 0;
+    session->judged_layout = NULL;
+    if (session->names_client)
+        kvg_client_name_user(session->client, kvg_session_user(session));
+}
+
+void kvg_session_exchange_identity(kvg_session *session, kvg_session *other)
+{
+    const kvg_session before = *session;
+    take_identity(session, other);
+    take_identity(other, &before);
+}
+
 void kvg_session_close(kvg_session *session)
 {
     if (session == NULL)

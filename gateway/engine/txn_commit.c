@@ -251,6 +251,17 @@ void kvg_txn_rollback(kvg_session *session)
     free(txn);
 }
 
+bool kvg_txn_has_conflict(kvg_session *session, kvg_arena *arena)
+{
+    kvg_error why;
+    const kvg_txn_part *used = session->txn->parts;
+    pthread_mutex_lock(&session->engine->commit_lock);
+    while (used != NULL && kvg_part_is_current(session->txn, used, false, arena, &why))
+        used = used->next;
+    pthread_mutex_unlock(&session->engine->commit_lock);
+    return used != NULL && why.code == KVG_CONFLICT;
+}
+
 size_t kvg_txn_savepoint(const kvg_session *session)
 {
     return session->txn->write_count;

@@ -329,6 +329,8 @@ static void receive(kvg_conn *conn)
             kvg_conn_abort(conn);
         }
     } else if (got == 0 && conn->phase == READING) {
+        if (conn->handler->hung_up != NULL)
+            conn->handler->hung_up(conn->state);
         stop_reading(conn, WINDING_DOWN, GOODBYE_S * KVG_SECOND_US);
     } else if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
         kvg_conn_abort(conn);

@@ -25,6 +25,8 @@ typedef struct {
      * kvg_conn_backlogged is true. `input` and `arena` last until it returns. It refuses a request
      * that announces more than its protocol's limit, which is what bounds `input`. */
     size_t (*serve)(void *state, kvg_bytes input, kvg_arena *arena);
+    /* Optional. The client will send no more, and may well have gone. Must not park. */
+    void (*hung_up)(void *state);
     /* Optional. The socket has closed: cancel the work that retains the connection. It is called
      * once, and serve() may still be parked. Must not park. */
     void (*closed)(void *state);

@@ -91,14 +91,23 @@ static bool enable(int fd, int level, int option)
     return setsockopt(fd, level, option, &(int){1}, sizeof(int)) == 0;
 }
 
+bool kvg_listener_of_socket(int fd, kvg_listener **out, kvg_error *err)
+{
+    if ((*out = malloc(sizeof **out)) == NULL) {
+        close(fd);
+        return kvg_fail_memory(err);
+    }
+    **out =
+        (kvg_listener){.io = {.fd = fd, .ready = accept_clients}, .pause.fire = resume_accepting};
+    return true;
+}
+
 bool kvg_listener_open(const kvg_address *address, kvg_listener **out, kvg_error *err)
 {
-    kvg_listener *listener = calloc(1, sizeof *listener);
-    if (listener == NULL)
-        return kvg_fail_memory(err);
     const int fd = socket(address->socket.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    listener->io = (kvg_io){.fd = fd, .ready = accept_clients};
-    listener->pause.fire = resume_accepting;
+    kvg_listener *listener;
+    if (!kvg_listener_of_socket(fd, &listener, err))
+        return false;
     /* Accepted sockets inherit the options. */
     if (fd < 0 || !enable(fd, SOL_SOCKET, SO_REUSEADDR) || !enable(fd, SOL_SOCKET, SO_KEEPALIVE) ||
         !enable(fd, IPPROTO_TCP, TCP_NODELAY) ||

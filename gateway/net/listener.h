@@ -29,6 +29,8 @@ typedef void kvg_accept(void *context, int fd);
 /* Binds and listens; clients queue until kvg_listener_start. Port 0 takes a free one. Fails with
  * KVG_IO, naming the address and the cause. Any thread. */
 bool kvg_listener_open(const kvg_address *address, kvg_listener **out, kvg_error *err);
+/* Takes a non-blocking socket of any family that listens already. Its address is left empty. */
+bool kvg_listener_of_socket(int fd, kvg_listener **out, kvg_error *err);
 const kvg_address *kvg_listener_address(const kvg_listener *listener);
 
 /* `loops` is borrowed. These two block, so call them from a thread that is not a loop's. After

@@ -141,7 +141,8 @@ static void release(void *state)
 
 void kvg_fdb_connection_open(kvg_fdb_listener *listener, kvg_origin origin, int fd)
 {
-    static const kvg_conn_handler handler = {serve, closed, release, refuse_oversized};
+    static const kvg_conn_handler handler = {
+        .serve = serve, .closed = closed, .release = release, .too_large = refuse_oversized};
     connection *self = calloc(1, sizeof *self);
     if (self == NULL) {
         close(fd);

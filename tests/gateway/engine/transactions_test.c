@@ -429,6 +429,28 @@ FIBER_TEST(reads_conflict_exactly_however_they_overlap)
     }
 }
 
+FIBER_TEST(a_transaction_learns_of_its_conflict_early_under_any_identity)
+{
+    kvg_collection *hot = define(session, "test/hot", "");
+    kvg_session *other = new_session(KVG_ORIGIN_TRUSTED, NULL);
+    kvg_session *stranger = new_session(KVG_ORIGIN_NETWORK, NULL);
+    assert_ok(kvg_txn_begin(session, &err));
+    run(session, add_op(hot, 1, 1));
+
+    kvg_session_exchange_identity(session, stranger);
+    require(attempt(session, get_op(hot, 1)) == KVG_DENIED);
+    kvg_session_exchange_identity(session, stranger);
+    require(run(session, get_op(hot, 1)).found);
+
+    run(other, put_op(hot, 2, 0, 0));
+    require(!kvg_txn_has_conflict(session, kvg_fiber_arena()));
+    run(other, put_op(hot, 1, 0, 0));
+    require(kvg_txn_has_conflict(session, kvg_fiber_arena()));
+    kvg_txn_rollback(session);
+    kvg_session_close(other);
+    kvg_session_close(stranger);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -439,6 +461,7 @@ int main(void)
         RIG_TEST(versionstamps_take_the_commit_version),
         RIG_TEST(a_stamped_key_never_becomes_another_key_of_its_commit),
         RIG_TEST(reads_conflict_exactly_however_they_overlap),
+        RIG_TEST(a_transaction_learns_of_its_conflict_early_under_any_identity),
     };
     int failures = cmocka_run_group_tests_name("local", tests, NULL, NULL);
     static char port[16];
