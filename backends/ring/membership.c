@@ -90,7 +90,7 @@ static bool check_role(const kvg_ring *ring, size_t position, const membership *
     return kvg_fail(err, KVG_INVALID,
                     "'%s' holds the records of '%.*s' in a ring with `members: [%.*s]`; write "
                     "those members, each with the server that it had. To change them, define a "
-                    "second ring and copy the data to it",
+                    "second ring and `migrate` the routes to it",
                     name_of(ring, position), KVG_PRINT(kvg_buffer_bytes(&own)),
                     KVG_PRINT(kvg_buffer_bytes(&all)));
 }
@@ -147,7 +147,7 @@ static bool check_newcomer(void *context, size_t member, kvg_error *err)
     return store->calls->list_tables(store, &self->arena, &tables, &count, err) &&
            (count == 0 || kvg_fail(err, KVG_INVALID,
                                    "'%s' has records of its own, which a ring would hide; make the "
-                                   "ring of empty stores, and copy the data to it",
+                                   "ring of empty stores, and `migrate` the routes to it",
                                    name_of(self->ring, member)));
 }
 

@@ -133,7 +133,7 @@ bool kvg_ring_check_reload(const kvg_ring_settings *old, const kvg_ring_settings
     if (old->member_count != new->member_count || !same_names(old, new, old->member_count))
         return kvg_fail(err, KVG_INVALID,
                         "other `members` would hide records that are spread over the present ones; "
-                        "define a second ring, and copy the data to it");
+                        "define a second ring, and `migrate` the routes to it");
     return (memcmp(old->replicas_at, new->replicas_at, sizeof old->replicas_at) == 0 &&
             same_names(old, new, old->traits.member_count)) ||
            kvg_fail(err, KVG_INVALID, "changing its `replicas` takes a restart");

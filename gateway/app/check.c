@@ -45,6 +45,9 @@ static void print_routes(const kvg_config *config)
             fputs(", ttl ", stdout);
             print_duration(route->ttl_us);
         }
+        if (route->migrate.wanted)
+            printf(", migrating to %s until %s", plan->stores[route->migrate.to].name,
+                   KVG_PHASE_NAMES[route->migrate.until]);
         puts(route->reads_stale ? ", gets may be stale" : "");
     }
     for (size_t i = 0; i < config->registry->protocol_count; i++) {

@@ -38,7 +38,10 @@ static bool check_member(const kvg_plan *plan, const kvg_planned_store *whole, c
                                 "%s is a %s store, and only remote ones can be part of %s", name,
                                 member->type->name, whole->name);
     if (first != whole)
-        return kvg_setting_fail(whole->written, err, "%s is part of %s already", name, first->name);
+        return kvg_setting_fail(whole->written, err,
+                                "%s is part of %s already; to use its server twice, add a store "
+                                "with another `prefix` or `schema`",
+                                name, first->name);
     const kvg_setting *stray = kvg_setting_find(member->written, "sharing");
     stray = stray != NULL ? stray : kvg_setting_find(member->written, "lease");
     if (stray != NULL)

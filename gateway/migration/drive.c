@@ -143,7 +143,9 @@ static bool step_out(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
         return false;
     if (drive->worked)
         return true;
-    if (migration->has_claimed_target && !check_store(engine, follower, err))
+    /* Both are open to other gateways again by the time that it is over. */
+    if ((migration->has_claimed_target && !check_store(engine, follower, err)) ||
+        !check_store(engine, kvg_migration_leader(migration), err))
         return false;
     kvg_fiber_mutex_lock(&engine->catalog_mutex);
     const bool ok = kvg_migration_save(&drive->session, migration, migration->phase,

@@ -172,6 +172,11 @@ static bool try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, kvg_er
             break;
     }
     kvg_drive_end_pause(drive);
+    if (ok && next_phase(drive) == phase)
+        kvg_log(KVG_LOG_INFO,
+                "the migration of \"%s\" did not catch up in a pause of %.0f ms, and "
+                "will try the switch again",
+                migration->match, (double)drive->last_pause_us / 1000);
     drive->next_swap_at_us = kvg_monotonic_us() + SWAP_RETRY_US;
     drive->failed_swaps++;
     return ok;

@@ -105,3 +105,29 @@ def rows(gateway, space="items", **options):
         return client.select(space, **options).data
     finally:
         client.close()
+
+
+def redis_hash(redis, section):
+    """The key of the hash that has a standalone redis store's records."""
+    [key] = redis("KEYS", f"*{section['prefix']}[^0-9]*records")
+    return key
+
+
+def stored_records(redis, section, holding):
+    """Its fields and values, for the values that hold that text."""
+    flat = redis("HGETALL", redis_hash(redis, section))
+    return {
+        field: value for field, value in zip(flat[::2], flat[1::2], strict=True) if holding in value
+    }
+
+
+def copied_past(records):
+    return lambda found: found["copied"] >= records
+
+
+def pause_partway(gateway, records, **migrate):
+    """Leaves the copy paused, past so many records and short of the end."""
+    ask(gateway, rate="1000/s", **migrate)
+    await_status(gateway, copied_past(records))
+    ask(gateway, paused=True, **migrate)
+    return await_status(gateway, activity="paused", phase="copying")
