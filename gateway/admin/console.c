@@ -10,7 +10,8 @@ static uint64_t wall_us(void)
 
 void kvg_console_reloaded(kvg_console *console, const kvg_config *running)
 {
-    kvg_meter_configure(console->env.engine, running->slow_us);
+    if (kvg_config_find_listener(running, KVG_ADMIN_LISTENER) != NULL)
+        kvg_meter_configure(console->env.engine, running->slow_us);
     json_t *shown = kvg_config_redact(running->written);
     pthread_mutex_lock(&console->lock);
     json_decref(console->running);

@@ -44,13 +44,22 @@ static const kvg_flow_vitals *find_failing(const kvg_console *console, const cha
     return NULL;
 }
 
+/* The engine's messages start by naming the store, which a problem does anyway. */
+static const char *without_name(const char *trouble)
+{
+    const char *cause = strstr(trouble, "': ");
+    return cause != NULL && strstr(trouble, "the store '") == trouble ? cause + strlen("': ")
+                                                                      : trouble;
+}
+
 static void examine_store(const kvg_console *console, const kvg_surveyed_store *store,
                           kvg_problems *out)
 {
     const kvg_flow_vitals *failing = find_failing(console, store->name);
     const uint64_t most = store->report.max_memory_bytes;
     if (store->trouble != NULL)
-        kvg_problem_add(out, KVG_CRITICAL, "store", store->name, "%s", store->trouble);
+        kvg_problem_add(out, KVG_CRITICAL, "store", store->name, "%s",
+                        without_name(store->trouble));
     else if (failing != NULL)
         kvg_problem_add(out, failing->rate.errors[KVG_FAILURE] > 0 ? KVG_CRITICAL : KVG_WARNING,
                         "store", store->name,

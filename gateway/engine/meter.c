@@ -35,10 +35,7 @@ bool kvg_meter_open(kvg_engine *engine, kvg_error *err)
 {
     kvg_meter *meter = engine->meter =
         calloc(1, sizeof *meter + engine->options.model_count * sizeof *meter->unsupported_counts);
-    if (meter == NULL)
-        return kvg_fail_memory(err);
-    kvg_meter_configure(engine, UINT64_MAX);
-    return true;
+    return meter != NULL || kvg_fail_memory(err);
 }
 
 void kvg_meter_close(kvg_meter *meter)
@@ -150,17 +147,17 @@ static size_t count_run(kvg_engine *engine, const kvg_op *ops, size_t most, uint
 
 void kvg_meter_count(kvg_session *session, const kvg_op *ops, size_t count, uint64_t started_us)
 {
-    if (session->model == NULL || count == 0)
-        return;
     kvg_engine *engine = session->engine;
     kvg_meter *meter = engine->meter;
+    if (session->client != NULL)
+        atomic_fetch_add_explicit(&session->client->operations, count, memory_order_relaxed);
+    if (meter->generation == 0 || session->model == NULL || count == 0)
+        return;
     const uint64_t now_us = kvg_engine_now_us(engine);
     const kvg_metered_batch batch = {session, ops, count, now_us,
                                      now_us - KVG_MIN(started_us, now_us)};
     for (size_t done = 0; done < count;)
         done += count_run(engine, ops + done, count - done, batch.duration_us);
-    if (session->client != NULL)
-        atomic_fetch_add_explicit(&session->client->operations, count, memory_order_relaxed);
 
     local.unsampled += count;
     if (now_us - local.sampled_at_us >= KEY_SAMPLE_INTERVAL_US) {

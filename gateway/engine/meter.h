@@ -16,7 +16,8 @@ const char *kvg_op_kind_name(kvg_op_kind kind);
 /* For a protocol, as it tells a client that a feature is not implemented. */
 void kvg_meter_unsupported(kvg_session *session, const char *message);
 
-/* After each kvg_engine_configure. Batches that take `slow_us` are kept as slow. */
+/* After each kvg_engine_configure. Batches that take `slow_us` are kept as slow. Until the first
+ * call, operations are not counted. */
 void kvg_meter_configure(kvg_engine *engine, uint64_t slow_us);
 
 /* ---- Flows: one protocol's operations, by one route, to one store ---- */

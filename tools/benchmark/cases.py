@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 DURABILITIES = ("write", "fsync")
-MEMORY, LOG, TARANTOOL, FLOOR = LOCAL_SERVERS = ("memory", "log", "tarantool", "floor")
+LOCAL_SERVERS = ("memory", "log", "tarantool", "floor", "unmetered")
+# The last is the memory store with no admin listener, and so with no metrics.
+MEMORY, LOG, TARANTOOL, FLOOR, UNMETERED = LOCAL_SERVERS
 # These have a database behind them.
 PROXIES = ("twemproxy", "redis", "redis-spread", "postgres", "ring", "cache")
 TWEMPROXY, REDIS, SPREAD, POSTGRES, RING, CACHE = PROXIES
@@ -33,6 +35,8 @@ class Case:
         if server in PROXIES:
             plain = self.operation in ("get", "put") and self.durability == "write"
             return plain and self.protocol == "tarantool"
+        if server == UNMETERED:
+            return self.shape == PIPELINED and self.durability == "write"
         return server != TARANTOOL or self.protocol == "tarantool"
 
     def workload(self, server: str) -> str:

@@ -12,7 +12,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tools.benchmark import remote, servers
-from tools.benchmark.cases import FLOOR, PIPELINED, PROXIES, TARANTOOL, Case, Shape
+from tools.benchmark.cases import (
+    FLOOR,
+    MEMORY,
+    PIPELINED,
+    PROXIES,
+    TARANTOOL,
+    UNMETERED,
+    Case,
+    Shape,
+)
 from tools.benchmark.servers import BenchError, Server
 
 
@@ -74,8 +83,9 @@ def launch(setup: Setup, name: str, case: Case, folder: Path) -> AbstractContext
         return servers.tarantool(case.durability, setup.records, core, folder)
     if name in PROXIES:
         return remote.launch(setup.kvgate, name, case, core, setup.database_core, folder)
-    stores = {"bench": {"type": name, "durability": case.durability}}
-    return servers.kvgate(setup.kvgate, stores, case.protocol, core, folder)
+    metered = name != UNMETERED
+    stores = {"bench": {"type": name if metered else MEMORY, "durability": case.durability}}
+    return servers.kvgate(setup.kvgate, stores, case.protocol, core, folder, metered=metered)
 
 
 def fill(setup: Setup, name: str, server: Server, case: Case) -> float:

@@ -16,12 +16,19 @@ from tools.benchmark.cases import (
     PROXIES,
     TARANTOOL,
     TWEMPROXY,
+    UNMETERED,
     Case,
 )
 from tools.benchmark.measure import Results, Sample, Setup
 
-TITLES = {MEMORY: "kvgate memory", LOG: "kvgate log", TARANTOOL: "Tarantool", FLOOR: "Floor"}
-RATIOS = [(MEMORY, TARANTOOL), (LOG, TARANTOOL), (MEMORY, FLOOR)]
+TITLES = {
+    MEMORY: "kvgate memory",
+    LOG: "kvgate log",
+    TARANTOOL: "Tarantool",
+    FLOOR: "Floor",
+    UNMETERED: "No metrics",
+}
+RATIOS = [(MEMORY, TARANTOOL), (LOG, TARANTOOL), (MEMORY, FLOOR), (MEMORY, UNMETERED)]
 
 
 def table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -135,12 +135,18 @@ def tarantool(durability: str, records: int, core: int, folder: Path) -> Iterato
 
 @contextmanager
 def kvgate(
-    program: Path, stores: Mapping[str, object], protocol: str, core: int, folder: Path
+    program: Path,
+    stores: Mapping[str, object],
+    protocol: str,
+    core: int,
+    folder: Path,
+    metered: bool = True,
 ) -> Iterator[Server]:
     """Everything is routed to the store named `bench`."""
     port = free_port()
+    admin = {"admin": "127.0.0.1:0"} if metered else {}
     config: dict[str, object] = {
-        "listen": {LISTENERS[protocol]: f"127.0.0.1:{port}"},
+        "listen": {LISTENERS[protocol]: f"127.0.0.1:{port}"} | admin,
         "stores": stores,
         "routes": [{"match": "*", "store": "bench"}],
     }

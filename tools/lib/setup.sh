@@ -95,6 +95,22 @@ need_databases() {
     )
 }
 
+# Usage: need_peer DEBIAN_PACKAGE [PROGRAM]   Call it after need_python.
+# The package brings a system service with it. So that no server is ever started, it is
+# only unpacked, and just the libraries that it needs are installed.
+need_peer() {
+    unpacked="$venv/$1"
+    PATH="$PATH:$unpacked/usr/bin:$unpacked/usr/sbin"
+    command -v "${2-$1}" >/dev/null && return
+    say "unpacking $1"
+    as_root apt-get update -qq >&2
+    # shellcheck disable=SC2046 # A package's name is one word.
+    need_packages $(apt-cache depends --important "$1" |
+        awk '$1 ~ /Depends:/ && $2 ~ /^(lib|zlib)/ && $2 !~ /^libjs/ { print $2 }')
+    mkdir -p "$unpacked"
+    (cd "$unpacked" && apt-get download -qq "$1" && dpkg-deb --extract "$1"_*.deb .)
+}
+
 zig() {
     (cd "$root" && "$venv/bin/python" -m ziglang "$@")
 }
