@@ -116,7 +116,8 @@ static bool bind_listeners(kvg_server *server, kvg_error *err)
         server->endpoints[i] = (kvg_endpoint){
             .name = wanted->name,
             .address = *bound,
-            .origin = kvg_address_is_loopback(bound) ? KVG_ORIGIN_LOOPBACK : KVG_ORIGIN_NETWORK,
+            .origin = kvg_address_is_loopback(bound) || config->is_public ? KVG_ORIGIN_LOOPBACK
+                                                                          : KVG_ORIGIN_NETWORK,
         };
         if (!kvg_lobby_open(wanted->name, &wanted->rules, &server->endpoints[i].lobby, err))
             return false;

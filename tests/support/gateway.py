@@ -1,11 +1,12 @@
 """A real kvgate process, on loopback ports and in a folder of its own."""
 
+import http.client
 import os
 import signal
 import socket
 import subprocess
 import time
-import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import yaml
@@ -14,8 +15,6 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KVGATE_BUILD", ROOT / "zig-out")).resolve()
 KVGATE = BUILD / "bin" / "kvgate"
 START_TIMEOUT_S = 60
-
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def _candidate_ports():
@@ -48,6 +47,15 @@ def until(condition):
         time.sleep(0.01)
 
 
+def open_http(port, context=None, timeout=30, **options):
+    """With `context`, over TLS."""
+    if context:
+        return http.client.HTTPSConnection(
+            "127.0.0.1", port, timeout=timeout, context=context, **options
+        )
+    return http.client.HTTPConnection("127.0.0.1", port, timeout, **options)
+
+
 class Gateway:
     """`config` is the YAML as a dict, which a test may change before start() or reload().
 
@@ -68,6 +76,7 @@ class Gateway:
         }
         self.config_path = self.folder / "kvgate.yaml"
         self.log_path = self.folder / "kvgate.log"
+        self.admin_tls = None  # A client's context, if the admin listener has TLS.
         self.process = None
 
     def log(self):
@@ -111,9 +120,10 @@ class Gateway:
 
     def is_ready(self):
         try:
-            with _direct.open(f"http://127.0.0.1:{self.ports['admin']}/readyz", timeout=5):
-                return True
-        except OSError:
+            with closing(open_http(self.ports["admin"], self.admin_tls, timeout=5)) as connection:
+                connection.request("GET", "/readyz")
+                return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
             return False
 
     def reload(self):
