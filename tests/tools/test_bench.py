@@ -51,6 +51,15 @@ def test_every_remote_store_has_its_figures(tmp_path):
         assert float(database_us) > 0 or name == "kvgate cache"
 
 
+def test_a_migration_has_its_figures(tmp_path):
+    options = ["--part=migration", "--records=200", "--seconds=0.005", "--runs=1"]
+    command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
+    said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
+    rows = [line.split(" | ") for line in said.splitlines() if line.startswith("| `")]
+    assert [row[0] for row in rows] == ["| `write`", "| `fsync`"]
+    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[1:4])
+
+
 def test_a_proxy_is_compared_with_twemproxy():
     case, results = CASES[0], Results()
     results.samples[case, "twemproxy"] = [Sample(2e6, 1e3, 1)]

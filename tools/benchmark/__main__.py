@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from tools.benchmark import migration
 from tools.benchmark.cases import CASES, SERVERS
 from tools.benchmark.measure import Setup, measure
 from tools.benchmark.report import render
@@ -14,6 +15,9 @@ from tools.benchmark.servers import BenchError
 
 BUILD = Path(__file__).resolve().parents[2] / "zig-out"
 FILTERS = ("protocol", "operation", "shape", "durability")
+# What is measured beside the requests' throughput. Each returns a section of Markdown.
+FEATURES: dict[str, Callable[[Setup], str]] = {"migration": migration.measure}
+PARTS = ["requests", *FEATURES]
 
 
 def at_least(least: float, kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -28,6 +32,7 @@ def at_least(least: float, kind: Callable[[str], float]) -> Callable[[str], floa
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     add = parser.add_argument
+    add("--part", nargs="+", choices=PARTS, help="default: all, or with a filter, requests")
     for name in FILTERS:
         choices = list(dict.fromkeys(str(getattr(case, name)) for case in CASES))
         add(f"--{name}", nargs="+", choices=choices, default=choices, help="default: all")
@@ -68,7 +73,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         setup.folder.mkdir(parents=True, exist_ok=True)
-        print(render(setup, cases, measure(setup, cases)))
+        is_filtered = len(cases) < len(CASES) or options.server != SERVERS
+        for part in options.part or (["requests"] if is_filtered else PARTS):
+            if part in FEATURES:
+                print(FEATURES[part](setup), end="\n\n")
+            else:
+                print(render(setup, cases, measure(setup, cases)), end="\n\n")
     except (BenchError, OSError) as error:
         sys.exit(f"tools/bench: {error}")
     except KeyboardInterrupt:

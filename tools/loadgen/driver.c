@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <netinet/tcp.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -11,7 +12,14 @@
 #include "gateway/base/clock.h"
 #include "tools/loadgen/record.h"
 
-enum { READ_BYTES = 128 * 1024 };
+enum { READ_BYTES = 128 * 1024, TIMED_US = 65536 };
+
+static volatile sig_atomic_t stopping;
+
+void load_stop(int signal_number)
+{
+    stopping = true;
+}
 
 typedef struct {
     int fd;
@@ -19,6 +27,7 @@ typedef struct {
     size_t oldest_slot;
     load_request requests[LOAD_MAX_DEPTH];
     bool in_flight[LOAD_MAX_DEPTH];
+    uint64_t sent_at_us[LOAD_MAX_DEPTH];
 } connection;
 
 typedef struct {
@@ -30,6 +39,8 @@ typedef struct {
     uint64_t random;
     uint64_t sent, answered;
     bool time_is_up;
+    uint64_t now_us, worst_us; /* The time is read once for each receive. */
+    uint32_t answered_in_us[TIMED_US];
 } driver;
 
 static bool open_connection(driver *d, connection *conn, kvg_error *err)
@@ -72,6 +83,7 @@ static void refill(driver *d, connection *conn, size_t slot)
     request->key = each_once ? d->sent : load_random(&d->random) % keys;
     request->stamp = load_random(&d->random);
     job->workload->write(request, &d->output);
+    conn->sent_at_us[slot] = d->now_us;
     d->sent++;
 }
 
@@ -109,6 +121,9 @@ static bool take_reply(driver *d, connection *conn, kvg_bytes reply, kvg_error *
         return kvg_fail(err, KVG_PROTOCOL, "key %" PRIu64 ": %s", conn->requests[slot].key,
                         err->message);
     }
+    const uint64_t waited_us = d->now_us - conn->sent_at_us[slot];
+    d->answered_in_us[KVG_MIN(waited_us, TIMED_US - 1U)]++;
+    d->worst_us = KVG_MAX(d->worst_us, waited_us);
     d->answered++;
     refill(d, conn, slot);
     return true;
@@ -123,6 +138,7 @@ static bool receive(driver *d, connection *conn, kvg_error *err)
     if (received <= 0)
         return kvg_fail_system(err, received < 0 ? errno : 0, "the server hung up");
     conn->input.size += (size_t)received;
+    d->now_us = kvg_monotonic_us();
 
     kvg_bytes rest = kvg_buffer_bytes(&conn->input);
     for (;;) {
@@ -144,7 +160,7 @@ static bool run(driver *d, load_result *out, kvg_error *err)
         if (!open_connection(d, &d->connections[i], err))
             return false;
     }
-    const uint64_t start_us = kvg_monotonic_us();
+    const uint64_t start_us = d->now_us = kvg_monotonic_us();
     for (size_t i = 0; i < job->connections; i++) {
         for (size_t slot = 0; slot < job->depth; slot++)
             refill(d, &d->connections[i], slot);
@@ -156,13 +172,16 @@ static bool run(driver *d, load_result *out, kvg_error *err)
         const int count = epoll_wait(d->poller, events, KVG_COUNT(events), LOAD_PATIENCE_S * 1000);
         if (count == 0)
             return kvg_fail(err, KVG_TIMEOUT, "no reply in %d seconds", LOAD_PATIENCE_S);
-        d->time_is_up = kvg_monotonic_us() - start_us >= job->duration_us;
+        d->time_is_up = stopping || d->now_us - start_us >= job->duration_us;
         for (int i = 0; i < count; i++) {
             if (!receive(d, events[i].data.ptr, err))
                 return false;
         }
     }
-    *out = (load_result){d->answered, kvg_monotonic_us() - start_us};
+    *out = (load_result){d->answered, kvg_monotonic_us() - start_us, .worst_us = d->worst_us};
+    for (uint64_t quicker = 0;
+         (quicker += d->answered_in_us[out->p99_us]) < d->answered * 99 / 100;)
+        out->p99_us++;
     return true;
 }
 

@@ -16,7 +16,7 @@ static const load_workload *const WORKLOADS[] = {load_tarantool_workloads, load_
 static const char USAGE[] =
     "usage: kvgate-loadgen drive WORKLOAD PORT CONNECTIONS DEPTH RECORDS MILLISECONDS SEED\n"
     "       kvgate-loadgen serve epoll-floor|h2o-floor PORT\n"
-    "With 0 MILLISECONDS, each key is taken once, in order.";
+    "With 0 MILLISECONDS, each key is taken once, in order. SIGTERM ends a run early.";
 
 static bool read_number(const char *name, const char *text, uint64_t least, uint64_t most,
                         uint64_t *out, kvg_error *err)
@@ -68,11 +68,18 @@ static bool drive(char **words, kvg_error *err)
     job.depth = depth;
     job.duration_us = duration_ms * 1000;
 
+    /* A parent may have blocked it, so that it cannot come before this. */
+    sigset_t none;
+    sigemptyset(&none);
+    signal(SIGTERM, load_stop);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+
     load_result result;
     if (!load_drive(&job, &result, err))
         return false;
-    printf("{\"operations\": %" PRIu64 ", \"microseconds\": %" PRIu64 "}\n", result.operations,
-           result.elapsed_us);
+    printf("{\"operations\": %" PRIu64 ", \"microseconds\": %" PRIu64 ", \"p99_us\": %" PRIu64
+           ", \"worst_us\": %" PRIu64 "}\n",
+           result.operations, result.elapsed_us, result.p99_us, result.worst_us);
     return true;
 }
 
