@@ -48,6 +48,8 @@ static void print_routes(const kvg_config *config)
         if (route->migrate.wanted)
             printf(", migrating to %s until %s", plan->stores[route->migrate.to].name,
                    KVG_PHASE_NAMES[route->migrate.until]);
+        if (route->evicts)
+            fputs(", records that expire may be evicted", stdout);
         puts(route->reads_stale ? ", gets may be stale" : "");
     }
     for (size_t i = 0; i < config->registry->protocol_count; i++) {

@@ -152,7 +152,8 @@ static bool check_pattern(const kvg_setting *pattern, const char *const *prefixe
 static bool read_route(const kvg_setting *written, const char *const *prefixes,
                        const char *const *store_names, kvg_route *out, kvg_error *err)
 {
-    static const char *const KEYS[] = {"match", "store", "ttl", "reads", "copies", "migrate", NULL};
+    static const char *const KEYS[] = {"match", "store",  "ttl",     "evict",
+                                       "reads", "copies", "migrate", NULL};
     static const char *const READS[] = {"fresh", "stale", NULL};
 
     const kvg_setting *match, *store;
@@ -165,6 +166,7 @@ static bool read_route(const kvg_setting *written, const char *const *prefixes,
         !kvg_setting_text(match, &out->match, err) || !check_pattern(match, prefixes, err) ||
         !kvg_setting_keyword(store, store_names, &position, err) ||
         !kvg_setting_duration(kvg_setting_find(written, "ttl"), &out->ttl_us, err) ||
+        !kvg_setting_bool(kvg_setting_find(written, "evict"), &out->evicts, err) ||
         !kvg_setting_uint(kvg_setting_find(written, "copies"), 1, KVG_MAX_COPIES, &copies, err) ||
         !kvg_setting_keyword(kvg_setting_find(written, "reads"), READS, &reads, err) ||
         !kvg_config_read_migrate(kvg_setting_find(written, "migrate"), store_names, &out->migrate,

@@ -140,6 +140,10 @@ static void tell_twins(const kvg_proposal *proposal)
 static void explain_refusal(kvg_session *session, kvg_proposal *proposal, const kvg_commit *commit,
                             kvg_setback *setback, const kvg_error *err)
 {
+    for (size_t i = 0; err->code == KVG_FULL && i < proposal->change_count; i++) {
+        if (proposal->changes[i].kind == KVG_WRITE_PUT)
+            setback->full = proposal->changes[i].layout->home;
+    }
     if (err->code != KVG_OTHER_VERSION && err->code != KVG_DUPLICATE)
         return;
     const kvg_change *change = &proposal->changes[commit->refused_write];
@@ -316,13 +320,16 @@ bool kvg_retry(kvg_session *session, kvg_attempts *attempts, kvg_arena *arena, k
 {
     const kvg_setback setback = attempts->setback;
     if (setback.contended == NULL && setback.locked == NULL && setback.paused == NULL &&
-        err->code != KVG_FENCED)
+        setback.full == NULL && err->code != KVG_FENCED)
         return false;
     attempts->setback = (kvg_setback){0};
     if (!session->shares_arena)
         kvg_arena_rewind(arena, attempts->mark);
     bool ok = true;
-    if (setback.paused != NULL) {
+    if (setback.full != NULL) {
+        kvg_attempts_end(session, attempts);
+        ok = kvg_evict(session, setback.full, attempts->evictions++);
+    } else if (setback.paused != NULL) {
         ok = kvg_migration_await(session, setback.paused, err);
     } else if (setback.contended == NULL && setback.locked == NULL) {
         ok = kvg_remote_recover(session, &attempts->recoveries, err);

@@ -12,6 +12,7 @@ enum {
     KVG_OP_REAP = 1 << 16,    /* DELETE: removes the record only if it has expired. */
     KVG_OP_REINDEX = 1 << 17, /* PUT: leaves the record as it is, and gives it its terms anew. */
     KVG_OP_FRESH = 1 << 18,   /* GET: no replica may answer. */
+    KVG_OP_EVICT = 1 << 19,   /* DELETE: is the engine's own, and takes no right. */
 };
 
 /* One record's way from what it is to what it will be. */
@@ -76,6 +77,7 @@ typedef struct {
     kvg_collection *contended; /* A record changed, or the layout did. */
     kvg_collection *locked;
     kvg_migration *paused;
+    const kvg_known_store *full; /* With *err filled, which stands if no room can be made. */
 } kvg_setback;
 
 typedef struct kvg_proposal kvg_proposal;
@@ -106,6 +108,7 @@ bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setbac
 typedef struct {
     unsigned losses;
     unsigned recoveries;
+    unsigned evictions;
     const kvg_bytes *key; /* If set, the only one that is written. */
     const kvg_activity *kept_locks;
     kvg_arena_mark mark;
@@ -134,3 +137,9 @@ static inline void kvg_attempts_end(kvg_session *session, const kvg_attempts *at
     if (session->locked != attempts->kept_locks)
         kvg_lock_release_to(session, attempts->kept_locks);
 }
+
+/* ---- evict.c ---- */
+
+/* Deletes some of the store's records that may be evicted, more with each `round` from 0. False if
+ * there are none, or the rounds are used up. */
+bool kvg_evict(kvg_session *session, const kvg_known_store *home, unsigned round);

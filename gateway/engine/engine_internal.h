@@ -125,6 +125,10 @@ typedef struct kvg_activity {
     uint64_t sweep_at_us; /* 0 if no sweep is planned. */
     kvg_keyed sweep_key;
     uint8_t sweep_key_bytes[2 * sizeof(uint64_t)];
+
+    /* evict.c. Planning a sweep lowers both. */
+    uint64_t none_expires_before_us;
+    uint64_t expiry_written_us; /* The soonest since the collection was last chosen. */
 } kvg_activity;
 
 struct kvg_collection {
@@ -134,6 +138,7 @@ struct kvg_collection {
     _Atomic uint64_t ttl_us;
     _Atomic uint64_t flow; /* The meter's. */
     atomic_bool reads_stale;
+    atomic_bool evicts;
     _Atomic uint8_t copies; /* Its route's, or for a system collection, its protocol's. */
     atomic_bool dropped;
     atomic_bool being_redefined; /* By this gateway. */
@@ -175,6 +180,8 @@ struct kvg_engine {
     uint64_t version_at_tick[KVG_REMEMBERED_TICKS];
     uint64_t ticks;
     kvg_tree sweeps;
+    kvg_activity *being_swept; /* It is out of that tree meanwhile. */
+    _Atomic uint64_t evicted_records;
 
     kvg_fiber_mutex catalog_mutex;
     pthread_mutex_t aliases_lock; /* For readers of the tree who do not hold `catalog_mutex`. */

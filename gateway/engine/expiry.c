@@ -14,6 +14,8 @@ void kvg_sweep_cancel(kvg_engine *engine, kvg_activity *activity)
 
 void kvg_sweep_plan(kvg_engine *engine, kvg_activity *activity, uint64_t at_us)
 {
+    activity->none_expires_before_us = KVG_MIN(activity->none_expires_before_us, at_us);
+    activity->expiry_written_us = KVG_MIN(activity->expiry_written_us, at_us);
     if ((activity->sweep_at_us != 0 && activity->sweep_at_us <= at_us) ||
         activity->collection->dropped)
         return;
@@ -65,10 +67,10 @@ static void sweep(kvg_session *session, kvg_collection *collection, kvg_arena *a
         next_us = session->now_us + RETRY_S * KVG_SECOND_US;
     }
     kvg_arena_rewind(arena, mark);
-    if (next_us == 0)
-        return;
+
     pthread_mutex_lock(&engine->commit_lock);
-    kvg_activity *activity = kvg_activity_of(collection, &err);
+    engine->being_swept = NULL;
+    kvg_activity *activity = next_us != 0 ? kvg_activity_of(collection, &err) : NULL;
     if (activity != NULL)
         kvg_sweep_plan(engine, activity, next_us);
     pthread_mutex_unlock(&engine->commit_lock);
@@ -104,8 +106,10 @@ static kvg_collection *take_due(kvg_engine *engine, uint64_t now_us)
     kvg_keyed *soonest = kvg_tree_next(&start);
     kvg_activity *activity = soonest ? KVG_CONTAINER(soonest, kvg_activity, sweep_key) : NULL;
     const bool due = activity != NULL && activity->sweep_at_us <= now_us;
-    if (due)
+    if (due) {
         kvg_sweep_cancel(engine, activity);
+        engine->being_swept = activity;
+    }
     pthread_mutex_unlock(&engine->commit_lock);
     return due ? activity->collection : NULL;
 }

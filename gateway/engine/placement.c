@@ -37,6 +37,7 @@ void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *
     const kvg_route *route = kvg_routing_find(routing, name);
     collection->ttl_us = route == NULL ? 0 : route->ttl_us;
     collection->reads_stale = route != NULL && route->reads_stale;
+    collection->evicts = route != NULL && route->evicts;
     if (kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX))
         route = kvg_route_covering(routing->routes, routing->route_count, protocol_prefix(name));
     collection->copies = route == NULL ? 0 : (uint8_t)route->copies;

@@ -9,7 +9,9 @@ bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out
 {
     const kvg_layout *layout = *out = op->collection->layout;
     const bool reads_only = op->kind == KVG_OP_GET || op->kind == KVG_OP_SCAN;
-    if (!kvg_session_authorize(session, layout, reads_only ? KVG_RIGHT_READ : KVG_RIGHT_WRITE, err))
+    if (!kvg_session_authorize(session, layout, reads_only ? KVG_RIGHT_READ : KVG_RIGHT_WRITE,
+                               err) &&
+        !(op->flags & KVG_OP_EVICT))
         return false;
     if (!reads_only &&
         (session->engine->stance != 0 || (op->collection->copies | session->required_copies) > 1) &&

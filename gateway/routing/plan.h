@@ -36,6 +36,7 @@ typedef struct {
     const kvg_setting *written;
     unsigned copies; /* On how many nodes a write must be before it is answered; 0 is 1. */
     kvg_migrate migrate;
+    bool evicts; /* Records that expire may be deleted early, to make room in a full store. */
 } kvg_route;
 
 typedef enum {
