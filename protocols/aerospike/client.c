@@ -118,7 +118,7 @@ static void serve_message(kvg_as_pipeline *pipeline, kvg_bytes body)
         kvg_as_client_end_reply(pipeline->client, request.flags, &err);
     else if (is_batch)
         kvg_as_pipeline_serve_batch(pipeline, &request);
-    else if (request.flags & KVG_AS_WRITE)
+    else if (kvg_as_message_is_background(&request))
         kvg_as_serve_background(pipeline->client, body, request.flags, pipeline->arena);
     else
         kvg_as_serve_scan(pipeline->client, &request, pipeline->arena);

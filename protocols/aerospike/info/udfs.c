@@ -42,9 +42,13 @@ static bool change(const kvg_as_info_call *call, const kvg_as_module *module, kv
 static void put_syntax_error(kvg_buffer *out, kvg_bytes name, const char *message)
 {
     const char *colon = strchr(message, ':');
+    char *after_line = NULL;
+    const unsigned long line = colon != NULL ? strtoul(colon + 1, &after_line, 10) : 0;
+    if (line > 0 && strncmp(after_line, ": ", 2) == 0)
+        message = after_line + 2;
     kvg_buffer_printf(out,
                       "error=compile_error;file=%.*s" KVG_AS_MODULE_SUFFIX ";line=%lu;message=",
-                      KVG_PRINT(name), colon != NULL ? strtoul(colon + 1, NULL, 10) : 0);
+                      KVG_PRINT(name), line);
     kvg_text_put_base64(out, kvg_text(message));
 }
 

@@ -75,7 +75,10 @@ static bool normalize_next(kvg_as_normalizer how, kvg_bytes *in, kvg_buffer *out
         return kvg_fail(err, KVG_INVALID, "a wildcard or infinity cannot be stored");
     if (item.type == KVG_AS_LIST || item.type == KVG_AS_MAP)
         return normalize_members(how, item, in, out, err);
-    kvg_buffer_put(out, kvg_bytes_of(start.data, start.size - in->size));
+    if (item.type == KVG_AS_INTEGER && start.size - in->size > 2)
+        kvg_mp_put_int(out, item.integer);
+    else
+        kvg_buffer_put(out, kvg_bytes_of(start.data, start.size - in->size));
     return true;
 }
 

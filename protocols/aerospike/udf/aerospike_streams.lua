@@ -2,6 +2,9 @@
 -- server's to run. Those are the steps up to the first `reduce`, which the client runs again with
 -- all that follow. This chunk has the call's own globals, and runs before the module can change them.
 local list, map, pairs, type, getmetatable, error = list, map, pairs, type, getmetatable, error
+local collectgarbage = collectgarbage
+
+local LARGE_STATE_KIB, RECORDS_PER_LOOK = 24 * 1024, 64
 
 local function clone(value)
     local kind = getmetatable(value)
@@ -14,7 +17,7 @@ local function clone(value)
 end
 
 -- Each of these makes a step that feeds the next one. A step is two functions: one takes a value,
--- and the other is called after the last.
+-- and the other passes on what the step has gathered, after which it starts afresh.
 local makers = {}
 
 function makers.filter(give, finish, passes)
@@ -40,6 +43,7 @@ local function fold(give, finish, start, combine)
         end
     end, function()
         if result ~= nil then give(result) end
+        result, started = nil, false
         finish()
     end
 end
@@ -79,6 +83,21 @@ return function(read, write, udf, ...)
     if udf(stream, ...) ~= stream then error("a stream UDF must return its stream", 0) end
     local give, finish = write, function() end
     for i = #steps, 1, -1 do give, finish = steps[i](give, finish) end
-    for record in read do give(record) end
+
+    -- The client reduces whatever parts it is sent, so a result that grows large goes in several.
+    -- The first partition is a part too: the original's results come by partition, and the Go client
+    -- gives its callers numbers of another type if its own `reduce` has not run.
+    local count, first_partition = 0, nil
+    for record, partition in read do
+        if count == 0 then first_partition = partition end
+        count = count + 1
+        local ends_part = first_partition and partition ~= first_partition
+            or count % RECORDS_PER_LOOK == 0 and collectgarbage("count") > LARGE_STATE_KIB
+        if reduced and ends_part then
+            first_partition = nil
+            finish()
+        end
+        give(record)
+    end
     finish()
 end

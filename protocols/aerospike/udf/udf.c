@@ -235,6 +235,7 @@ typedef struct {
     kvg_error failure; /* Of a read, which no code of the module's is in a place to catch. */
 } aggregation;
 
+/* Returns the record and its partition. */
 static int read_record(lua_State *L)
 {
     aggregation *job = lua_touserdata(L, lua_upvalueindex(1));
@@ -245,9 +246,11 @@ static int read_record(lua_State *L)
         kvg_as_lua_raise(L, "%s", err.message);
     }
     kvg_as_vm_of(L)->deadline_us = deadline_after(job->request->timeout_ms);
-    if (subject != NULL)
-        kvg_as_lua_push_record_copy(L, subject);
-    return subject != NULL;
+    if (subject == NULL)
+        return 0;
+    kvg_as_lua_push_record_copy(L, subject);
+    lua_pushinteger(L, kvg_load_be16(subject->key));
+    return 2;
 }
 
 static int write_value(lua_State *L)

@@ -2,6 +2,21 @@
 
 enum { COUNTS_BYTES = 4 };
 
+/* The Go client counts a batch's filter in the size of the field that holds its rows. That field
+ * ends the message, and its rows say where they end, so the original does not mind. */
+static bool next_field(kvg_bytes *in, uint8_t *type, kvg_bytes *data)
+{
+    enum { HEAD_BYTES = 5 };
+    if (kvg_as_field_next(in, type, data))
+        return true;
+    if (in->size < HEAD_BYTES)
+        return false;
+    *type = in->data[HEAD_BYTES - 1];
+    *data = kvg_bytes_after(*in, HEAD_BYTES);
+    *in = kvg_bytes_after(*in, in->size);
+    return *type == KVG_AS_FIELD_BATCH || *type == KVG_AS_FIELD_BATCH_WITH_SETS;
+}
+
 bool kvg_as_message_read_contents(kvg_bytes *in, kvg_as_message *out, kvg_error *err)
 {
     if (in->size < COUNTS_BYTES)
@@ -14,7 +29,7 @@ bool kvg_as_message_read_contents(kvg_bytes *in, kvg_as_message *out, kvg_error 
     for (unsigned i = 0; i < field_count; i++) {
         uint8_t type;
         kvg_bytes data;
-        if (!kvg_as_field_next(in, &type, &data))
+        if (!next_field(in, &type, &data))
             return kvg_fail(err, KVG_INVALID, "field %u runs past the end of the message", i + 1);
         if (type < 64)
             out->present |= UINT64_C(1) << type;
@@ -56,7 +71,7 @@ kvg_bytes kvg_as_message_field(const kvg_as_message *message, kvg_as_field_type 
 {
     kvg_bytes rest = message->fields, data;
     uint8_t found;
-    while (kvg_as_field_next(&rest, &found, &data))
+    while (next_field(&rest, &found, &data))
         if (found == type)
             return data;
     return (kvg_bytes){0};

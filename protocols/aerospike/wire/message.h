@@ -67,6 +67,7 @@ typedef enum {
     KVG_AS_FIELD_FUNCTION = 31,
     KVG_AS_FIELD_ARGUMENTS = 32,
 
+    KVG_AS_FIELD_UDF_KIND = 33,
     KVG_AS_FIELD_QUERY_BINS = 40,
     KVG_AS_FIELD_BATCH = 41,
     KVG_AS_FIELD_BATCH_WITH_SETS = 42,
@@ -122,6 +123,14 @@ kvg_bytes kvg_as_message_field(const kvg_as_message *message, kvg_as_field_type 
 
 /* A field of 1, 4 or 8 bytes as a number; 0 if there is none. */
 uint64_t kvg_as_message_number(const kvg_as_message *message, kvg_as_field_type type);
+
+/* For a scan or query. One client marks a UDF's by its kind alone. */
+static inline bool kvg_as_message_is_background(const kvg_as_message *message)
+{
+    enum { BACKGROUND = 2 };
+    return message->flags & KVG_AS_WRITE ||
+           kvg_as_message_number(message, KVG_AS_FIELD_UDF_KIND) == BACKGROUND;
+}
 
 /* Fails with KVG_UNSUPPORTED if any kind of request is changed by a field or flag that it has. */
 bool kvg_as_message_check_features(const kvg_as_message *message, kvg_error *err);

@@ -233,7 +233,7 @@ def test_a_value_passes_through_lua_unchanged(client, run, key):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("function f(r)\n  return 1 +\nend", "line=3.*bad.lua:3: unexpected symbol"),
+        ("function f(r)\n  return 1 +\nend", "line=3.*unexpected symbol"),
         (b"\x1bLuaT\0", "binary chunk"),
         ("function f(r) end".encode("utf-16"), "UTF-16"),
     ],

@@ -74,12 +74,13 @@ static bool follow(descent *down, const kvg_as_step *next, const kvg_as_members 
                    uint64_t *index, bool *exists, kvg_error *err)
 {
     const bool may_create =
-        next->creates != KVG_AS_CREATE_NOTHING && down->request.effect == KVG_AS_CREATES;
+        next->creates != KVG_AS_CREATE_NOTHING && down->request.effect != KVG_AS_READS;
     const int64_t position = next->arguments.position, count = parent->head.count;
     *exists = false;
+    const bool passes_end =
+        next->creates == KVG_AS_CREATE_PADDED_OR_BY_KEY || kvg_as_is_ordered_list(parent);
     if (may_create && next->type == KVG_AS_LIST && next->selector == KVG_AS_AT_INDEX &&
-        (position == count ||
-         (position > count && next->creates == KVG_AS_CREATE_PADDED_OR_BY_KEY))) {
+        (position == count || (position > count && passes_end))) {
         *index = (uint64_t)position;
         return true;
     }
@@ -121,6 +122,8 @@ static bool descend(descent *down, kvg_bytes value, kvg_bytes steps, unsigned de
     kvg_as_step next;
     if (!kvg_as_step_read(&steps, &next, err))
         return false;
+    if (next.keeps_index && depth > 0)
+        return kvg_fail(err, KVG_INVALID, "a nested list or map cannot keep an index");
     if (kvg_as_step_branches(&next))
         return kvg_fail(err, KVG_INVALID, "only a path may have a step that picks several members");
     if (value.size > 0 && kvg_as_peek(value).type != next.type)
@@ -131,6 +134,9 @@ static bool descend(descent *down, kvg_bytes value, kvg_bytes steps, unsigned de
     if (!open_members(value, next.type, order_to_create(&next), down->arena, &parent, err) ||
         !follow(down, &next, &parent, &index, &exists, err))
         return false;
+
+    if (!exists && down->request.effect != KVG_AS_CREATES)
+        return true;
 
     kvg_bytes key = next.type == KVG_AS_MAP ? next.arguments.operand : (kvg_bytes){0};
     kvg_bytes child = {0}, new_child = {0};

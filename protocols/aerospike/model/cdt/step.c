@@ -12,6 +12,7 @@ enum {
     STEP_MAP_KEY = 0x22,
     STEP_MAP_VALUE = 0x23,
     STEP_MAP_KEYS = 0x2a,
+    STEP_KEEPS_INDEX = 0x100,
     STEP_NARROWS = 0x200,
     STEP_KIND_BITS = 0x3f,
     STEP_CREATE_SHIFT = 6,
@@ -26,6 +27,7 @@ bool kvg_as_step_read(kvg_bytes *steps, kvg_as_step *out, kvg_error *err)
     *out = (kvg_as_step){
         .type = kind & STEP_MAP_INDEX ? KVG_AS_MAP : KVG_AS_LIST,
         .creates = kind >> STEP_CREATE_SHIFT & 3,
+        .keeps_index = kind & STEP_KEEPS_INDEX,
         .narrows = kind == (STEP_NARROWS | STEP_EXPRESSION),
     };
     switch (kind &= STEP_KIND_BITS) {

@@ -19,6 +19,7 @@ typedef struct {
     kvg_as_selector selector;
     kvg_as_arguments arguments;
     kvg_as_creation creates;
+    bool keeps_index; /* Which only the bin's own list or map can. */
     kvg_bytes filter; /* In place of all those: an expression that picks members. */
     bool narrows;     /* The filter picks among those of the step before. */
 } kvg_as_step;
