@@ -4,7 +4,8 @@
 #include "gateway/base/log.h"
 #include "gateway/engine/remote.h"
 
-enum { IDLE_US = 2000, RETRY_US = 100 * 1000 };
+/* A short rest keeps batches small, and a client may wait for as long as one takes. */
+enum { IDLE_US = 500, RETRY_US = 100 * 1000 };
 
 kvg_migrate kvg_migration_wish(const kvg_engine *engine, const kvg_migration *migration)
 {

@@ -3,7 +3,7 @@
 #include "gateway/base/clock.h"
 
 enum {
-    PAGES_A_SECOND = 500,
+    PAGES_A_SECOND = 1000,
     MOST_SAVED_UP_US = 100 * 1000, /* Makes up for a late wake, but not for a long wait. */
     RECENT_PAGES = 4,
     USUAL_PAGES = 256,
