@@ -48,6 +48,9 @@ static void print_routes(const kvg_config *config)
         if (route->migrate.wanted)
             printf(", migrating to %s until %s", plan->stores[route->migrate.to].name,
                    KVG_PHASE_NAMES[route->migrate.until]);
+        if (route->migrate.rate != 0)
+            printf(", at %" PRIu64 " %s a second", route->migrate.rate,
+                   route->migrate.rate_is_bytes ? "bytes" : "records");
         if (route->evicts)
             fputs(", records that expire may be evicted", stdout);
         puts(route->reads_stale ? ", gets may be stale" : "");

@@ -1,10 +1,10 @@
 /* catalog.h: finding, defining and dropping collections.
  *
  * A collection's name starts with its model's, as in `riak/TYPE/BUCKET`. The route that matches the
- * name when it is created places it on a store for good. A protocol keeps its own records (modules,
- * properties, sequences) in `system/MODEL/...`, through a trusted session. Those live beside the
- * catalog, unless the route for all the model's other names leads to a remote store: then they, and
- * its saved users, live there, where other gateways find them.
+ * name when it is created places it on a store, until a migration moves it. A protocol keeps its
+ * own records (modules, properties, sequences) in `system/MODEL/...`, through a trusted session.
+ * Those live beside the catalog, unless the route for all the model's other names leads to a remote
+ * store: then they, and its saved users, live there, where other gateways find them.
  *
  * What is lent here lasts until kvg_session_leave. Changes are not part of a transaction. */
 #pragma once

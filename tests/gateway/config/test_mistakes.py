@@ -72,6 +72,14 @@ MISTAKES = [
     ("    store: disk\n", "", '14:5: "store" is missing'),
     ("30d", "30", '16:10: "30" is not a duration with a unit'),
     ("ttl: 30d", "migrate: hot", "16:14: write `migrate: { to: hot }`"),
+    ("ttl: 30d", "migrate: { until: done }", '16:14: "to" is missing'),
+    ("ttl: 30d", "migrate: { to: hto }", '16:20: unknown value "hto"; did you mean "hot"?'),
+    ("ttl: 30d", "migrate: { to: disk }", "14:5: this route would migrate 'disk' to itself"),
+    ("ttl: 30d", "migrate: { to: hot, until: switch }", '16:32: unknown value "switch"; did you'),
+    ("ttl: 30d", "migrate: { to: hot, rate: 20MB }", '16:31: "20MB" is not a rate'),
+    ("ttl: 30d", "migrate: { to: hot, rate: 5k/s }", '16:31: "5k/s" is not a rate'),
+    ("ttl: 30d", "migrate: { to: hot, rate: 20Mbps }", '16:31: "20Mbps" is not a rate'),
+    ("ttl: 30d", "migrate: { to: hot, rate: 0/s }", "16:31: a rate of 0 would never finish"),
     ('"*"', "*", "17:15: did not find expected alphabetic or numeric character"),
 ]
 
@@ -110,6 +118,22 @@ def test_stores_and_routes_are_bounded(check):
     assert "at most 4096 routes" in check(GOOD + route * 4095).stderr
     stores = "".join(f"  s{i}: {{ type: memory }}\n" for i in range(255))
     assert "at most 256 stores" in check(GOOD.replace("stores:\n", "stores:\n" + stores)).stderr
+
+
+@pytest.mark.parametrize(
+    ("rate", "meaning"),
+    [
+        ("20MB/s", "20000000 bytes"),
+        ("1.5 KiB / sec", "1536 bytes"),
+        ("2 mb per second", "2000000 bytes"),
+        ("5000/s", "5000 records"),
+        ("5_000 records/s", "5000 records"),
+        ("5k Keys/s", "5000 records"),
+    ],
+)
+def test_a_rate_is_of_bytes_or_records(check, rate, meaning):
+    done = check(GOOD.replace("ttl: 30d", f"migrate: {{ to: hot, rate: {rate} }}"))
+    assert f"migrating to hot until verified, at {meaning} a second" in done.stdout, done.stderr
 
 
 SPELLINGS = {
