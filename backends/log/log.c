@@ -18,4 +18,4 @@ const kvg_store_type kvg_log_store_type = {
     kvg_local_store_configure,
     describe,
     open_store,
-    {.ram = {80, 48, 1, 0}, .disk = {48, 8, 2, 1}, 1e6, 500e6}};
+    {.ram = {96, 56, 1, 0}, .disk = {32, 4, 2, 1}, 1e6, 1e9}};

@@ -18,4 +18,4 @@ const kvg_store_type kvg_memory_store_type = {
     kvg_local_store_configure,
     describe,
     open_store,
-    {.ram = {72, 48, 1, 1}, .disk = {24, 4, 1, 1}, 1e6, 500e6}};
+    {.ram = {88, 56, 1, 1}, .disk = {16, 2, 1, 1}, 1e6, 1e9}};

@@ -205,4 +205,4 @@ const kvg_store_type kvg_postgres_store_type = {"postgres",
                                                 kvg_pg_configure,
                                                 kvg_pg_describe,
                                                 open_store,
-                                                {.disk = {150, 120, 2, 1}, 3e4, 50e6}};
+                                                {.disk = {150, 120, 2, 1}, 8e4, 200e6}};

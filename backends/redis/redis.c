@@ -151,4 +151,4 @@ const kvg_store_type kvg_redis_store_type = {
     kvg_redis_configure,
     kvg_redis_describe,
     open_store,
-    {.ram = {220, 200, 2, 1}, .disk = {100, 100, 2, 1}, 1e5, 100e6}};
+    {.ram = {220, 200, 2, 1}, .disk = {100, 100, 2, 1}, 2e5, 300e6}};
