@@ -2,6 +2,8 @@
 
 #include "protocols/aerospike/model/members.h"
 
+enum { MESSAGEPACK_UINT64 = 0xcf };
+
 static bool normalize_next(kvg_as_normalizer how, kvg_bytes *in, kvg_buffer *out, kvg_error *err);
 
 /* Sorts, in place, the members that `out` ends with. */
@@ -75,7 +77,8 @@ static bool normalize_next(kvg_as_normalizer how, kvg_bytes *in, kvg_buffer *out
         return kvg_fail(err, KVG_INVALID, "a wildcard or infinity cannot be stored");
     if (item.type == KVG_AS_LIST || item.type == KVG_AS_MAP)
         return normalize_members(how, item, in, out, err);
-    if (item.type == KVG_AS_INTEGER && start.size - in->size > 2)
+    /* An integer takes its shortest form, but one past INT64_MAX stays unsigned. */
+    if (item.type == KVG_AS_INTEGER && (item.integer >= 0 || start.data[0] != MESSAGEPACK_UINT64))
         kvg_mp_put_int(out, item.integer);
     else
         kvg_buffer_put(out, kvg_bytes_of(start.data, start.size - in->size));

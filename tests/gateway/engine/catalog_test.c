@@ -6,7 +6,7 @@
 static bool redefine(kvg_session *session, const char *name, const char *new_name,
                      const char *definition, kvg_result *refusal, kvg_error *err)
 {
-    const kvg_definition wanted = {kvg_text(new_name), 0, kvg_text(definition), true};
+    const kvg_definition wanted = {kvg_text(new_name), 0, kvg_text(definition), .rebuild = true};
     return kvg_catalog_redefine(session, kvg_catalog_find(session, kvg_text(name)), &wanted,
                                 kvg_fiber_arena(), refusal, err);
 }
@@ -294,11 +294,38 @@ FIBER_TEST(saved_users_have_their_roles_rights_until_revoked)
     kvg_session_close(client);
 }
 
+static void follow_and_cancel(kvg_session *session)
+{
+    kvg_arena *arena = kvg_fiber_arena();
+    const kvg_collection_info *info;
+    assert_ok(kvg_catalog_ensure(session, KVG_LITERAL("test/c"), arena, &info, &err));
+    for (int64_t i = 0; i < RECORDS; i++)
+        run(session, put_op(info->collection, (uint64_t)i, i % 10, i));
+
+    kvg_rebuild_control control = {.cancelled = true};
+    const kvg_definition wanted = {info->name, 0, KVG_LITERAL("g"), true, &control};
+    assert_fails(kvg_catalog_redefine(session, info, &wanted, arena, NULL, &err), KVG_UNAVAILABLE,
+                 "cancelled");
+    info = kvg_catalog_find(session, wanted.name);
+    assert_null(info->schema);
+
+    control.cancelled = false;
+    assert_ok(kvg_catalog_redefine(session, info, &wanted, arena, NULL, &err));
+    assert_true(control.records >= RECORDS);
+    assert_int_equal(run(session, scan_op(info->collection, GROUP_INDEX)).count, RECORDS);
+}
+
+static void a_rebuild_can_be_followed_and_cancelled(void **state)
+{
+    with_session(follow_and_cancel);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(an_index_built_under_writes_is_whole_and_lasts),
         RIG_TEST(a_build_that_fails_leaves_nothing_behind),
+        RIG_TEST(a_rebuild_can_be_followed_and_cancelled),
         RIG_TEST(a_build_that_a_full_disk_stops_is_not_enforced),
         RIG_TEST(a_user_who_is_removed_and_added_again_must_log_in_again),
         RIG_TEST(stale_handles_are_told_of_changes),
