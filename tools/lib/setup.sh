@@ -62,6 +62,34 @@ need_python() {
     done
 }
 
+# Usage: need_java NAME...   Call it after need_python.
+# Puts the jars that tools/lib/java-NAME.txt lists as GROUP:ARTIFACT:VERSION, and those that they
+# need, in .venv/java/NAME. Each name has a folder of its own, as clients disagree on libraries.
+need_java() {
+    command -v javac >/dev/null || need_packages default-jdk-headless
+    command -v mvn >/dev/null || need_packages maven
+    for name; do
+        wanted="$root/tools/lib/java-$name.txt"
+        jars="$venv/java/$name"
+        cmp -s "$wanted" "$jars/made-from" && continue
+        say "installing Java packages: $name"
+        rm -rf "$jars"
+        mkdir -p "$jars"
+        {
+            echo "<project><modelVersion>4.0.0</modelVersion><groupId>kvgate</groupId>"
+            echo "<artifactId>$name</artifactId><version>0</version><dependencies>"
+            while IFS=: read -r group artifact version; do
+                echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId>"
+                echo "<version>$version</version></dependency>"
+            done <"$wanted"
+            echo "</dependencies></project>"
+        } >"$jars/pom.xml"
+        mvn --batch-mode --quiet --file "$jars/pom.xml" -DoutputDirectory="$jars" \
+            org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies >&2
+        cp "$wanted" "$jars/made-from"
+    done
+}
+
 need_compiler() {
     need_packages gcc binutils pkg-config libc6-dev python3-venv libh2o-evloop-dev \
         libluajit-5.1-dev liblua5.4-dev libyaml-dev libjansson-dev libssl-dev libcrypt-dev \

@@ -167,6 +167,11 @@ static bool measure(const kvg_as_info_call *call, const kvg_as_named_index *inde
                                      count, percent, err)));
 }
 
+static const char *state_at(unsigned percent)
+{
+    return percent == 100 ? "RW" : "WO";
+}
+
 static bool put_statistics(const kvg_as_info_call *call, kvg_as_named_index index, kvg_error *err)
 {
     kvg_as_index_spec spec;
@@ -177,7 +182,8 @@ static bool put_statistics(const kvg_as_info_call *call, kvg_as_named_index inde
         return kvg_fail_protocol(err, KVG_AS_INDEX_NOT_FOUND, "no index");
     if (!measure(call, &index, &spec, &percent, err))
         return false;
-    kvg_buffer_printf(call->out, "load_pct=%u", percent);
+    /* The Java client looks for the semicolon. */
+    kvg_buffer_printf(call->out, "load_pct=%u;state=%s", percent, state_at(percent));
     return true;
 }
 
@@ -219,7 +225,7 @@ static bool put_index(const kvg_as_info_call *call, const kvg_as_named_index *in
     kvg_buffer_printf(call->out, ":type=%s:indextype=%s", TYPES[type].name, PARTS[spec.parts]);
     put_part(call->out, "context", spec.context, true);
     put_part(call->out, "exp", spec.expression, true);
-    kvg_buffer_printf(call->out, ":state=%s;", percent == 100 ? "RW" : "WO");
+    kvg_buffer_printf(call->out, ":state=%s;", state_at(percent));
     return true;
 }
 
