@@ -10,7 +10,7 @@ listen:
   riak_http: 127.0.0.1:8098
   aerospike: 127.0.0.1:3000
   fdb: 127.0.0.1:4500
-  admin: 127.0.0.1:8080 # /healthz and /readyz
+  admin: 127.0.0.1:8080 # The dashboard, /metrics and /api
 
 # Both acknowledge a write only once it is on the disk.
 stores:

@@ -193,12 +193,14 @@ static void answer(kvg_api_call *call)
     }
 
     const bool ok = admitted && handle(endpoint, call, &err);
-    if (endpoint != NULL && endpoint->right != KVG_API_READ)
+    const bool needs_login = !admitted && err.code == KVG_DENIED && kvg_bytes_equal(user, KVG_ANONYMOUS);
+    /* Anyone at all can send those, and could fill the log with them. */
+    if (endpoint != NULL && endpoint->right != KVG_API_READ && !needs_login)
         kvg_session_audit(call->session, ok ? NULL : &err, "%.*s%s%.*s", KVG_PRINT(request->path),
                           request->body.size > 0 ? " " : "", KVG_PRINT(request->body));
     if (ok && !call->answered) {
         reply(request, 200, json_incref(call->reply));
-    } else if (!ok && !admitted && err.code == KVG_DENIED && kvg_bytes_equal(user, KVG_ANONYMOUS)) {
+    } else if (needs_login) {
         /* The dashboard asks for the login itself. */
         if (kvg_http_find(request, "x-requested-with").data == NULL)
             kvg_http_add_header(request, KVG_LITERAL("WWW-Authenticate"),

@@ -174,6 +174,8 @@ static void expose_stores(const kvg_survey *survey, kvg_exposition *out)
     };
 #undef AT
     const kvg_surveyed_store *end = survey->stores + survey->store_count;
+    expose_counter(out, "evicted_records_total", "Records given up to make room.",
+                   (double)survey->evicted_records);
     kvg_expose_gauge(out, "store_up", "Whether the store is in service.");
     for (const kvg_surveyed_store *store = survey->stores; store < end; store++) {
         if (store->whole == NULL)

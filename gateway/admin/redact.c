@@ -31,12 +31,12 @@ static json_t *show(const kvg_setting *setting, bool is_root)
 {
     if (setting->kind == KVG_SETTING_EMPTY)
         return json_null();
-    if (setting->kind == KVG_SETTING_SCALAR) {
-        /* A grant's key is a collection's name, and its value only a level. */
-        const char *key = setting->key != NULL ? setting->key->text : "";
-        return speaks_of_secret(key) && strchr(key, '/') == NULL ? json_string(HIDDEN)
-                                                                 : show_scalar(setting);
-    }
+    /* A key with a slash is a grant's, whose value is only a level. */
+    const char *key = setting->key != NULL ? setting->key->text : "";
+    if (setting->kind != KVG_SETTING_MAP && speaks_of_secret(key) && strchr(key, '/') == NULL)
+        return json_string(HIDDEN);
+    if (setting->kind == KVG_SETTING_SCALAR)
+        return show_scalar(setting);
     json_t *shown = setting->kind == KVG_SETTING_MAP ? json_object() : json_array();
     for (const kvg_setting *item = setting->items; item < setting->items + setting->count; item++) {
         /* Anchors are kept under x- keys, where nothing tells which of them are secrets. */

@@ -28,6 +28,7 @@ bool kvg_survey_take(kvg_session *session, kvg_arena *arena, kvg_survey *out, kv
     *out = (kvg_survey){routing->routes, routing->route_count,
                         KVG_NEW(arena, kvg_surveyed_store, routing->store_count, err),
                         .store_count = routing->store_count};
+    out->evicted_records = session->engine->evicted_records;
     kvg_store *home = session->engine->options.home;
     home->calls->report(home, &(kvg_store_report){0}, &out->upkeep);
     for (size_t i = 0; out->stores != NULL && i < routing->store_count; i++) {

@@ -18,6 +18,7 @@ typedef struct {
     kvg_surveyed_store *stores;
     size_t store_count;
     kvg_upkeep_report upkeep;
+    uint64_t evicted_records;
 } kvg_survey;
 
 /* Asks no server. */

@@ -1,5 +1,7 @@
 #include "gateway/net/lobby.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,10 +19,12 @@ enum {
     COMPLAINT_INTERVAL_S = 10,
 };
 
-/* The clients from one address. */
+/* The clients from one address. It outlasts them while it owes time, or reconnecting would pay. */
 struct kvg_source {
     size_t clients;
     uint64_t paid_until_ns; /* Their operations so far would have ended then, at the rate. */
+    uint64_t rate;
+    TAILQ_ENTRY(kvg_source) link; /* While it has no client. */
     kvg_keyed host;
 };
 
@@ -33,9 +37,10 @@ struct kvg_lobby {
     kvg_lobby_figures figures; /* Its bytes are those of the clients who have left. */
     LIST_HEAD(, kvg_client) clients;
     kvg_tree sources;
+    TAILQ_HEAD(, kvg_source) absent;
 };
 
-static kvg_lobby ruleless = {.name = "a listener", .lock = PTHREAD_MUTEX_INITIALIZER};
+static kvg_lobby ruleless = {.name = "a listener", .lock = PTHREAD_MUTEX_INITIALIZER, .absent = TAILQ_HEAD_INITIALIZER(ruleless.absent)};
 
 static _Thread_local struct {
     kvg_client *arriving;
@@ -51,9 +56,15 @@ bool kvg_lobby_open(const char *name, const kvg_lobby_rules *rules, kvg_lobby **
     if (lobby == NULL)
         return kvg_fail_memory(err);
     *lobby = (kvg_lobby){.name = name, .lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&lobby->absent);
     kvg_lobby_set_rules(lobby, rules);
     *out = lobby;
     return true;
+}
+
+static void free_source(kvg_keyed *host)
+{
+    free(KVG_CONTAINER(host, kvg_source, host));
 }
 
 void kvg_lobby_close(kvg_lobby *lobby)
@@ -61,7 +72,7 @@ void kvg_lobby_close(kvg_lobby *lobby)
     if (lobby == NULL)
         return;
     SSL_CTX_free(lobby->rules.tls);
-    kvg_tree_clear(&lobby->sources, NULL);
+    kvg_tree_clear(&lobby->sources, free_source);
     free(lobby);
 }
 
@@ -131,6 +142,14 @@ void kvg_client_complain(const kvg_client *client, const char *what, const char 
 
 /* ---- Idle clients. Looking at their counters each second keeps clocks off the request's path. */
 
+/* An HTTP request is counted only once all of it has come. */
+static bool is_sending(const kvg_client *client, uint64_t within_us)
+{
+    struct tcp_info info;
+    return getsockopt(client->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+           info.tcpi_last_data_recv < within_us / 1000;
+}
+
 static void sweep(kvg_timer *timer)
 {
     const uint64_t now_us = kvg_monotonic_us();
@@ -140,7 +159,7 @@ static void sweep(kvg_timer *timer)
         const uint64_t idle_us = client->lobby->idle_us;
         if (client->busy || bytes != client->swept_bytes)
             client->quiet_since_us = now_us;
-        else if (idle_us != 0 && now_us - client->quiet_since_us >= idle_us)
+        else if (idle_us != 0 && now_us - client->quiet_since_us >= idle_us && !is_sending(client, idle_us))
             shutdown(client->fd, SHUT_RD); /* Its owner reads the end, and closes it. */
         client->swept_bytes = bytes;
     }
@@ -159,9 +178,12 @@ static kvg_source *source_of(const kvg_client *client)
 {
     const kvg_bytes host = kvg_client_host(client);
     kvg_keyed *found = kvg_tree_find(&client->lobby->sources, host);
-    if (found != NULL)
-        return KVG_CONTAINER(found, kvg_source, host);
-    kvg_source *source = calloc(1, KVG_KEYED_SIZE(kvg_source, host, host.size));
+    kvg_source *source = found != NULL ? KVG_CONTAINER(found, kvg_source, host) : NULL;
+    if (source != NULL && source->clients == 0)
+        TAILQ_REMOVE(&client->lobby->absent, source, link);
+    if (source != NULL)
+        return source;
+    source = calloc(1, KVG_KEYED_SIZE(kvg_source, host, host.size));
     if (source == NULL)
         return NULL;
     kvg_keyed_set(&source->host, host, (kvg_bytes){0});
@@ -208,6 +230,22 @@ static kvg_client *enter(kvg_lobby *lobby, int fd)
     return client;
 }
 
+/* Each departure looks at more than it adds, so the paid-up ones cannot pile up. */
+static void forget_absent(kvg_lobby *lobby)
+{
+    const uint64_t now_ns = kvg_monotonic_us() * 1000;
+    kvg_source *next = TAILQ_FIRST(&lobby->absent);
+    for (int i = 0; i < 2 && next != NULL; i++) {
+        kvg_source *source = next;
+        next = TAILQ_NEXT(source, link);
+        TAILQ_REMOVE(&lobby->absent, source, link);
+        if (source->paid_until_ns > now_ns)
+            TAILQ_INSERT_TAIL(&lobby->absent, source, link);
+        else
+            free_source(kvg_tree_remove(&lobby->sources, kvg_keyed_bytes(&source->host)));
+    }
+}
+
 void kvg_client_leave(kvg_client *client)
 {
     kvg_lobby *lobby = client->lobby;
@@ -219,10 +257,9 @@ void kvg_client_leave(kvg_client *client)
     lobby->figures.connections--;
     lobby->figures.received_bytes += client->received_bytes;
     lobby->figures.sent_bytes += client->sent_bytes;
-    if (--client->source->clients == 0) {
-        kvg_tree_remove(&lobby->sources, kvg_client_host(client));
-        free(client->source);
-    }
+    if (--client->source->clients == 0)
+        TAILQ_INSERT_TAIL(&lobby->absent, client->source, link);
+    forget_absent(lobby);
     pthread_mutex_unlock(&lobby->lock);
     client->source = NULL;
 }
@@ -298,11 +335,14 @@ void kvg_client_pace(kvg_client *client, const bool *hurry)
     uint64_t now_us = kvg_monotonic_us();
     pthread_mutex_lock(&lobby->lock);
     uint64_t *paid_until_ns = &client->source->paid_until_ns;
+    if (client->source->rate != rate)
+        *paid_until_ns = 0;
+    client->source->rate = rate;
     *paid_until_ns = KVG_MAX(*paid_until_ns, now_us * 1000) + unpaid * KVG_SECOND_US * 1000 / rate;
     const uint64_t due_us = *paid_until_ns / 1000;
     lobby->figures.throttled += due_us > now_us + BURST_US;
     pthread_mutex_unlock(&lobby->lock);
-    for (; due_us > now_us + BURST_US && !*hurry && client->source != NULL;
+    for (; due_us > now_us + BURST_US && !*hurry && client->source != NULL && lobby->operations_per_s == rate;
          now_us = kvg_monotonic_us())
         kvg_fiber_sleep(KVG_MIN(due_us - now_us - BURST_US, (uint64_t)NAP_US));
 }

@@ -102,7 +102,7 @@ void kvg_client_leave(kvg_client *client);
 SSL_CTX *kvg_client_tls(const kvg_client *client, bool asked_for);
 /* Clients can cause these at will, so a lobby logs one in ten seconds. */
 void kvg_client_complain(const kvg_client *client, const char *what, const char *why);
-/* Parks until its operations so far are within the rate, or it leaves, or `*hurry` is set. */
+/* Parks until its operations so far are within the rate, or that changes, or it leaves, or `*hurry` is set. */
 void kvg_client_pace(kvg_client *client, const bool *hurry);
 
 /* For a counter that one thread writes. */

@@ -87,7 +87,7 @@ function frame() {
   const moving = shown?.migrations.filter((one) => one.phase !== "done").length;
   const entry = ([key, view]) =>
     h("a", { href: link(key), "aria-current": key === name && "page" }, icon(key), view.title, key === "migrations" && moving > 0 && badge(moving, "busy"));
-  const waiting = h("section.card", empty(failure ? "The gateway is not answering yet" : "Connecting", "This page keeps trying."));
+  const waiting = h("section.card", empty(failure ? "There is no answer yet" : "Connecting", "This page keeps trying."));
   return [
     h(
       "aside",
@@ -142,6 +142,8 @@ async function refresh() {
   } else if ([401, 403].includes(failure.status)) {
     failure.hadLogin = hasLogin();
     logOut();
+    shown = null;
+  } else if (shown?.name !== place().name) {
     shown = null;
   }
   if (!isLoggingIn() && !document.hidden) timer = setTimeout(refresh, INTERVAL_MS);

@@ -30,6 +30,9 @@ static void serve(kvg_http_request *request)
         request->hold->synced = 1;
         kvg_http_add_header(request, KVG_LITERAL("Note"), KVG_LITERAL("a\r\nb"));
         kvg_http_reply(request, 200, "text/plain", KVG_LITERAL("written"));
+    } else if (kvg_bytes_equal(request->path, KVG_LITERAL("/anonymous"))) {
+        kvg_error err;
+        kvg_http_reply(request, kvg_http_check_login(request, false, &err) ? 200 : 401, NULL, (kvg_bytes){0});
     } else if (kvg_bytes_equal(request->path, KVG_LITERAL("/broken"))) {
         request->hold->synced = 1;
         kvg_http_stream(request, "text/plain", KVG_LITERAL("part"));
@@ -77,14 +80,19 @@ static int close_loop(void **state)
     return 0;
 }
 
-static void ask(kvg_admin *admin, const char *path)
+static void ask_with(kvg_admin *admin, const char *path, const char *headers)
 {
     int ends[2];
     require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     t.client = ends[0];
     t.server = ends[1];
-    dprintf(t.client, "GET %s HTTP/1.1\r\nConnection: close\r\n\r\n", path);
+    dprintf(t.client, "GET %s HTTP/1.1\r\nConnection: close\r\n%s\r\n", path, headers);
     assert_ok(kvg_fiber_call(t.loop, accept_client, admin, &err));
+}
+
+static void ask(kvg_admin *admin, const char *path)
+{
+    ask_with(admin, path, "");
 }
 
 static bool readable(int wait_ms)
@@ -156,9 +164,28 @@ static void the_admin_listener_is_healthy_before_it_is_ready(void **state)
     ask(&t.admin, "/readyz");
     assert_non_null(strstr(read_to_end(), "HTTP/1.1 503"));
     close(t.client);
+    ask(&t.admin, "/api/status");
+    assert_non_null(strstr(read_to_end(), "the gateway is starting"));
+    close(t.client);
     t.admin.ready = true;
     ask(&t.admin, "/readyz");
     assert_non_null(strstr(read_to_end(), "HTTP/1.1 200"));
+}
+
+static void off_loopback_a_browser_needs_a_login_or_a_name_that_dns_cannot_move(void **state)
+{
+    static const char *const CASES[][2] = {
+        {"Host: other.example\r\nAccept-Language:\r\n", "HTTP/1.1 401"},
+        {"Host: other.example\r\nUser-Agent: Mozilla/5.0\r\n", "HTTP/1.1 401"},
+        {"Host: 192.0.2.1:8080\r\nUser-Agent: Mozilla/5.0\r\n", "HTTP/1.1 200"},
+        {"Host: db.example\r\nUser-Agent: curl/8\r\n", "HTTP/1.1 200"},
+    };
+    for (size_t i = 0; i < KVG_COUNT(CASES); i++) {
+        if (i > 0)
+            close(t.client);
+        ask_with(NULL, "/anonymous", CASES[i][0]);
+        assert_non_null(strstr(read_to_end(), CASES[i][1]));
+    }
 }
 
 #define ON_A_LOOP(test) cmocka_unit_test_setup_teardown(test, open_loop, close_loop)
@@ -170,6 +197,7 @@ int main(void)
         ON_A_LOOP(a_reply_waits_for_its_hold),
         ON_A_LOOP(a_stream_waits_too_and_one_that_fails_has_no_last_chunk),
         ON_A_LOOP(an_unread_stream_stalls_until_shutdown_cuts_it),
+        ON_A_LOOP(off_loopback_a_browser_needs_a_login_or_a_name_that_dns_cannot_move),
         ON_A_LOOP(the_admin_listener_is_healthy_before_it_is_ready),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
