@@ -151,6 +151,7 @@ pub fn build(b: *std.Build) void {
         }
     }
     _ = generated.add("embedded/dashboard.h", dashboardFiles(b));
+    _ = generated.add("embedded/tarantool_scripts.h", scriptList(b, "protocols/tarantool"));
     const plain = Variant{
         .b = b,
         .target = b.standardTargetOptions(.{}),
@@ -220,6 +221,16 @@ fn dashboardFiles(b: *std.Build) []const u8 {
         for (files) |file| list.print(b.allocator, "FILE_OF(\"{s}\", {s})\n", .{ std.fs.path.basename(file), stringLiteral(b, file) }) catch @panic("OOM");
     }
     return b.fmt("{s}FILE_OF(\"chart.min.js\", {s})\n", .{ list.items, stringLiteral(b, charts) });
+}
+
+/// The folder's Lua files as C initializers: a name, and a text that ends with a NUL.
+fn scriptList(b: *std.Build, folder: []const u8) []const u8 {
+    var list: std.ArrayList(u8) = .empty;
+    for (sources(b, &.{folder}, ".lua", &.{})) |file| {
+        const entry = "{{\"{s}\", (const char *)(const unsigned char[]){{\n#include <embedded/{s}.h>\n0}}}},\n";
+        list.print(b.allocator, entry, .{ std.fs.path.stem(file), std.fs.path.basename(file) }) catch @panic("OOM");
+    }
+    return list.items;
 }
 
 fn compileCommands(b: *std.Build) []const u8 {
