@@ -1,4 +1,5 @@
 /* migrate_reader.c: reads a route's `migrate`. */
+#include <stdio.h>
 #include <strings.h>
 
 #include "gateway/config/reader_internal.h"
@@ -28,8 +29,8 @@ static bool read_rate(const kvg_setting *written, kvg_migrate *out, kvg_error *e
     const char *text = NULL;
     if (written == NULL || !kvg_setting_text(written, &text, err))
         return written == NULL;
-    char amount[64] = "";
-    strncat(amount, text, sizeof amount - 1);
+    char amount[64];
+    snprintf(amount, sizeof amount, "%s", text);
     kvg_setting number = *written;
     number.text = amount;
 

@@ -120,7 +120,7 @@ static bool save_layout(kvg_session *session, kvg_layout *layout, bool dropped, 
         kvg_batch_add_number(&batch, KVG_CATALOG_MODEL, kvg_text(model->model->name),
                              model->catalog_version + 1);
     if (session->replayed_version != 0)
-        *version = engine->last_version = session->replayed_version;
+        engine->last_version = *version = session->replayed_version;
     else if (!kvg_batch_commit(engine, &batch, version, err))
         return false;
     if (model != NULL)

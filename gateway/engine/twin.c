@@ -89,7 +89,8 @@ kvg_migration *kvg_migration_add(kvg_engine *engine, const kvg_migration *like, 
     kvg_migration *_Atomic *end = &engine->migrations;
     while (*end != NULL)
         end = &(*end)->next;
-    return *end = migration;
+    *end = migration;
+    return migration;
 }
 
 void kvg_migration_remove(kvg_engine *engine, kvg_migration *migration)

@@ -192,12 +192,12 @@ static const kvg_store_costs *costs_of(const kvg_plan *plan, const kvg_planned_s
     return &store->type->costs;
 }
 
-static json_int_t bytes_needed(const forecast *self, kvg_space_cost cost)
+static uint64_t bytes_needed(const forecast *self, kvg_space_cost cost)
 {
     const uint64_t key_bytes = KVG_MIN(self->key_bytes, self->total.bytes);
-    return (json_int_t)(self->total.records * cost.a_record + self->terms.records * cost.a_term +
-                        (key_bytes + self->terms.bytes) * cost.key_copies +
-                        (self->total.bytes - key_bytes) * cost.value_copies);
+    return (self->total.records * cost.a_record + self->terms.records * cost.a_term +
+            (key_bytes + self->terms.bytes) * cost.key_copies +
+            (self->total.bytes - key_bytes) * cost.value_copies);
 }
 
 /* Copying and verifying each go through everything once. */
@@ -252,8 +252,8 @@ static bool forecast_route(forecast *self, kvg_arena *arena, kvg_error *err)
         "sampled", !kvg_planned_is_remote(source) && self->sample_one_in > 1,
         "largest", largest(self),
         "target_is_local", !kvg_planned_is_remote(target),
-        "ram_bytes", bytes_needed(self, costs->ram),
-        "disk_bytes", bytes_needed(self, costs->disk),
+        "ram_bytes", (json_int_t)bytes_needed(self, costs->ram),
+        "disk_bytes", (json_int_t)bytes_needed(self, costs->disk),
         "seconds", seconds_needed(self),
         "target", limits_of(self, target, arena),
         "obstacles", self->obstacles));

@@ -61,7 +61,8 @@ bool kvg_drive_measure_next(kvg_drive *drive, kvg_error *err)
     pthread_mutex_lock(&drive->engine->commit_lock);
     kvg_tree_cursor cursor = kvg_twins_from(drive->migration, drive->next_to_measure);
     kvg_twin *twin = kvg_twin_next(&cursor);
-    drive->next_to_measure = kvg_twin_next(&cursor) == NULL ? 0 : kvg_twin_collection_id(twin) + 1;
+    drive->next_to_measure =
+        twin == NULL || kvg_twin_next(&cursor) == NULL ? 0 : kvg_twin_collection_id(twin) + 1;
     pthread_mutex_unlock(&drive->engine->commit_lock);
     return twin == NULL || twin->queue == NULL || measure(drive, twin, err);
 }

@@ -20,12 +20,12 @@ extern const char *const KVG_PHASE_NAMES[]; /* It ends with NULL. */
 
 /* A route's `migrate`. */
 typedef struct {
-    bool wanted;
-    size_t to; /* Its position in the plan's stores. */
-    kvg_phase until;
+    size_t to;     /* Its position in the plan's stores. */
     uint64_t rate; /* Records a second, or bytes; 0 for no cap. */
     bool rate_is_bytes;
+    bool wanted; /* The route has one at all. */
     bool paused;
+    kvg_phase until;
 } kvg_migrate;
 
 typedef struct {

@@ -16,9 +16,18 @@ enum { READ_BYTES = 128 * 1024, TIMED_US = 65536 };
 
 static volatile sig_atomic_t stopping;
 
-void load_stop(int signal_number)
+static void stop(int signal_number)
 {
     stopping = true;
+}
+
+/* A parent may have blocked it, so that it cannot come before this. */
+static void stop_at_sigterm(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    signal(SIGTERM, stop);
+    sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 typedef struct {
@@ -190,6 +199,7 @@ bool load_drive(const load_job *job, load_result *out, kvg_error *err)
     driver d = {.job = job, .poller = epoll_create1(0), .random = job->seed};
     if (d.poller < 0)
         return kvg_fail_system(err, errno, "cannot poll");
+    stop_at_sigterm();
     d.connections = calloc(job->connections, sizeof *d.connections);
     const bool ok = d.connections != NULL ? run(&d, out, err) : kvg_fail_memory(err);
     for (size_t i = 0; i < d.opened; i++) {

@@ -25,9 +25,6 @@ typedef struct {
     uint64_t p99_us, worst_us; /* From a request to its reply. The first stops at 65 ms. */
 } load_result;
 
-/* A signal handler. It ends a run early, as if its time were up. */
-void load_stop(int signal_number);
-
-/* Returns once every request has been answered. Fails at the first wrong reply, and if the server
- * hangs up or is silent for LOAD_PATIENCE_S. */
+/* SIGTERM ends it early. Returns once every request has been answered. Fails at the first wrong
+ * reply, and if the server hangs up or is silent for LOAD_PATIENCE_S. */
 bool load_drive(const load_job *job, load_result *out, kvg_error *err);

@@ -68,12 +68,6 @@ static bool drive(char **words, kvg_error *err)
     job.depth = depth;
     job.duration_us = duration_ms * 1000;
 
-    /* A parent may have blocked it, so that it cannot come before this. */
-    sigset_t none;
-    sigemptyset(&none);
-    signal(SIGTERM, load_stop);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-
     load_result result;
     if (!load_drive(&job, &result, err))
         return false;

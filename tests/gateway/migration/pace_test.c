@@ -24,7 +24,8 @@ static uint64_t run(kvg_pace *pace, const kvg_migrate *wish, uint64_t *now_us, u
 
 static void a_cap_is_met_in_either_unit_and_idleness_saves_up_little(void **state)
 {
-    static const kvg_migrate CAPS[] = {{.rate = 3}, {.rate = 50000}, {.rate = 20000000, true}};
+    static const kvg_migrate CAPS[] = {
+        {.rate = 3}, {.rate = 50000}, {.rate = 20000000, .rate_is_bytes = true}};
     for (const kvg_migrate *wish = CAPS; wish < CAPS + KVG_COUNT(CAPS); wish++) {
         const uint64_t due = 100 * wish->rate / (wish->rate_is_bytes ? 100 : 1);
         kvg_pace pace = {0};
