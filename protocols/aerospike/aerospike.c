@@ -95,6 +95,7 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     kvg_as_indexes_open(&service->indexes, env->engine, settings);
     pthread_mutex_init(&service->jobs.lock, NULL);
     pthread_mutex_init(&service->bookmarks.lock, NULL);
+    service->primary_login.lock = KVG_FIBER_MUTEX_INITIALIZER;
     startup job = {service, err, false};
     if (getentropy(service->token_secret, sizeof service->token_secret) != 0)
         kvg_fail_system(err, errno, "cannot get random bytes");

@@ -216,6 +216,7 @@ static size_t serve(void *state, kvg_bytes input, kvg_arena *arena)
 static void release(void *state)
 {
     kvg_as_client *client = state;
+    kvg_relay_free(client->relay);
     kvg_session_close(client->session);
     free(client);
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "gateway/net/conn.h"
+#include "gateway/net/relay.h"
 #include "protocols/aerospike/service.h"
 #include "protocols/aerospike/wire/compression.h"
 
@@ -20,6 +21,8 @@ typedef struct {
     int fd;
     kvg_session *session;
     kvg_timer stall;
+    kvg_relay *relay; /* To the primary, once a write has been passed on. */
+    uint8_t credential[KVG_AS_CREDENTIAL_BYTES]; /* That it logged in with. */
 } kvg_as_client;
 
 /* A kvg_accept. */

@@ -102,6 +102,7 @@ static bool refresh(kvg_as_modules *modules, const kvg_as_module *change, kvg_ho
     kvg_session *session;
     bool ok = kvg_as_system_begin(modules->engine, &library->hold, &session, err);
     if (ok) {
+        kvg_as_ask_copies(session, false);
         ok = change == NULL || write_module(session, modules->current, change, arena, err);
         if (ok && !read_library(session, library, err))
             ok = kvg_fail(err, change != NULL ? KVG_OUTCOME_UNKNOWN : err->code,

@@ -1,6 +1,7 @@
 #include "protocols/aerospike/pipeline.h"
 
 #include "gateway/engine/access.h"
+#include "protocols/aerospike/forward.h"
 #include "protocols/aerospike/sets.h"
 
 static const kvg_error NO_RECORD = {.code = KVG_ABSENT, .message = "there is no such record"};
@@ -112,7 +113,7 @@ static bool put_success(kvg_as_pipeline *pipeline, const kvg_as_command *command
     else if (result->written && is_udf(&command->request)) /* Its delete counts as a write. */
         reply.generation = kvg_as_generation(&result->old) % UINT16_MAX + 1;
 
-    kvg_buffer *out = kvg_conn_output(pipeline->client->conn);
+    kvg_buffer *out = kvg_as_client_begin_frame(pipeline->client, &pipeline->frame);
     const size_t start = kvg_as_reply_begin(out);
     if (!put_bins(pipeline, command, op, out, &reply.op_count, err)) {
         out->size = start;
@@ -150,6 +151,36 @@ static void renew(kvg_as_pipeline *pipeline, const kvg_op *read, uint32_t percen
     }
 }
 
+static void note_failure(kvg_as_pipeline *pipeline, const kvg_error *failure)
+{
+    if (pipeline->stops_at_error && failure->code != KVG_ABSENT && failure->code != KVG_FILTERED) {
+        *pipeline->stopped_for = *failure;
+        pipeline->stopped = true;
+    }
+}
+
+/* For a write that this node has refused as a replica. Appends the primary's reply. */
+static bool pass_on(kvg_as_pipeline *pipeline, const kvg_as_command *command, kvg_error *err)
+{
+    const kvg_as_message *request = &command->request;
+    const kvg_bytes filter =
+        kvg_as_message_has(request, KVG_AS_FIELD_FILTER) ? (kvg_bytes){0} : pipeline->batch_filter;
+    kvg_bytes reply;
+    end_frame(pipeline);
+    if (!kvg_as_forward_message(pipeline->client, request, filter, pipeline->arena, &reply, err))
+        return false;
+    const kvg_as_result result = reply.data[KVG_AS_RESULT_AT];
+    if (result != KVG_AS_OK && result != KVG_AS_NOT_FOUND && result != KVG_AS_FILTERED_OUT)
+        note_failure(pipeline, &(kvg_error){KVG_PROTOCOL, result, "the primary refused a row"});
+
+    kvg_buffer *out = kvg_as_client_begin_frame(pipeline->client, &pipeline->frame);
+    const size_t start = out->size;
+    kvg_buffer_put(out, reply);
+    if (!out->failed)
+        kvg_store_be32(out->data + start + KVG_AS_ROW_AT, command->row);
+    return true;
+}
+
 static void answer(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op)
 {
     kvg_as_client *client = pipeline->client;
@@ -166,19 +197,18 @@ static void answer(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *o
 
     if (!pipeline->in_batch)
         pipeline->frame_flags = request->flags;
-    kvg_as_client_begin_frame(client, &pipeline->frame);
-    if (failure == NULL && !put_success(pipeline, command, op, &err))
-        failure = &err;
-    if (failure != NULL)
+    if (failure == NULL)
+        failure = put_success(pipeline, command, op, &err) ? NULL : &err;
+    else if (failure->code == KVG_READ_ONLY && !(request->flags & KVG_AS_FORWARDED))
+        failure = pass_on(pipeline, command, &err) ? NULL : &err;
+    if (failure != NULL) {
+        kvg_as_client_begin_frame(client, &pipeline->frame);
         kvg_as_client_put_outcome(client, request->flags, (kvg_as_reply){.row = command->row},
                                   failure);
-    if (failure != NULL && failure->code != KVG_ABSENT && failure->code != KVG_FILTERED &&
-        pipeline->stops_at_error) {
-        *pipeline->stopped_for = *failure;
-        pipeline->stopped = true;
-    }
-    if (failure == NULL && op->kind == KVG_OP_GET && renews(request))
+        note_failure(pipeline, failure);
+    } else if (op->kind == KVG_OP_GET && renews(request)) {
         renew(pipeline, op, request->ttl);
+    }
     op->result.error = NULL;
 
     const bool backlogged = kvg_conn_backlogged(client->conn);
@@ -323,6 +353,11 @@ static bool plan(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op,
     if (!plan_filter(pipeline, command, err) ||
         !(is_udf(request) ? plan_udf(pipeline, command, set, op, err) : plan_ops(command, op, err)))
         return false;
+    /* Not even a delete is answered from what a replica has, which may be behind. */
+    if (writes(request) && !kvg_cluster_is_primary(pipeline->client->service->env.engine))
+        return kvg_session_require(session, set, KVG_RIGHT_WRITE, err) &&
+               kvg_fail(err, KVG_READ_ONLY, "this node is a replica");
+
     const kvg_collection_info *info = kvg_catalog_find(session, set);
     if (info == NULL &&
         !kvg_session_require(session, set, writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ, err))

@@ -7,6 +7,7 @@
 #include "protocols/aerospike/query/indexes.h"
 #include "protocols/aerospike/query/jobs.h"
 #include "protocols/aerospike/udf/udf.h"
+#include "protocols/aerospike/wire/admin.h"
 
 enum { KVG_AS_MAX_NAMESPACES = 32, KVG_AS_SECRET_BYTES = 32 };
 
@@ -21,6 +22,14 @@ typedef struct {
     char apart[64]; /* From the next worker's cache line. */
 } kvg_as_worker;
 
+/* The last login with which this node, as a replica, passed a client's writes on. */
+typedef struct {
+    kvg_fiber_mutex lock;
+    uint8_t credential[KVG_AS_CREDENTIAL_BYTES];
+    uint8_t token[256];
+    size_t token_bytes;
+} kvg_as_primary_login;
+
 typedef struct {
     kvg_service_env env;
     const kvg_as_settings *settings;
@@ -28,6 +37,7 @@ typedef struct {
     kvg_as_indexes indexes;
     kvg_as_jobs jobs;
     kvg_as_bookmarks bookmarks;
+    kvg_as_primary_login primary_login;
     uint8_t token_secret[KVG_AS_SECRET_BYTES]; /* New at each start, which ends all logins. */
     _Atomic uint64_t next_log_us;
     kvg_as_worker workers[]; /* As in env.workers. */

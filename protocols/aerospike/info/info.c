@@ -1,5 +1,7 @@
 /* info.c: the list of info commands, and the answering of a request for some. */
+#include "protocols/aerospike/forward.h"
 #include "protocols/aerospike/info/command.h"
+#include "protocols/aerospike/sets.h"
 
 enum { MAX_COMMANDS = 1024, MAX_REPLY_BYTES = 16 * 1024 * 1024 };
 
@@ -12,12 +14,13 @@ enum { MAX_COMMANDS = 1024, MAX_REPLY_BYTES = 16 * 1024 * 1024 };
     "sindex-exists;peers;pipelining;pquery;pscans;query-show;relaxed-sc;replicas;replicas-all;"    \
     "replicas-master;replicas-max;truncate-namespace;udf"
 
-/* Each has one of the three. */
+/* Each has one of a text, a handler and the name of what is not supported. */
 typedef struct {
     const char *name;
     const char *text;
     kvg_as_info_handler *handler;
     const char *unsupported;
+    bool changes; /* With a handler: it is the primary's to run. */
 } command;
 
 static kvg_as_info_handler list_commands;
@@ -60,11 +63,11 @@ static const command COMMANDS[] = {
     {"set-config", .unsupported = "changes of configuration by a client"},
     {"statistics", .handler = kvg_as_info_statistics},
     {"sets", .handler = kvg_as_info_sets},
-    {"truncate", .handler = kvg_as_info_truncate},
-    {"truncate-namespace", .handler = kvg_as_info_truncate_namespace},
+    {"truncate", .handler = kvg_as_info_truncate, .changes = true},
+    {"truncate-namespace", .handler = kvg_as_info_truncate_namespace, .changes = true},
 
-    {"udf-put", .handler = kvg_as_info_udf_put},
-    {"udf-remove", .handler = kvg_as_info_udf_remove},
+    {"udf-put", .handler = kvg_as_info_udf_put, .changes = true},
+    {"udf-remove", .handler = kvg_as_info_udf_remove, .changes = true},
     {"udf-list", .handler = kvg_as_info_udf_list},
     {"udf-get", .handler = kvg_as_info_udf_get},
 
@@ -76,8 +79,8 @@ static const command COMMANDS[] = {
     {"sindex", .handler = kvg_as_info_index_by_path},
     {"sindex-list", .handler = kvg_as_info_index_list},
     {"sindex-exists", .handler = kvg_as_info_index_exists},
-    {"sindex-create", .handler = kvg_as_info_index_create},
-    {"sindex-delete", .handler = kvg_as_info_index_delete},
+    {"sindex-create", .handler = kvg_as_info_index_create, .changes = true},
+    {"sindex-delete", .handler = kvg_as_info_index_delete, .changes = true},
     {"sindex-stat", .handler = kvg_as_info_index_statistics},
     {"help", .handler = list_commands},
 };
@@ -87,6 +90,26 @@ static bool list_commands(const kvg_as_info_call *call, kvg_error *err)
     for (const command *known = COMMANDS; known < COMMANDS + KVG_COUNT(COMMANDS); known++)
         if (known->unsupported == NULL)
             kvg_buffer_printf(call->out, "%s%s", known > COMMANDS ? ";" : "", known->name);
+    return true;
+}
+
+/* Clients go on to ask any node about a change, so it is answered once the replicas have it. */
+static bool run_change(const command *known, const kvg_as_info_call *call, kvg_bytes line,
+                       kvg_error *err)
+{
+    const size_t start = call->out->size;
+    kvg_as_ask_copies(call->client->session, false);
+    if (!kvg_cluster_is_primary(call->client->service->env.engine))
+        kvg_fail(err, KVG_READ_ONLY, "this node is a replica");
+    else if (known->handler(call, err))
+        return true;
+    kvg_bytes answer;
+    if (err->code != KVG_READ_ONLY ||
+        kvg_as_info_argument(call->arguments, KVG_AS_FORWARDED_ARGUMENT).size > 0 ||
+        !kvg_as_forward_info(call->client, line, call->arena, &answer, err))
+        return false;
+    call->out->size = start;
+    kvg_buffer_put(call->out, answer);
     return true;
 }
 
@@ -106,7 +129,8 @@ static bool run_command(kvg_as_info_call call, kvg_bytes line, kvg_error *err)
         if (known->unsupported != NULL)
             return kvg_as_fail_unsupported(err, known->unsupported);
         if (known->handler != NULL)
-            return known->handler(&call, err);
+            return known->changes ? run_change(known, &call, line, err)
+                                  : known->handler(&call, err);
         kvg_buffer_put(call.out, kvg_text(known->text));
         return true;
     }

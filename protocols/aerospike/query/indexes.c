@@ -116,6 +116,7 @@ bool kvg_as_indexes_change(kvg_as_indexes *indexes, const kvg_as_named_index *in
     kvg_session *system;
     if (!kvg_as_system_begin(indexes->engine, hold, &system, err))
         return false;
+    kvg_as_ask_copies(system, false);
     kvg_fiber_mutex_lock(&indexes->changing);
     const bool ok = write_change(system, index, arena, err);
     kvg_fiber_mutex_unlock(&indexes->changing);

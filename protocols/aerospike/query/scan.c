@@ -113,14 +113,20 @@ static bool read_for_udf(kvg_as_stream *stream, const kvg_as_subject **out, kvg_
 }
 
 /* Lua may park at any time, so each value has a frame of its own. */
-static void write_for_udf(kvg_as_stream *stream, kvg_bytes value)
+static void put_udf_row(scan *s, void (*put_bin)(kvg_buffer *, kvg_bytes, kvg_bytes),
+                        kvg_bytes name, kvg_bytes value)
 {
-    scan *s = KVG_CONTAINER(stream, scan, stream);
     kvg_buffer *out = kvg_as_client_begin_frame(s->client, &s->frame);
     const size_t start = kvg_as_reply_begin(out);
-    kvg_as_particle_put_bin(out, KVG_LITERAL("SUCCESS"), value);
+    put_bin(out, name, value);
     kvg_as_reply_end(out, start, &(kvg_as_reply){.op_count = 1});
     kvg_as_client_end_frame(s->client, &s->frame, s->request.flags);
+}
+
+static void write_for_udf(kvg_as_stream *stream, kvg_bytes value)
+{
+    put_udf_row(KVG_CONTAINER(stream, scan, stream), kvg_as_particle_put_bin,
+                KVG_LITERAL("SUCCESS"), value);
 }
 
 static bool aggregate(scan *s, kvg_arena *arena, kvg_error *err)
@@ -130,6 +136,10 @@ static bool aggregate(scan *s, kvg_arena *arena, kvg_error *err)
     s->stream = (kvg_as_stream){read_for_udf, write_for_udf};
     const bool ok = library != NULL && kvg_as_udf_aggregate(&s->request, library, &s->stream, err);
     kvg_as_library_release(library);
+    /* Clients look for the text in a row, and not in the last message. */
+    if (!ok && kvg_as_result_of(err) == KVG_AS_UDF_FAILED)
+        put_udf_row(s, kvg_as_particle_put_text_bin, KVG_LITERAL("FAILURE"),
+                    kvg_text(err->message));
     return ok;
 }
 

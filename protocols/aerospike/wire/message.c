@@ -102,10 +102,10 @@ void kvg_as_reply_end(kvg_buffer *out, size_t start, const kvg_as_reply *reply)
     uint8_t *head = out->data + start;
     head[0] = KVG_AS_MESSAGE_HEAD_BYTES;
     kvg_store_le32(head + 1, reply->flags);
-    head[5] = (uint8_t)reply->result;
+    head[KVG_AS_RESULT_AT] = (uint8_t)reply->result;
     kvg_store_be32(head + 6, reply->generation);
     kvg_store_be32(head + 10, reply->void_time);
-    kvg_store_be32(head + 14, reply->row);
+    kvg_store_be32(head + KVG_AS_ROW_AT, reply->row);
     kvg_store_be16(head + 18, (uint16_t)reply->field_count);
     kvg_store_be16(head + 20, (uint16_t)reply->op_count);
 }

@@ -12,6 +12,8 @@
 
 enum { KVG_AS_MESSAGE_HEAD_BYTES = 22, KVG_AS_DIGEST_BYTES = 20, KVG_AS_PARTITIONS = 4096 };
 
+enum { KVG_AS_RESULT_AT = 5, KVG_AS_ROW_AT = 14 }; /* In a message. */
+
 /* Void-times count seconds from the start of 2010. */
 #define KVG_AS_EPOCH_S UINT64_C(1262304000)
 
@@ -38,6 +40,9 @@ enum {
     KVG_AS_TRANSACTION_STEP = 0x1f << 24,
     KVG_AS_WANTS_ERROR_TEXT = 1 << 30,
 };
+
+/* kvgate's own flag, on a request that a replica has passed on. */
+#define KVG_AS_FORWARDED (UINT32_C(1) << 31)
 
 /* Besides a number of seconds. */
 #define KVG_AS_TTL_DEFAULT UINT32_C(0)

@@ -7,8 +7,11 @@ import time
 from contextlib import closing
 
 import aerospike
+from aerospike_helpers.batch import records as batch
+from aerospike_helpers.operations import operations
 
 from tests.protocols.aerospike.oracle.replay import Connection
+from tests.support.gateway import until
 
 INFO, ADMIN, MESSAGE = 1, 2, 3
 READ, ALL_BINS, WRITE, DELETE = 1 << 0, 1 << 1, 1 << 8, 1 << 9
@@ -92,6 +95,11 @@ def info(gateway, command):
     return line.rstrip("\n").partition("\t")[2]
 
 
+def ask(client, command):
+    """An info command, through the official client."""
+    return client.info_random_node(command).partition("\t")[2].rstrip("\n")
+
+
 def offer(gateway, name, source):
     content = base64.b64encode(source.encode()).decode()
     return info(gateway, f"udf-put:filename={name}.lua;content={content};udf-type=LUA;")
@@ -100,3 +108,25 @@ def offer(gateway, name, source):
 def register(gateway, name, source):
     """Quicker than upload(), after which the official client always waits two seconds."""
     assert offer(gateway, name, source) == "ok"
+
+
+def put_all(client, set_name, records):
+    """Each has its place in the list for its key."""
+    writes = [
+        batch.Write(("test", set_name, n), [operations.write(*pair) for pair in bins.items()])
+        for n, bins in enumerate(records)
+    ]
+    written = client.batch_write(batch.BatchRecords(writes))
+    assert {row.result for row in written.batch_records} == {0}
+
+
+def create_index(gateway, name, definition):
+    """Waits for it more closely than the official client does."""
+    assert info(gateway, f"sindex-create:namespace=test;indexname={name};{definition}") == "ok"
+
+    def is_built():
+        answer = info(gateway, f"sindex-stat:namespace=test;indexname={name}")
+        assert not answer.startswith("ERROR"), answer
+        return "load_pct=100" in answer
+
+    until(is_built)

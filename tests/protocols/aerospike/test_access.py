@@ -3,11 +3,14 @@
 import aerospike
 import pytest
 from aerospike import exception as errors
+from aerospike import predicates
+from aerospike_helpers.operations import operations
 
 from tests.protocols.aerospike.clients import (
     ADMIN,
     MESSAGE,
     READ,
+    ask,
     await_reconnection,
     connect,
     field,
@@ -129,8 +132,37 @@ def test_a_token_ends_with_its_password(make_gateway):
             stream = connection.sock.makefile("rb")
             return stream.read(int.from_bytes(stream.read(8)[2:], "big"))
 
-    token = admin(20, field(0, b"app"), field(3, credential))[21:61]
+    token = admin(20, field(0, b"app"), field(3, credential))[21:-9]
+    assert credential[-31:] not in token
+    for at in (0, 7, 8, 67, 68, len(token) - 1):
+        forged = token[:at] + bytes([token[at] ^ 1]) + token[at + 1 :]
+        assert admin(0, field(0, b"app"), field(5, forged))[1] == 66
     assert admin(0, field(0, b"app"), field(5, token))[1] == 0
     users["app"]["password"] = "second"
     assert "reloaded" in gateway.reload()
     assert admin(0, field(0, b"app"), field(5, token))[1] == 66
+
+
+def test_indexes_and_jobs_take_rights_on_their_sets(guarded):
+    with log_in(guarded, "root") as root, log_in(guarded, "shop") as shop:
+        assert ask(root, "sindex-create:ns=test;set=payroll;indexname=pay;indexdata=pay,numeric")
+        for command in ("set=carts;indexname=mine", "indexname=everywhere"):
+            with pytest.raises(errors.RoleViolation):
+                ask(shop, f"sindex-create:ns=test;{command};indexdata=a,numeric")
+        ask(shop, "sindex-delete:ns=test;indexname=pay")
+        assert "indexname=pay" in ask(root, "sindex-list")
+        assert "indexname=pay" not in ask(shop, "sindex-list")
+
+        for set_name in ("payroll", None):
+            with pytest.raises(errors.RoleViolation):
+                shop.query("test", set_name).where(predicates.equals("pay", 1)).results()
+        job = root.query("test", "payroll")
+        job.add_ops([operations.touch()])
+        job_id = job.execute_background()
+        assert str(job_id) in ask(root, "query-show")
+        assert str(job_id) not in ask(shop, "query-show")
+
+    with log_in(guarded, "viewer") as viewer, pytest.raises(errors.RoleViolation):
+        job = viewer.query("test", "payroll")
+        job.add_ops([operations.delete()])
+        job.execute_background()

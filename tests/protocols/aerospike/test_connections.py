@@ -1,6 +1,7 @@
 """Framing, pipelining and their limits, on a bare socket."""
 
 import struct
+import zlib
 
 import pytest
 
@@ -94,3 +95,37 @@ def test_a_set_cannot_be_named_so_as_to_forge_info_replies(gateway):
         write = message(WRITE, key_fields("a:objects=9;\n", 1), [ADD_ONE])
         assert connection.exchange(write, None) == ["rc=4"]
     assert "objects=9" not in info(gateway, "sets")
+
+
+def compressed(request, announced=None):
+    return frame(4, (announced or len(request)).to_bytes(8, "big") + zlib.compress(request))
+
+
+def test_requests_and_replies_may_be_compressed(gateway, set_name):
+    text = b"ab" * 50_000
+    put = message(WRITE, key_fields(set_name, 1), [op(2, b"t", 3, text)])
+    get = message(READ | ALL_BINS | 0x80, key_fields(set_name, 1))
+    with raw(gateway) as connection:
+        assert connection.exchange(compressed(put), None) == ["rc=0 gen=1 ttl=never"]
+        connection.sock.sendall(get)
+        stream = connection.sock.makefile("rb")
+        head = stream.read(8)
+        body = stream.read(int.from_bytes(head[2:], "big"))
+    assert head[1] == 4
+    assert len(body) < 1000
+    assert zlib.decompress(body[8:]).endswith(text)
+
+
+def test_a_compressed_request_must_be_what_it_announces(gateway, set_name):
+    put = message(WRITE, key_fields(set_name, 1), [op(2, b"t", 3, b"x" * 1000)])
+    with raw(gateway) as connection:
+        for bad in (
+            compressed(put, len(put) - 1),
+            compressed(put, len(put) + 1),
+            compressed(compressed(put)),
+            frame(4, compressed(put)[8:-5]),
+            frame(4, b""),
+        ):
+            assert connection.exchange(bad, None) == ["rc=4"]
+        assert connection.exchange(compressed(put, 1 << 40), None) == ["rc=13"]
+        assert connection.exchange(message(READ, key_fields(set_name, 1)), None) == ["rc=2"]

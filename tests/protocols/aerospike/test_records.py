@@ -12,6 +12,7 @@ from aerospike_helpers.operations import (
 )
 
 from tests.protocols.aerospike.clients import EXPLAINED, connect, info
+from tests.support.gateway import until
 
 MIB = 1 << 20
 
@@ -155,3 +156,14 @@ def test_a_transaction_is_refused_by_name(gateway, client, key):
         client.put(key, {"a": 1}, policy={"txn": aerospike.Transaction()})
     assert "multi-record transactions" in gateway.log()
     assert client.exists(key)[1] is None
+
+
+def test_a_read_renews_a_record_that_is_near_its_end(client, key):
+    client.put(key, {"a": 1}, policy={"ttl": 1000})
+    client.get(key, {"read_touch_ttl_percent": 50})
+    assert client.exists(key)[1]["gen"] == 1
+    # All of its life is left only at the instant of its write.
+    until(lambda: client.get(key, {"read_touch_ttl_percent": 100})[1]["gen"] > 1)
+    _, header, bins = client.get(key)
+    assert 900 < header["ttl"] <= 1001
+    assert bins == {"a": 1}

@@ -1,0 +1,186 @@
+#include "protocols/aerospike/forward.h"
+
+#include <openssl/crypto.h>
+
+#include "gateway/base/text.h"
+#include "gateway/engine/access.h"
+#include "gateway/engine/cluster.h"
+
+/* For an instant of a switchover, the node that this one names is not yet the primary. */
+enum { MOST_TRIES = 25, RETRY_AFTER_US = 20 * 1000 };
+
+static size_t measure_frame(void *unused, kvg_bytes input)
+{
+    kvg_as_frame_type type;
+    uint64_t body_bytes;
+    if (input.size < KVG_AS_FRAME_HEAD_BYTES)
+        return 0;
+    kvg_as_frame_read_head(input.data, &type, &body_bytes);
+    return body_bytes <= input.size - KVG_AS_FRAME_HEAD_BYTES ? KVG_AS_FRAME_HEAD_BYTES + body_bytes
+                                                              : 0;
+}
+
+static bool ask(kvg_relay *relay, const kvg_buffer *request, kvg_arena *arena, kvg_bytes *body,
+                kvg_error *err)
+{
+    kvg_bytes frame;
+    if (!kvg_buffer_finish(request, &frame, err) ||
+        !kvg_relay_ask(relay, frame, measure_frame, NULL, arena, &frame, err))
+        return false;
+    *body = kvg_bytes_after(frame, KVG_AS_FRAME_HEAD_BYTES);
+    return true;
+}
+
+/* ---- Logging in ---- */
+
+static bool show(kvg_as_client *client, uint8_t command, kvg_as_admin_field kind, kvg_bytes proof,
+                 kvg_arena *arena, kvg_as_admin *reply, kvg_error *err)
+{
+    kvg_as_admin request = {.command = command};
+    request.fields[KVG_AS_ADMIN_USER] = kvg_session_user(client->session);
+    request.fields[kind] = proof;
+    kvg_buffer frame = kvg_buffer_in(arena);
+    kvg_as_admin_put(&frame, &request);
+    kvg_bytes body;
+    return (ask(client->relay, &frame, arena, &body, err) && kvg_as_admin_read(body, reply)) ||
+           kvg_fail(err, KVG_UNAVAILABLE, "the primary did not answer a login");
+}
+
+/* A login costs the primary tens of milliseconds, and a switchover sends all of a client's
+ * connections here at once. So they share the first one's token. */
+static bool log_in(kvg_as_client *client, kvg_as_primary_login *last, kvg_arena *arena,
+                   kvg_error *err)
+{
+    kvg_as_admin reply = {.result = KVG_AS_EXPIRED_SESSION};
+    if (CRYPTO_memcmp(last->credential, client->credential, sizeof last->credential) == 0 &&
+        !show(client, KVG_AS_ADMIN_SHOW_TOKEN, KVG_AS_ADMIN_TOKEN,
+              kvg_bytes_of(last->token, last->token_bytes), arena, &reply, err))
+        return false;
+    if (reply.result != KVG_AS_OK &&
+        !show(client, KVG_AS_ADMIN_LOGIN, KVG_AS_ADMIN_CREDENTIAL,
+              kvg_bytes_of(client->credential, sizeof client->credential), arena, &reply, err))
+        return false;
+
+    const kvg_bytes token = reply.fields[KVG_AS_ADMIN_TOKEN];
+    if (token.size > 0 && token.size <= sizeof last->token) {
+        memcpy(last->credential, client->credential, sizeof last->credential);
+        kvg_bytes_copy(last->token, token);
+        last->token_bytes = token.size;
+    }
+    return reply.result == KVG_AS_OK || reply.result == KVG_AS_SECURITY_OFF ||
+           kvg_fail(err, KVG_DENIED, "the primary refuses this user's login");
+}
+
+static bool reach_primary(kvg_as_client *client, kvg_arena *arena, kvg_error *err)
+{
+    kvg_as_service *service = client->service;
+    kvg_node_listener primary;
+    if (!kvg_cluster_find_primary(service->env.engine, service->env.endpoints[0].name, &primary))
+        return kvg_fail(err, KVG_UNAVAILABLE, "this node is a replica, and knows of no primary");
+    if (kvg_relay_is_open_to(client->relay, primary.host, primary.port))
+        return true;
+
+    kvg_relay_free(client->relay);
+    client->relay = NULL;
+    const kvg_relay_target target = {primary.host, primary.port,
+                                     primary.tls ? KVG_RELAY_TLS : KVG_RELAY_PLAIN, primary.trust};
+    if (!kvg_relay_open(&target, &client->relay, err))
+        return false;
+    if (kvg_bytes_equal(kvg_session_user(client->session), KVG_ANONYMOUS))
+        return true;
+    kvg_fiber_mutex_lock(&service->primary_login.lock);
+    const bool ok = log_in(client, &service->primary_login, arena, err);
+    kvg_fiber_mutex_unlock(&service->primary_login.lock);
+    if (!ok) {
+        kvg_relay_free(client->relay);
+        client->relay = NULL;
+    }
+    return ok;
+}
+
+/* ---- Requests ---- */
+
+/* Whether a reply says that the node could not take the request, and so changed nothing. */
+typedef bool refusal_test(kvg_bytes body);
+
+static bool forward(kvg_as_client *client, const kvg_buffer *request, refusal_test *is_refusal,
+                    kvg_arena *arena, kvg_bytes *body, kvg_error *err)
+{
+    for (unsigned tries = 1;; tries++) {
+        if (!reach_primary(client, arena, err) || !ask(client->relay, request, arena, body, err))
+            return false;
+        if (tries == MOST_TRIES || !is_refusal(*body))
+            return true;
+        kvg_fiber_sleep(RETRY_AFTER_US);
+    }
+}
+
+static bool refuses_message(kvg_bytes body)
+{
+    return body.size >= KVG_AS_MESSAGE_HEAD_BYTES &&
+           body.data[KVG_AS_RESULT_AT] == KVG_AS_UNAVAILABLE;
+}
+
+bool kvg_as_forward_message(kvg_as_client *client, const kvg_as_message *request, kvg_bytes filter,
+                            kvg_arena *arena, kvg_bytes *reply, kvg_error *err)
+{
+    kvg_buffer frame = kvg_buffer_in(arena);
+    kvg_as_frame_begin(&frame);
+    const size_t start = kvg_as_reply_begin(&frame);
+    /* A request's head has the layout of a reply's. */
+    kvg_as_reply head = {
+        .flags = (request->flags & ~(uint32_t)(KVG_AS_WANTS_COMPRESSION | KVG_AS_BATCH)) |
+                 KVG_AS_FORWARDED,
+        .generation = request->generation,
+        .void_time = request->ttl,
+        .row = request->timeout_ms,
+        .field_count = 1 + (filter.size > 0),
+        .op_count = request->op_count,
+    };
+    kvg_as_field_put(&frame, KVG_AS_FIELD_DIGEST, request->digest);
+    if (filter.size > 0)
+        kvg_as_field_put(&frame, KVG_AS_FIELD_FILTER, filter);
+    uint8_t type;
+    for (kvg_bytes rest = request->fields, data; kvg_as_field_next(&rest, &type, &data);) {
+        if (type != KVG_AS_FIELD_DIGEST) {
+            kvg_as_field_put(&frame, type, data);
+            head.field_count++;
+        }
+    }
+    if (head.field_count > UINT16_MAX)
+        return kvg_fail(err, KVG_INVALID, "the request has too many fields");
+    kvg_buffer_put(&frame, request->ops);
+    kvg_as_reply_end(&frame, start, &head);
+    kvg_as_frame_end(&frame, 0, KVG_AS_FRAME_MESSAGE);
+
+    return forward(client, &frame, refuses_message, arena, reply, err) &&
+           (reply->size >= KVG_AS_MESSAGE_HEAD_BYTES ||
+            kvg_fail(err, KVG_OUTCOME_UNKNOWN, "the primary's reply is cut short"));
+}
+
+static kvg_bytes answer_in(kvg_bytes body)
+{
+    kvg_text_strip_suffix(&body, "\n");
+    const uint8_t *tab = body.size > 0 ? memrchr(body.data, '\t', body.size) : NULL;
+    return tab != NULL ? kvg_bytes_after(body, (size_t)(tab + 1 - body.data)) : body;
+}
+
+static bool refuses_info(kvg_bytes body)
+{
+    _Static_assert(KVG_AS_UNAVAILABLE == 11, "the text below has it");
+    return kvg_bytes_start_with(answer_in(body), KVG_LITERAL("ERROR:11:"));
+}
+
+bool kvg_as_forward_info(kvg_as_client *client, kvg_bytes line, kvg_arena *arena, kvg_bytes *reply,
+                         kvg_error *err)
+{
+    kvg_buffer frame = kvg_buffer_in(arena);
+    kvg_as_frame_begin(&frame);
+    kvg_buffer_put(&frame, line);
+    kvg_buffer_put(&frame, KVG_LITERAL(";" KVG_AS_FORWARDED_ARGUMENT "=true\n"));
+    kvg_as_frame_end(&frame, 0, KVG_AS_FRAME_INFO);
+    if (!forward(client, &frame, refuses_info, arena, reply, err))
+        return false;
+    *reply = answer_in(*reply);
+    return true;
+}
