@@ -22,6 +22,7 @@ from tests.protocols.aerospike.clients import (
     upload,
 )
 from tests.support.gateway import Gateway
+from tests.support.tls import Authority
 
 USERS = {
     "root": {"password": "rüt secret", "grants": {"aerospike/*": "admin"}},
@@ -166,3 +167,21 @@ def test_indexes_and_jobs_take_rights_on_their_sets(guarded):
         job = viewer.query("test", "payroll")
         job.add_ops([operations.delete()])
         job.execute_background()
+
+
+def test_a_client_logs_in_over_tls(make_gateway, tmp_path):
+    authority = Authority(tmp_path / "authority")
+    gateway = make_gateway("aerospike", users=USERS)
+    port = gateway.ports["aerospike"]
+    gateway.config["listen"]["aerospike"] = {
+        "address": f"127.0.0.1:{port}",
+        "tls": authority.issue(),
+    }
+    secure = {
+        "hosts": [("127.0.0.1", port, "localhost")],
+        "tls": {"enable": True, "cafile": authority.path},
+    }
+    with connect(gateway.start(), user="shop", password="shop secret", **secure) as shop:
+        shop.put(CART, {"items": "x" * 100_000}, policy={"compress": True})
+        assert shop.get(CART)[2] == {"items": "x" * 100_000}
+        assert ask(shop, "service-tls-std") == f"127.0.0.1:{port}"

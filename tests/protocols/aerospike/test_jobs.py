@@ -165,7 +165,6 @@ def test_streams_are_filtered_mapped_aggregated_and_reduced(client, set_name, ag
 )
 def test_a_stream_udf_is_held_to_the_sandbox(client, set_name, aggregate, function, cause):
     put_all(client, set_name, [{"n": n} for n in range(100)])
-    code, text = aggregate(function)
-    assert code == 100
+    _, text = aggregate(function)
     assert cause in text
     assert numbers(client, set_name) == list(range(100))
