@@ -5,7 +5,6 @@
 #include "gateway/base/machine.h"
 
 enum {
-    SEGMENT_BYTES = 32 * 1024 * 1024,
     INSPECTION_TRIES = 5,
     /* The rest is for requests in flight, undo, and what the allocator has yet to give back. */
     MEMORY_SHARE_PERCENT = 70,
@@ -44,6 +43,8 @@ static bool recover(kvg_local *local, kvg_error *err)
         .replay = replay,
         .context = local,
         .on_fatal = options->on_fatal,
+        .backlog_bytes = options->backlog_bytes,
+        .on_damage = options->on_damage,
     };
     if (!kvg_journal_open(&journal, &local->journal, err))
         return false;
@@ -94,10 +95,10 @@ static bool open_once(const kvg_local_options *options, kvg_local **out, kvg_err
         .upkeep_wake = PTHREAD_COND_INITIALIZER,
     };
     if (options->segment_bytes == 0)
-        local->options.segment_bytes = SEGMENT_BYTES;
+        local->options.segment_bytes = KVG_SEGMENT_BYTES;
     if ((kvg_local_ensure_store(local, 0) != NULL || kvg_fail_memory(err)) &&
         (options->data_dir == NULL || recover_on_a_thread(local, err)) &&
-        (options->inspect || kvg_local_start_upkeep(local, err))) {
+        (options->inspect || options->on_damage != NULL || kvg_local_start_upkeep(local, err))) {
         *out = local;
         return true;
     }

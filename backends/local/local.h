@@ -4,6 +4,7 @@
 
 #include "gateway/base/fs.h"
 #include "gateway/ir/store.h"
+#include "gateway/journal/cursor.h"
 
 typedef struct kvg_local kvg_local;
 
@@ -20,6 +21,10 @@ typedef struct {
     /* Called, on any thread, if a sync fails. What the disk holds is then unknown, and only a
      * restart can find out, so it should end the process. Writes are refused from then on. */
     void (*on_fatal)(const kvg_error *err);
+    uint64_t backlog_bytes; /* The most journal that is kept only for replicas and the archive. */
+    /* If set, the folder is read whole and not changed, for `kvgate fsck`. Damage is told here and
+     * passed over, also by a walk, which is all that may follow. */
+    void (*on_damage)(const kvg_error *what);
 } kvg_local_options;
 
 /* Locks the folder and recovers it, which blocks. Fails with KVG_UNAVAILABLE if another process
@@ -31,6 +36,7 @@ bool kvg_local_close(kvg_local *local, kvg_error *err);
 /* The store that the catalog lives in. */
 kvg_store *kvg_local_home(kvg_local *local);
 uint64_t kvg_local_last_version(kvg_local *local);
+kvg_dataset kvg_local_dataset(kvg_local *local);
 
 /* Blocks while it takes a snapshot and compacts, as the background thread does when they are due.
  */

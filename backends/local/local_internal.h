@@ -177,6 +177,12 @@ bool kvg_local_describe(const kvg_local_table *table, const kvg_local_slot *slot
                         const kvg_local_value *value, kvg_arena *arena, kvg_entry *out,
                         kvg_error *err);
 
+/* ---- walk.c ---- */
+
+/* Visits the next few hundred records, as kvg_local_describe gives them. It takes the lock. */
+bool kvg_local_walk_step(kvg_local *local, kvg_walk *walk, kvg_entry_visitor *visit, void *context,
+                         kvg_error *err);
+
 /* ---- upkeep.c ---- */
 
 /* Puts the table's drop in the journal, unless it is there. The caller holds the lock. */

@@ -11,7 +11,6 @@
 #include "gateway/base/clock.h"
 #include "gateway/base/heap.h"
 #include "gateway/base/log.h"
-#include "gateway/ir/key.h"
 
 enum {
     RECORDS_A_STEP = 256,
@@ -44,7 +43,7 @@ bool kvg_local_purge(kvg_local_table *table, size_t most)
     if (table->size.records > 0)
         return false;
     kvg_tree_remove(&store->tables, prefix);
-    free(table);
+    kvg_reclaimer_retire(&store->local->reclaimer, table, free);
     return true;
 }
 
@@ -77,67 +76,9 @@ static bool drop_tables(kvg_local *local, kvg_error *err)
 
 /* ---- Snapshots ---- */
 
-typedef struct {
-    const kvg_local_table *table;
-    const kvg_local_slot *slot;
-    const kvg_local_value *value;
-} sighting;
-
-/* Under the lock. Only this thread frees tables, so they outlast it. */
-static size_t gather(const kvg_local_store *store, kvg_bytes from, sighting *seen)
+static bool add_to_snapshot(void *snapshot, const kvg_entry *entry, kvg_arena *arena, kvg_error *err)
 {
-    kvg_tree_cursor cursor = kvg_tree_seek(&store->slots, from);
-    size_t count = 0;
-    for (const kvg_keyed *key; count < RECORDS_A_STEP && (key = kvg_tree_next(&cursor)) != NULL;)
-        __builtin_prefetch(seen[count++].slot = KVG_CONTAINER(key, kvg_local_slot, key));
-    const kvg_local_table *table = NULL;
-    for (sighting *at = seen; at < seen + count; at++) {
-        kvg_prefetch_block(at->value = at->slot->value);
-        kvg_bytes key = kvg_keyed_bytes(&at->slot->key);
-        uint64_t id = 0;
-        kvg_key_read_uint(&key, &id);
-        if (table == NULL || table->base.id != id)
-            table = kvg_local_find_table(store, id);
-        at->table = table;
-    }
-    return count;
-}
-
-static bool snapshot_store(kvg_local_store *store, kvg_snapshot *snapshot, kvg_error *err)
-{
-    kvg_local *local = store->local;
-    kvg_arena arena = {0};
-    kvg_bytes from = {0};
-    bool ok = true;
-    for (size_t count = RECORDS_A_STEP; ok && count == RECORDS_A_STEP;) {
-        sighting seen[RECORDS_A_STEP];
-        kvg_pin *pin = kvg_reclaimer_pin(&local->reclaimer);
-        pthread_rwlock_rdlock(&local->lock);
-        count = gather(store, from, seen);
-        pthread_rwlock_unlock(&local->lock);
-
-        kvg_arena_reset(&arena);
-        for (const sighting *at = seen; ok && at < seen + count; at++) {
-            kvg_entry entry;
-            ok = at->table->dropped ||
-                 (kvg_local_describe(at->table, at->slot, at->value, &arena, &entry, err) &&
-                  kvg_snapshot_add(snapshot, &entry, err));
-        }
-        ok = ok && still_running(local, err) &&
-             (count == 0 ||
-              kvg_key_successor(kvg_keyed_bytes(&seen[count - 1].slot->key), &arena, &from, err));
-        kvg_reclaimer_unpin(pin);
-    }
-    kvg_arena_free(&arena);
-    return ok;
-}
-
-static kvg_local_store *store_after(kvg_local *local, const kvg_local_store *store)
-{
-    pthread_rwlock_rdlock(&local->lock);
-    kvg_local_store *next = store->next;
-    pthread_rwlock_unlock(&local->lock);
-    return next;
+    return kvg_snapshot_add(snapshot, entry, err);
 }
 
 /* A commit holds the lock from its append until it is published, so each that went to an earlier
@@ -147,11 +88,15 @@ static bool take_snapshot(kvg_local *local, kvg_error *err)
     kvg_snapshot *snapshot;
     if (!kvg_snapshot_begin(local->journal, &snapshot, err))
         return false;
-    for (kvg_local_store *store = local->stores; store; store = store_after(local, store)) {
-        if (!snapshot_store(store, snapshot, err)) {
-            kvg_snapshot_abandon(snapshot);
-            return false;
-        }
+    kvg_walk walk = {0};
+    bool ok = true;
+    while (ok && !walk.done)
+        ok = kvg_local_walk_step(local, &walk, add_to_snapshot, snapshot, err) &&
+             still_running(local, err);
+    kvg_buffer_free(&walk.next_key);
+    if (!ok) {
+        kvg_snapshot_abandon(snapshot);
+        return false;
     }
     return kvg_snapshot_finish(snapshot, err);
 }
@@ -239,6 +184,7 @@ static bool compact_segment(kvg_local *local, kvg_segment *segment, kvg_error *e
     }
     /* Once it is retired, what replaced its values has been synced. */
     return segment->live_bytes > 0 ||
+           (!segment->retired && kvg_journal_keeps(local->journal, segment)) ||
            ((segment->retired || kvg_journal_sync(local->journal, err)) &&
             remove_once_unread(local, segment, err));
 }

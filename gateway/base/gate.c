@@ -51,6 +51,16 @@ void kvg_gate_move_peers(kvg_gate *gate, const kvg_peer_progress *progress)
     pthread_mutex_unlock(&gate->lock);
 }
 
+void kvg_gate_await_copy(kvg_gate *gate, uint64_t version)
+{
+    pthread_mutex_lock(&gate->lock);
+    if (version > gate->awaited_copy) {
+        gate->awaited_copy = version;
+        tell_observers(gate);
+    }
+    pthread_mutex_unlock(&gate->lock);
+}
+
 void kvg_gate_observe(kvg_gate *gate, kvg_gate_observer *observer)
 {
     pthread_mutex_lock(&gate->lock);

@@ -69,6 +69,7 @@ struct kvg_gate {
     _Atomic uint64_t synced;
     _Atomic unsigned peers_in_touch;
     _Atomic uint64_t copied[KVG_MAX_PEER_COPIES], awaited[KVG_MAX_PEER_COPIES];
+    _Atomic uint64_t awaited_copy; /* The last commit that a reply has wanted on other nodes. */
     /* Set by the journal, before any hold exists. Starts the work that will pass `wanted`. It may
      * write to a file, but never waits for a sync. */
     void (*request)(kvg_gate *gate, kvg_hold wanted);
@@ -96,5 +97,6 @@ bool kvg_gate_lacks_peers(kvg_gate *gate, const kvg_hold *hold);
 /* Any thread may call these. What is written, synced or copied never moves back. */
 void kvg_gate_move(kvg_gate *gate, kvg_hold reached);
 void kvg_gate_move_peers(kvg_gate *gate, const kvg_peer_progress *progress);
+void kvg_gate_await_copy(kvg_gate *gate, uint64_t version);
 void kvg_gate_observe(kvg_gate *gate, kvg_gate_observer *observer);
 void kvg_gate_ignore(kvg_gate *gate, kvg_gate_observer *observer);

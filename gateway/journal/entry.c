@@ -58,6 +58,13 @@ uint8_t *kvg_entry_encode(uint8_t *out, const kvg_entry *entry, uint64_t commit_
     return put_number(put_number(out, entry->place.offset), entry->place.checksum);
 }
 
+void kvg_entry_put(kvg_buffer *out, const kvg_entry *entry, uint64_t commit_version)
+{
+    uint8_t *room = kvg_buffer_reserve(out, kvg_entry_size_bound(entry));
+    if (room != NULL)
+        out->size += (size_t)(kvg_entry_encode(room, entry, commit_version) - room);
+}
+
 static bool read_small(kvg_bytes *in, uint32_t most, uint32_t *out)
 {
     uint64_t number;
@@ -136,4 +143,16 @@ bool kvg_entry_decode(kvg_bytes *in, uint64_t *commit_version, kvg_arena *arena,
     out->terms = terms;
     out->term_count = term_count;
     return kind == KVG_ENTRY_REINDEX || read_record(in, *commit_version, out) || malformed(err);
+}
+
+bool kvg_entries_count(kvg_bytes in, uint64_t *count, kvg_error *err)
+{
+    kvg_arena arena = {0};
+    kvg_entry entry;
+    uint64_t version = 0;
+    bool ok = true;
+    for (; ok && in.size > 0; *count += ok)
+        ok = kvg_entry_decode(&in, &version, &arena, &entry, err);
+    kvg_arena_free(&arena);
+    return ok;
 }

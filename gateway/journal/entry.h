@@ -52,10 +52,14 @@ typedef struct {
 size_t kvg_entry_size_bound(const kvg_entry *entry);
 /* Returns the end of what it wrote, which is also the end of the value. */
 uint8_t *kvg_entry_encode(uint8_t *out, const kvg_entry *entry, uint64_t commit_version);
+void kvg_entry_put(kvg_buffer *out, const kvg_entry *entry, uint64_t commit_version);
 
 /* Reads the next entry, which points into `in` and `arena`. It keeps *commit_version current. Fails
  * with KVG_CORRUPT. */
 bool kvg_entry_decode(kvg_bytes *in, uint64_t *commit_version, kvg_arena *arena, kvg_entry *out,
                       kvg_error *err);
+
+/* Checks that all of `in` is entries, and adds their number to *count. */
+bool kvg_entries_count(kvg_bytes in, uint64_t *count, kvg_error *err);
 
 uint32_t kvg_value_checksum(kvg_bytes value);

@@ -100,7 +100,12 @@ static bool roll(kvg_journal *journal)
 {
     kvg_segment *full = last_segment(journal);
     kvg_pending_frame *end = new_frame(journal), *first = new_frame(journal);
-    kvg_segment *next = end && first ? kvg_journal_add_segment(journal, full->number + 1) : NULL;
+    const kvg_entry last = {.kind = KVG_ENTRY_COMMIT, .record.version = journal->appended_version};
+    if (first != NULL)
+        kvg_entry_put(&first->bytes, &last, 0);
+    kvg_segment *next = end && first && !first->bytes.failed
+                            ? kvg_journal_add_segment(journal, full->number + 1)
+                            : NULL;
     if (next == NULL) {
         free_frame(end);
         free_frame(first);
@@ -108,6 +113,9 @@ static bool roll(kvg_journal *journal)
     }
     queue_frame(journal, end, full, KVG_FRAME_END);
     queue_frame(journal, first, next, KVG_FRAME_ENTRIES);
+    next->size_bytes += first->bytes.size - KVG_FRAME_HEAD_BYTES;
+    journal->pending_bytes += first->bytes.size - KVG_FRAME_HEAD_BYTES;
+    full->last_version = journal->appended_version;
     return true;
 }
 
@@ -471,6 +479,8 @@ static void serve_request(kvg_gate *gate, kvg_hold wanted)
         pthread_mutex_unlock(&journal->state_lock);
         pthread_cond_signal(&journal->work);
     }
+    if (wanted.wished > gate->awaited_copy)
+        kvg_gate_await_copy(gate, wanted.wished);
 }
 
 /* ---- Kept values ---- */
@@ -514,27 +524,6 @@ bool kvg_journal_roll(kvg_journal *journal, uint32_t *number, kvg_error *err)
     return ok;
 }
 
-uint64_t kvg_journal_recovery_bytes(kvg_journal *journal)
-{
-    pthread_mutex_lock(&journal->state_lock);
-    uint64_t bytes = journal->snapshot_bytes;
-    for (kvg_segment *at = last_segment(journal); at && at->number >= journal->snapshot_number;
-         at = TAILQ_PREV(at, kvg_segment_list, link))
-        bytes += at->size_bytes;
-    pthread_mutex_unlock(&journal->state_lock);
-    return bytes;
-}
-
-kvg_segment *kvg_journal_next_old(kvg_journal *journal, kvg_segment *previous)
-{
-    pthread_mutex_lock(&journal->state_lock);
-    kvg_segment *next = previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&journal->segments);
-    if (next->number >= journal->snapshot_number)
-        next = NULL;
-    pthread_mutex_unlock(&journal->state_lock);
-    return next;
-}
-
 bool kvg_journal_remove(kvg_journal *journal, kvg_segment *segment, kvg_error *err)
 {
     kvg_fs *fs = journal->options.fs;
@@ -565,7 +554,12 @@ bool kvg_journal_open(const kvg_journal_options *options, kvg_journal **out, kvg
         .sync_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     bool ok = kvg_journal_recover(journal, err);
-    if (ok && !options->inspect) {
+    if (ok && options->on_damage != NULL) {
+        journal->written_position = UINT64_MAX;
+        options->gate->synced = journal->appended_version;
+    } else if (ok && !options->inspect) {
+        for (kvg_segment *at = TAILQ_FIRST(&journal->segments); at; at = TAILQ_NEXT(at, link))
+            at->last_version = journal->appended_version;
         journal->written_version = journal->appended_version;
         options->gate->journal = journal;
         options->gate->request = serve_request;

@@ -8,7 +8,8 @@
  *
  * Snapshot N holds every record as it was at some moment since segment N began. Entries are
  * idempotent, so replaying segments N and later over it gives the exact state. An earlier segment
- * stays only while it holds kept values. */
+ * stays only while it holds kept values, or commits that a replica or the archive has yet to read.
+ * Each segment but the first begins with an empty commit that repeats the last version before it. */
 #pragma once
 
 #include "gateway/base/fs.h"
@@ -17,15 +18,19 @@
 
 typedef struct kvg_journal kvg_journal;
 
+enum { KVG_SEGMENT_BYTES = 32 * 1024 * 1024 };
+
 struct kvg_segment {
     uint32_t number;
     kvg_file *file; /* NULL until its first write, and for one that recovery did not find. */
     uint64_t salt;
     uint64_t size_bytes; /* Of all that was appended; fixed once it is before the snapshot. */
+    uint64_t last_version; /* No commit in it is later. Set once it is complete. */
     /* For the owner of the kept values. */
     _Atomic uint64_t live_bytes;
     atomic_bool unreachable;
-    bool retired, damaged;
+    atomic_bool retired;
+    bool damaged;
     TAILQ_ENTRY(kvg_segment) link;
 };
 
@@ -43,7 +48,14 @@ typedef struct {
     kvg_entry_visitor *replay;
     void *context;
     void (*on_fatal)(const kvg_error *err);
+    uint64_t backlog_bytes; /* The most that is kept for readers alone. */
+    /* If set, all is replayed but nothing is changed, and damage is told here and passed over. Only
+     * reading kept values and closing may follow. */
+    void (*on_damage)(const kvg_error *what);
 } kvg_journal_options;
+
+/* Whether a file of this name would be a journal's. */
+bool kvg_journal_owns(const char *name);
 
 /* Replays the folder, which the caller has locked. A torn tail is dropped; any other damage fails
  * with KVG_CORRUPT, and changes no file. */
@@ -66,6 +78,9 @@ bool kvg_journal_read_cached(kvg_journal *journal, kvg_place place, void *into, 
 bool kvg_journal_read(kvg_journal *journal, kvg_place place, void *into, size_t size,
                       kvg_error *err);
 
+/* Keeps the commits after `position` for a reader, within the backlog. It starts as 0. */
+void kvg_journal_keep_after(kvg_journal *journal, uint64_t position);
+
 /* ---- Upkeep: one thread at a time, and all of it blocks. ---- */
 
 /* What a restart would have to read. */
@@ -73,6 +88,8 @@ uint64_t kvg_journal_recovery_bytes(kvg_journal *journal);
 
 /* The segments before the snapshot, oldest first: pass NULL, and then the last one returned. */
 kvg_segment *kvg_journal_next_old(kvg_journal *journal, kvg_segment *previous);
+/* Whether such a segment is kept for a reader. */
+bool kvg_journal_keeps(kvg_journal *journal, const kvg_segment *segment);
 /* Visits the entries of such a segment. */
 bool kvg_segment_visit(kvg_segment *segment, kvg_entry_visitor *visit, void *context,
                        kvg_error *err);

@@ -42,6 +42,7 @@ struct kvg_journal {
     uint64_t wanted_synced_version;
     uint32_t snapshot_number; /* 0 if there is none. */
     uint64_t snapshot_bytes;
+    _Atomic uint64_t kept_after;
     kvg_error failure; /* Why appends are refused; KVG_OK if they are not. */
     bool fatal, stopping;
 
@@ -69,6 +70,13 @@ kvg_journal_path kvg_journal_path_of(const kvg_journal *journal, uint32_t number
 /* Adds a segment with no file to the list, in its place. The caller holds the state lock, or is
  * recovering. NULL if memory runs out. */
 kvg_segment *kvg_journal_add_segment(kvg_journal *journal, uint32_t number);
+
+bool kvg_journal_has_segment(kvg_journal *journal, uint32_t number);
+
+static inline bool kvg_journal_is_read_only(const kvg_journal *journal)
+{
+    return journal->options.inspect || journal->options.on_damage != NULL;
+}
 
 /* Gives the segment its file, with the header and the name on the disk. */
 bool kvg_journal_create_file(kvg_journal *journal, kvg_segment *segment, kvg_error *err);

@@ -34,6 +34,14 @@ static bool parse_name(const char *name, const char *suffix, uint32_t *number)
     return parsed > 0 && parsed < UINT32_MAX;
 }
 
+bool kvg_journal_owns(const char *name)
+{
+    uint32_t number;
+    return parse_name(name, KVG_SEGMENT_SUFFIX, &number) ||
+           parse_name(name, KVG_SNAPSHOT_SUFFIX, &number) ||
+           parse_name(name, KVG_PARTIAL_SUFFIX, &number);
+}
+
 static bool note_file(void *context, const char *name, kvg_error *err)
 {
     kvg_journal *journal = context;
@@ -47,7 +55,7 @@ static bool note_file(void *context, const char *name, kvg_error *err)
     if (segment == NULL)
         return kvg_fail_memory(err);
     return fs->open(fs, kvg_journal_path_of(journal, number, KVG_SEGMENT_SUFFIX).text,
-                    journal->options.inspect ? KVG_OPEN_READ : KVG_OPEN_WRITE, &segment->file,
+                    kvg_journal_is_read_only(journal) ? KVG_OPEN_READ : KVG_OPEN_WRITE, &segment->file,
                     err) &&
            fs->size(segment->file, &segment->size_bytes, err);
 }
@@ -148,6 +156,24 @@ static bool replay_entry(void *context, const kvg_entry *entry, kvg_arena *arena
     return journal->options.replay(journal->options.context, &placed, arena, err);
 }
 
+/* When damage is to be passed over: tells of `flaw`, and reads the next whole frame. At the file's
+ * end it gives an empty last one. Otherwise it is false, and leaves `flaw` as it is. */
+static bool pass_over(const recovery *self, kvg_frame_reader *reader, kvg_frame *out, kvg_error *flaw)
+{
+    void (*on_damage)(const kvg_error *) = self->journal->options.on_damage;
+    if (on_damage == NULL || flaw->code != KVG_CORRUPT)
+        return false;
+    on_damage(flaw);
+    flaw->code = KVG_OK;
+    bool found = false;
+    if (reader->offset > 0 && !kvg_frame_search(reader, out, &found, flaw))
+        return false;
+    flaw->code = KVG_OK;
+    if (!found)
+        *out = (kvg_frame){.kind = KVG_FRAME_END};
+    return true;
+}
+
 static bool replay_snapshot(recovery *self, kvg_error *err)
 {
     kvg_journal *journal = self->journal;
@@ -159,9 +185,10 @@ static bool replay_snapshot(recovery *self, kvg_error *err)
         return false;
     kvg_frame_reader reader;
     kvg_frame frame = {.kind = KVG_FRAME_ENTRIES};
-    bool ok = kvg_frame_reader_start(&reader, file, journal->snapshot_number, err);
+    bool ok = kvg_frame_reader_start(&reader, file, journal->snapshot_number, err) ||
+              pass_over(self, &reader, &frame, err);
     while (ok && frame.kind != KVG_FRAME_END && !self->enough)
-        ok = kvg_frame_read(&reader, &frame, err) &&
+        ok = (kvg_frame_read(&reader, &frame, err) || pass_over(self, &reader, &frame, err)) &&
              visit_frame(&reader, &frame, NULL, replay_entry, self, err);
     journal->snapshot_bytes = reader.size_bytes;
     kvg_frame_reader_free(&reader);
@@ -176,18 +203,31 @@ typedef struct {
     bool is_padding; /* No frame was begun there, and none follows. */
 } flaw;
 
+static bool judge(recovery *self, flaw *at, kvg_error *err);
+
+/* A torn tail ends even a replay that passes over damage. */
+static bool pass_over_damage(recovery *self, kvg_frame_reader *reader, kvg_frame *out, flaw *found)
+{
+    kvg_error verdict;
+    found->offset = reader->offset;
+    return self->journal->options.on_damage != NULL && !judge(self, found, &verdict) &&
+           pass_over(self, reader, out, &found->cause);
+}
+
 /* Sets found->cause.code to KVG_OK if the segment is complete. */
 static bool replay_segment(recovery *self, kvg_segment *segment, flaw *found, kvg_error *err)
 {
     kvg_frame_reader reader;
     kvg_frame frame = {.kind = KVG_FRAME_ENTRIES};
     found->cause.code = KVG_OK;
-    bool whole = kvg_frame_reader_start(&reader, segment->file, segment->number, &found->cause);
+    bool whole = kvg_frame_reader_start(&reader, segment->file, segment->number, &found->cause) ||
+                 pass_over_damage(self, &reader, &frame, found);
     bool ok = true;
     if (whole)
         segment->salt = reader.salt;
     while (ok && whole && frame.kind != KVG_FRAME_END) {
-        whole = kvg_frame_read(&reader, &frame, &found->cause);
+        whole = kvg_frame_read(&reader, &frame, &found->cause) ||
+                pass_over_damage(self, &reader, &frame, found);
         ok = !whole || visit_frame(&reader, &frame, segment, replay_entry, self, err);
         if (whole && frame.payload.size > 0)
             self->journal->entries_end = kvg_journal_position(segment->number, reader.offset);
@@ -332,7 +372,16 @@ static bool replay_all(recovery *self, flaw *end, kvg_error *err)
             end->offset = 0;
             kvg_fail(&end->cause, KVG_CORRUPT, "%s is missing",
                      kvg_journal_path_of(journal, end->number, KVG_SEGMENT_SUFFIX).text);
-            return true;
+            if (journal->options.on_damage == NULL)
+                return true;
+            journal->options.on_damage(&end->cause);
+            size_t later = 0;
+            while (later < self->segment_count && self->by_number[later]->number < end->number)
+                later++;
+            if (later == self->segment_count)
+                return true;
+            segment = &self->by_number[later];
+            end->number = (*segment)->number;
         }
         if (!replay_segment(self, *segment, end, err))
             return false;
@@ -349,7 +398,7 @@ bool kvg_journal_recover(kvg_journal *journal, kvg_error *err)
     /* An inspection cannot judge: a gateway may be writing, which looks like damage from here. */
     const bool ok = fs->list(fs, journal->options.folder, note_file, journal, err) &&
                     replay_all(&self, &end, err) &&
-                    (journal->options.inspect ||
+                    (kvg_journal_is_read_only(journal) ||
                      (judge(&self, &end, err) && check_kept_values(journal, &end, err) &&
                       cut_tail(journal, &end, err)));
     kvg_arena_free(&self.arena);

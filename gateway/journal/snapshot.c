@@ -72,10 +72,9 @@ bool kvg_snapshot_begin(kvg_journal *journal, kvg_snapshot **out, kvg_error *err
 
 bool kvg_snapshot_add(kvg_snapshot *snapshot, const kvg_entry *entry, kvg_error *err)
 {
-    uint8_t *room = kvg_buffer_reserve(&snapshot->frame, kvg_entry_size_bound(entry));
-    if (room == NULL)
+    kvg_entry_put(&snapshot->frame, entry, 0);
+    if (snapshot->frame.failed)
         return kvg_fail_memory(err);
-    snapshot->frame.size += (size_t)(kvg_entry_encode(room, entry, 0) - room);
     return snapshot->frame.size < FRAME_BYTES || write_frame(snapshot, KVG_FRAME_ENTRIES, err);
 }
 

@@ -1,0 +1,45 @@
+/* files.h: files that appear whole or not at all, and times as people write them. All of it blocks.
+ */
+#pragma once
+
+#include "gateway/backup/stream.h"
+#include "gateway/base/setting.h"
+
+kvg_path kvg_path_in(const char *folder, const char *name);
+
+/* A file that is written under another name, and is private to its owner. */
+typedef struct {
+    int fd;
+    kvg_path path, partial_path;
+} kvg_new_file;
+
+#define KVG_UNFINISHED_SUFFIX ".unfinished"
+
+bool kvg_new_file_open(kvg_new_file *file, const char *path, kvg_error *err);
+/* Closes it. If `ok` it takes its name, durably, and otherwise it is removed. Returns whether all
+ * went well. */
+bool kvg_new_file_finish(kvg_new_file *file, bool ok, kvg_error *err);
+
+/* The same, for one that holds a stream. It stays in place, and its path may change until the end. */
+typedef struct {
+    kvg_new_file file;
+    kvg_stream stream;
+} kvg_new_stream;
+
+bool kvg_new_stream_open(kvg_new_stream *self, const char *path, kvg_error *err);
+bool kvg_new_stream_finish(kvg_new_stream *self, bool ok, kvg_error *err);
+
+/* `path` is borrowed. */
+bool kvg_stream_open_file(const char *path, kvg_stream *out, kvg_error *err);
+
+/* Writes all the bytes. `name` is for the message. */
+bool kvg_write_fully(int fd, const char *name, kvg_bytes bytes, kvg_error *err);
+
+typedef struct {
+    char text[40];
+} kvg_time_text;
+
+kvg_time_text kvg_time_spell(uint64_t time_us); /* 2027-01-02T08:42:46.848000Z */
+kvg_time_text kvg_time_stamp(uint64_t time_us); /* 20270102T084246.848000Z, for a file's name. */
+/* Reads either; or without the zone, for local time; or seconds since 1970. */
+bool kvg_time_read(const char *text, uint64_t *out_us, kvg_error *err);

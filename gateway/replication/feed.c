@@ -1,0 +1,245 @@
+/* Sends one replica the journal, or first a copy of the data, and takes its acknowledgements.
+ *
+ * While some reply waits for copies, each sync is sent at once, with an URGE that has the replica
+ * sync at once too. Otherwise commits gather for a few milliseconds, which compresses better and
+ * costs both sides less. */
+#include <inttypes.h>
+
+#include "gateway/base/msgpack.h"
+#include "gateway/replication/replication_internal.h"
+
+enum { GATHER_US = 4 * 1000, NEWS_US = 20 * 1000, TIMEOUTS_TO_GIVE_UP = 10 };
+
+struct kvg_feed {
+    kvg_image_watcher watcher;
+    kvg_replication *self;
+    kvg_stream *stream;
+    uint64_t id;
+    kvg_traffic traffic;
+    uint64_t counted_plain_bytes, counted_packed_bytes;
+    kvg_cursor *cursor;
+    kvg_bell bell;
+    kvg_buffer scratch;
+    uint64_t urged, told_news;
+    uint64_t heard_at_us, sent_at_us, told_at_us;
+};
+
+/* Under the lock. */
+static kvg_member *own_member(kvg_feed *feed)
+{
+    kvg_replication *self = feed->self;
+    const uint64_t plain = feed->traffic.plain_bytes, packed = feed->traffic.packed_bytes;
+    kvg_member *member = kvg_member_find(self, feed->id);
+    self->sent.plain_bytes += plain - feed->counted_plain_bytes;
+    self->sent.packed_bytes += packed - feed->counted_packed_bytes;
+    if (member != NULL) {
+        member->plain_bytes += plain - feed->counted_plain_bytes;
+        member->packed_bytes += packed - feed->counted_packed_bytes;
+    }
+    feed->counted_plain_bytes = plain;
+    feed->counted_packed_bytes = packed;
+    return member;
+}
+
+/* Pairs of a node's id and its position, the sender's first. */
+static bool take_acknowledgement(kvg_feed *feed, kvg_bytes payload, kvg_error *err)
+{
+    kvg_replication *self = feed->self;
+    uint32_t count = 0;
+    bool ok = kvg_mp_read_array(&payload, &count);
+    const uint64_t now_us = kvg_monotonic_us();
+    pthread_mutex_lock(&self->lock);
+    for (uint32_t i = 0; ok && i < count / 2; i++) {
+        uint64_t id, position;
+        ok = kvg_mp_read_uint(&payload, &id) && kvg_mp_read_uint(&payload, &position) &&
+             position <= kvg_engine_last_commit(self->env.engine);
+        kvg_member *member = ok ? kvg_member_find(self, id) : NULL;
+        if (member == NULL || (member->is_direct && member->via != feed))
+            continue;
+        kvg_member_acknowledge(member, feed, position);
+    }
+    kvg_members_detach(self, feed, now_us);
+    kvg_members_review(self);
+    if (self->follower_bell != NULL)
+        kvg_bell_ring(self->follower_bell);
+    pthread_mutex_unlock(&self->lock);
+    return ok || kvg_stream_fail_malformed(feed->stream, err);
+}
+
+static bool listen_for(kvg_feed *feed, uint64_t patience_us, kvg_error *err)
+{
+    for (;; patience_us = 0) {
+        bool has_input;
+        kvg_message message;
+        kvg_roster roster;
+        if (!kvg_stream_await(feed->stream, feed->bell.fd, patience_us, &has_input, err))
+            return false;
+        if (!has_input)
+            return true;
+        if (!kvg_stream_receive(feed->stream, &message, err))
+            return false;
+        feed->heard_at_us = kvg_monotonic_us();
+        if (message.kind == KVG_MESSAGE_ACKNOWLEDGE && !take_acknowledgement(feed, message.payload, err))
+            return false;
+        if (message.kind != KVG_MESSAGE_ROSTER)
+            continue;
+        if (!kvg_roster_read(feed->stream, &message.payload, &roster, err))
+            return false;
+        kvg_roster_heed(feed->self, &roster, KVG_FROM_BELOW);
+    }
+}
+
+static bool note_copying(kvg_image_watcher *watcher, kvg_error *err)
+{
+    kvg_feed *feed = (kvg_feed *)watcher;
+    pthread_mutex_lock(&feed->self->lock);
+    kvg_member *member = own_member(feed);
+    if (member != NULL)
+        member->position = watcher->progress.position;
+    pthread_mutex_unlock(&feed->self->lock);
+    return listen_for(feed, 0, err);
+}
+
+/* A replica that has been sent all there is must not be told of what has come since, or it would
+ * always seem to lag. */
+static bool tell(kvg_feed *feed, bool is_behind, kvg_error *err)
+{
+    kvg_replication *self = feed->self;
+    pthread_mutex_lock(&self->lock);
+    own_member(feed);
+    pthread_mutex_unlock(&self->lock);
+    feed->told_news = self->news;
+    feed->told_at_us = kvg_monotonic_us();
+    return kvg_roster_send(self, feed->stream,
+                           is_behind ? self->env.data.gate->synced : kvg_cursor_position(feed->cursor),
+                           err);
+}
+
+static bool urge(kvg_feed *feed, uint64_t awaited, kvg_error *err)
+{
+    kvg_mp_put_array(&feed->scratch, 1);
+    kvg_mp_put_uint(&feed->scratch, feed->urged = awaited);
+    kvg_bytes payload;
+    const bool ok = kvg_buffer_finish(&feed->scratch, &payload, err) &&
+                    kvg_stream_put(feed->stream, KVG_MESSAGE_URGE, payload, err);
+    feed->scratch.size = 0;
+    return ok;
+}
+
+/* Sends what is due, and sets the bell. Gives how long it can then wait. */
+static bool send_due(kvg_feed *feed, uint64_t *patience_us, kvg_error *err)
+{
+    kvg_gate *gate = feed->self->env.data.gate;
+    const uint64_t now_us = kvg_monotonic_us();
+    const uint64_t awaited = gate->awaited_copy, synced = gate->synced, written = gate->written;
+    const uint64_t sent = kvg_cursor_position(feed->cursor);
+    const bool is_urgent = awaited > sent;
+    *patience_us = GATHER_US - KVG_MIN(now_us - feed->sent_at_us, (uint64_t)GATHER_US);
+    if (!is_urgent && *patience_us > 0 && awaited <= feed->urged) {
+        kvg_bell_arm(&feed->bell, UINT64_MAX, UINT64_MAX, awaited);
+        return true;
+    }
+    /* Only what is synced is sent, and with a weaker durability nobody else may ask for that. */
+    const uint64_t last = kvg_engine_last_commit(feed->self->env.engine);
+    if (last > synced && !is_urgent)
+        gate->request(gate, (kvg_hold){.synced = last});
+    bool more;
+    if ((awaited > feed->urged && (!is_urgent || synced > sent) && !urge(feed, awaited, err)) ||
+        !kvg_commits_send(feed->cursor, feed->stream, &feed->scratch, &more, err) ||
+        !kvg_stream_flush(feed->stream, err))
+        return false;
+    const uint64_t position = kvg_cursor_position(feed->cursor);
+    if (position > sent && !more)
+        feed->sent_at_us = now_us;
+    if ((now_us - feed->told_at_us >= KVG_HEARTBEAT_US || feed->told_news != feed->self->news) &&
+        !tell(feed, more, err))
+        return false;
+    *patience_us = more ? 0 : position > sent ? GATHER_US : NEWS_US;
+    kvg_bell_arm(&feed->bell, position, last > synced ? UINT64_MAX : written,
+                 awaited > position ? UINT64_MAX : awaited);
+    return true;
+}
+
+static bool stream_journal(kvg_feed *feed, kvg_error *err)
+{
+    feed->heard_at_us = kvg_monotonic_us();
+    for (uint64_t patience_us; send_due(feed, &patience_us, err) && listen_for(feed, patience_us, err);) {
+        if (kvg_monotonic_us() - feed->heard_at_us > feed->stream->timeout_us)
+            return kvg_fail(err, KVG_TIMEOUT, "it has stopped answering");
+    }
+    return false;
+}
+
+static bool attach(kvg_feed *feed, bool is_copying, uint64_t position, kvg_error *err)
+{
+    kvg_replication *self = feed->self;
+    pthread_mutex_lock(&self->lock);
+    kvg_member *member = own_member(feed);
+    if (member != NULL) {
+        /* What it has may not be on its disk yet, so it counts only once it says so. */
+        kvg_member_acknowledge(member, feed, 0);
+        member->position = position;
+        member->is_direct = true;
+        member->is_copying = is_copying;
+        self->news++;
+    }
+    pthread_mutex_unlock(&self->lock);
+    return member != NULL ||
+           kvg_fail(err, KVG_TOO_LARGE, "a cluster has at most %d nodes", KVG_MAX_NODES);
+}
+
+static bool check_fit(kvg_replication *self, const kvg_meeting *meeting, kvg_error *err)
+{
+    if (!kvg_meeting_is_of_kin(meeting))
+        return kvg_fail(err, KVG_INVALID, "it belongs to another cluster");
+    return (self->started && meeting->own.lineage.count > 0 && !self->wants_restart &&
+            (self->serving || !kvg_cluster_is_primary(self->env.engine))) ||
+           kvg_fail(err, KVG_UNAVAILABLE, "it is starting");
+}
+
+static bool run(kvg_feed *feed, const kvg_meeting *meeting, bool wants_copy, kvg_error *err)
+{
+    kvg_replication *self = feed->self;
+    const uint64_t position = meeting->pedigree.position;
+    if (!check_fit(self, meeting, err) || !kvg_bell_open(&feed->bell, self->env.data.gate, err))
+        return false;
+    wants_copy |= position == 0 || kvg_pedigree_fork(&meeting->own, &meeting->pedigree) != position;
+    if (!wants_copy && !kvg_cursor_open(self->env.data.journal, position, &feed->cursor, err) &&
+        err->code != KVG_TOO_OLD)
+        return false;
+    if (!attach(feed, feed->cursor == NULL, position, err))
+        return false;
+    kvg_log(KVG_LOG_INFO, "the replica %016" PRIx64 " at %s %s", feed->id, meeting->address.text,
+            feed->cursor != NULL ? "resumes from its position" : "takes a copy of the data");
+    if (feed->cursor == NULL)
+        return kvg_image_send(&self->env.data, feed->stream, &feed->watcher, NULL, err);
+    return kvg_stream_send_numbers(feed->stream, KVG_MESSAGE_SEQUEL, &position, 1, err) &&
+           stream_journal(feed, err);
+}
+
+bool kvg_feed_run(kvg_replication *self, kvg_meeting *meeting, kvg_bytes request, kvg_error *err)
+{
+    kvg_feed feed = {.watcher.progressed = note_copying,
+                     .self = self,
+                     .stream = &meeting->stream,
+                     .id = meeting->roster.lines[0].node.id};
+    meeting->stream.traffic = &feed.traffic;
+    meeting->stream.timeout_us = TIMEOUTS_TO_GIVE_UP * self->settings->timeout_us;
+    uint64_t wants_copy;
+    const bool ok = kvg_stream_read_numbers(feed.stream, request, &wants_copy, 1, err) &&
+                    run(&feed, meeting, wants_copy, err);
+    /* Closing with its heartbeats unread would reset the connection, and cut the copy's end off. */
+    kvg_error it_has_hung_up;
+    for (kvg_message ignored; ok && kvg_stream_receive(feed.stream, &ignored, &it_has_hung_up);)
+        continue;
+    meeting->stream.traffic = NULL;
+    pthread_mutex_lock(&self->lock);
+    own_member(&feed);
+    kvg_members_detach(self, &feed, UINT64_MAX);
+    kvg_members_review(self);
+    pthread_mutex_unlock(&self->lock);
+    kvg_bell_close(&feed.bell);
+    kvg_cursor_close(feed.cursor);
+    kvg_buffer_free(&feed.scratch);
+    return ok;
+}
