@@ -76,7 +76,8 @@ static bool drop_tables(kvg_local *local, kvg_error *err)
 
 /* ---- Snapshots ---- */
 
-static bool add_to_snapshot(void *snapshot, const kvg_entry *entry, kvg_arena *arena, kvg_error *err)
+static bool add_to_snapshot(void *snapshot, const kvg_entry *entry, kvg_arena *arena,
+                            kvg_error *err)
 {
     return kvg_snapshot_add(snapshot, entry, err);
 }

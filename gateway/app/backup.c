@@ -39,8 +39,10 @@ static void name_what_is_left_out(const kvg_config *config)
     for (size_t i = 0; i < config->plan.store_count; i++) {
         const kvg_planned_store *store = &config->plan.stores[i];
         if (!(kvg_planned_traits(store)->abilities & KVG_CAN_COMMIT_INLINE))
-            fprintf(stderr, "The records in the %s store '%s' are not in it; `kvgate dump` has those too.\n",
-                    store->type->name, store->name);
+            fprintf(
+                stderr,
+                "The records in the %s store '%s' are not in it; `kvgate dump` has those too.\n",
+                store->type->name, store->name);
     }
 }
 
@@ -48,15 +50,17 @@ static bool back_up(const kvg_arguments *given, const kvg_config *config, kvg_er
 {
     kvg_stream gateway;
     kvg_output output;
-    bool ok = kvg_folder_reach(config, &gateway, err) && kvg_output_open(&output, given->operands[1], err);
+    bool ok = kvg_folder_reach(config, &gateway, err) &&
+              kvg_output_open(&output, given->operands[1], err);
     if (!ok) {
         kvg_stream_close(&gateway);
         return false;
     }
     kvg_stream to = kvg_stream_on(output.file.fd, output.file.path.text);
     kvg_shown_image shown = kvg_progress_of_image("backing up");
-    ok = isatty(to.fd) ? kvg_fail(err, KVG_INVALID, "a backup is not text; send it to a file or a pipe")
-                       : send_image(config, &gateway, &to, &shown.watcher, err);
+    ok = isatty(to.fd)
+             ? kvg_fail(err, KVG_INVALID, "a backup is not text; send it to a file or a pipe")
+             : send_image(config, &gateway, &to, &shown.watcher, err);
     const uint64_t bytes = to.sent_bytes;
     to.fd = -1;
     kvg_stream_close(&to);
@@ -88,16 +92,18 @@ static bool read_backup(restoration *self, const char *path, kvg_error *err)
         return false;
     bool ok = kvg_stream_receive(&from, &first, err) ||
               (err->code == KVG_ABSENT && kvg_fail(err, KVG_CORRUPT, "%s is empty", from.name));
-    ok = ok && kvg_image_receive(&from, first, kvg_staging_take, self->staging, &self->shown.watcher, err);
+    ok = ok && kvg_image_receive(&from, first, kvg_staging_take, self->staging,
+                                 &self->shown.watcher, err);
     kvg_stream_close(&from);
     self->reached_us = self->shown.watcher.progress.time_us;
     return ok && (self->reached_us <= self->until_us ||
-                  kvg_fail(err, KVG_INVALID, "the backup is of %s, and has no earlier moment; an archive has",
+                  kvg_fail(err, KVG_INVALID,
+                           "the backup is of %s, and has no earlier moment; an archive has",
                            kvg_time_spell(self->reached_us).text));
 }
 
-static bool read_chain(restoration *self, const char *folder, const kvg_archive_file *files, size_t count,
-                       kvg_error *err)
+static bool read_chain(restoration *self, const char *folder, const kvg_archive_file *files,
+                       size_t count, kvg_error *err)
 {
     size_t first = count;
     for (size_t i = 0; i < count; i++)
@@ -109,11 +115,14 @@ static bool read_chain(restoration *self, const char *folder, const kvg_archive_
                               kvg_time_spell(files[0].chain_us).text);
     const kvg_staging_state *state = kvg_staging_state_of(self->staging);
     kvg_archive_end end = {0};
-    for (size_t i = first; i < count && files[i].chain_us == files[first].chain_us && !state->is_past_until &&
-                           end.time_us <= self->until_us; i++) {
-        if (!kvg_archive_read(folder, files[i], kvg_staging_take, self->staging, &self->shown.watcher, &end, err))
+    for (size_t i = first; i < count && files[i].chain_us == files[first].chain_us &&
+                           !state->is_past_until && end.time_us <= self->until_us;
+         i++) {
+        if (!kvg_archive_read(folder, files[i], kvg_staging_take, self->staging,
+                              &self->shown.watcher, &end, err))
             return i == first ? false
-                              : kvg_fail(err, err->code, "%s; what is before it can be had with --until %s",
+                              : kvg_fail(err, err->code,
+                                         "%s; what is before it can be had with --until %s",
                                          err->message, kvg_time_spell(end.time_us - 1).text);
         kvg_progress_show("replaying", i - first, count - first, "files");
     }
@@ -121,7 +130,8 @@ static bool read_chain(restoration *self, const char *folder, const kvg_archive_
     kvg_error its_epoch_is_only_a_hint;
     end = (kvg_archive_end){0};
     if (files[count - 1].number != 0)
-        kvg_archive_read(folder, files[count - 1], kvg_message_check, NULL, NULL, &end, &its_epoch_is_only_a_hint);
+        kvg_archive_read(folder, files[count - 1], kvg_message_check, NULL, NULL, &end,
+                         &its_epoch_is_only_a_hint);
     self->latest_epoch = end.epoch;
     return true;
 }
@@ -143,13 +153,15 @@ static bool stage(restoration *self, const kvg_config *config, const char *sourc
 {
     kvg_fs *fs = kvg_system_fs();
     kvg_file *lock;
-    if (!fs->make_folder(fs, config->data_dir, err) || !fs->lock_folder(fs, config->data_dir, &lock, err))
+    if (!fs->make_folder(fs, config->data_dir, err) ||
+        !fs->lock_folder(fs, config->data_dir, &lock, err))
         return false;
     bool has_data;
     bool ok = kvg_folder_has_data(config->data_dir, &has_data, err) &&
-              (!has_data || kvg_fail(err, KVG_EXISTS,
-                                     "%s has data, which a restore never replaces; move the folder away first",
-                                     config->data_dir)) &&
+              (!has_data ||
+               kvg_fail(err, KVG_EXISTS,
+                        "%s has data, which a restore never replaces; move the folder away first",
+                        config->data_dir)) &&
               kvg_folder_forget_role(config->data_dir, err) &&
               kvg_staging_open(config->data_dir, &config->plan, &self->staging, err);
     if (ok) {
@@ -160,15 +172,16 @@ static bool stage(restoration *self, const kvg_config *config, const char *sourc
     return ok;
 }
 
-/* It begins an epoch, as what its old replicas have beyond that moment is no longer its history. The
- * seed of a replica is left as it is. */
+/* It begins an epoch, as what its old replicas have beyond that moment is no longer its history.
+ * The seed of a replica is left as it is. */
 static bool take_up(const restoration *self, const kvg_config *config, kvg_error *err)
 {
     kvg_data data = KVG_DATA_INITIALIZER;
     bool ok = kvg_data_open(&data, config, KVG_DATA_OWN, err);
     if (ok && !config->plan.follows) {
         const uint64_t epoch = kvg_engine_epoch(data.engine);
-        const kvg_reign reign = {KVG_MAX(epoch, self->latest_epoch) + 1, kvg_engine_now_us(data.engine)};
+        const kvg_reign reign = {KVG_MAX(epoch, self->latest_epoch) + 1,
+                                 kvg_engine_now_us(data.engine)};
         ok = kvg_engine_promote(data.engine, reign, err);
     }
     return kvg_data_close(&data, ok, err);
@@ -177,12 +190,15 @@ static bool take_up(const restoration *self, const kvg_config *config, kvg_error
 static bool restore(const kvg_arguments *given, const kvg_config *config, kvg_error *err)
 {
     const char *until = kvg_argument(given, "until");
-    const char *source = given->operand_count > 1 ? given->operands[1] : config->replication.archive.folder;
+    const char *source =
+        given->operand_count > 1 ? given->operands[1] : config->replication.archive.folder;
     restoration self = {.shown = kvg_progress_of_image("restoring"), .until_us = UINT64_MAX};
     if (source == NULL)
-        return kvg_fail(err, KVG_INVALID, "name a backup or an archive's folder, as %s has no `archive`", config->file);
-    if ((until != NULL && !kvg_time_read(until, &self.until_us, err)) || !stage(&self, config, source, err) ||
-        !take_up(&self, config, err))
+        return kvg_fail(err, KVG_INVALID,
+                        "name a backup or an archive's folder, as %s has no `archive`",
+                        config->file);
+    if ((until != NULL && !kvg_time_read(until, &self.until_us, err)) ||
+        !stage(&self, config, source, err) || !take_up(&self, config, err))
         return false;
     kvg_progress_end();
     printf("Restored %s to %s.\n", config->data_dir, kvg_time_spell(self.reached_us).text);
@@ -199,14 +215,16 @@ static bool promote(const kvg_arguments *given, const kvg_config *config, kvg_er
     uint64_t force = kvg_argument(given, "force") != NULL, outcome[3];
     if (!kvg_control_connect(config->data_dir, &gateway, err))
         return false;
-    const bool ok = kvg_stream_send_numbers(&gateway, KVG_MESSAGE_PROMOTE, &force, 1, err) &&
-                    kvg_stream_expect_numbers(&gateway, KVG_MESSAGE_PROMOTE, outcome, KVG_COUNT(outcome), err);
+    const bool ok =
+        kvg_stream_send_numbers(&gateway, KVG_MESSAGE_PROMOTE, &force, 1, err) &&
+        kvg_stream_expect_numbers(&gateway, KVG_MESSAGE_PROMOTE, outcome, KVG_COUNT(outcome), err);
     kvg_stream_close(&gateway);
     if (!ok)
         return false;
     printf("This node is the primary, in epoch %" PRIu64 ". ", outcome[0]);
     if (outcome[1])
-        printf("The old one handed over with nothing lost, and held writes for %.1f ms.\n", (double)outcome[2] / 1000);
+        printf("The old one handed over with nothing lost, and held writes for %.1f ms.\n",
+               (double)outcome[2] / 1000);
     else
         printf("Writes that only the old one has will be set aside when it returns.\n");
     return true;
@@ -229,7 +247,8 @@ static bool run_promote(const kvg_arguments *given, kvg_error *err)
 
 const kvg_command kvg_backup_commands[] = {
     {"promote", "CONFIG", "Make this running replica the primary",
-     "If the primary answers, it hands over and nothing is lost. If not, a replica that lags, or that\n"
+     "If the primary answers, it hands over and nothing is lost. If not, a replica that lags, or "
+     "that\n"
      "cannot tell, is refused. Run it on the replica's machine, as the owner of its data folder.",
      KVG_OPTIONS({"force", NULL, "Promote it even if that loses writes"}), .run = run_promote},
     {"backup", "CONFIG FILE", "Copy the local stores, as of one moment, to a compressed file",
@@ -237,7 +256,8 @@ const kvg_command kvg_backup_commands[] = {
     {"restore", "CONFIG [SOURCE]", "Fill an empty data folder from a backup or an archive",
      "SOURCE is a backup, - for standard input, or an archive's folder. It defaults to the\n"
      "configuration's archive.",
-     KVG_OPTIONS({"until", "TIME", "Leave out later writes: 2027-01-02T15:04:05Z, or seconds since 1970"}),
+     KVG_OPTIONS(
+         {"until", "TIME", "Leave out later writes: 2027-01-02T15:04:05Z, or seconds since 1970"}),
      .run = run_restore},
     {0},
 };

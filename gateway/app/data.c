@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "gateway/backup/staging.h"
 #include "gateway/net/fiber.h"
 
 /* What the disk holds is unknown, and only recovery can find out, so nothing more is written. */
@@ -52,8 +53,11 @@ bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode,
         .inspect = mode == KVG_DATA_INSPECT,
         .sample_one_in = data->sample_one_in,
         .on_fatal = end_process,
+        .backlog_bytes = config->replication.backlog_bytes,
     };
-    if (!kvg_local_open(&local, &data->local, err))
+    if ((mode == KVG_DATA_OWN && config->data_dir != NULL &&
+         !kvg_staging_install(config->data_dir, err)) ||
+        !kvg_local_open(&local, &data->local, err))
         return false;
 
     const kvg_engine_options engine = {

@@ -31,7 +31,8 @@ static bool print_lines(kvg_dump_sink *sink, kvg_buffer *lines, kvg_error *err)
 
 static bool dump_running(printer *self, kvg_stream *gateway, kvg_bytes pattern, kvg_error *err)
 {
-    bool ok = kvg_stream_put(gateway, KVG_MESSAGE_DUMP, pattern, err) && kvg_stream_flush(gateway, err);
+    bool ok =
+        kvg_stream_put(gateway, KVG_MESSAGE_DUMP, pattern, err) && kvg_stream_flush(gateway, err);
     for (kvg_message message = {0}; ok && message.kind != KVG_MESSAGE_END;)
         ok = kvg_stream_receive(gateway, &message, err) && print_bytes(self, message.payload, err);
     return ok;
@@ -40,7 +41,8 @@ static bool dump_running(printer *self, kvg_stream *gateway, kvg_bytes pattern, 
 static bool dump_stopped(printer *self, const kvg_config *config, kvg_bytes pattern, kvg_error *err)
 {
     kvg_data data = KVG_DATA_INITIALIZER;
-    const bool ok = kvg_folder_open(&data, config, err) && kvg_dump(data.engine, pattern, 0, &self->sink, err);
+    const bool ok =
+        kvg_folder_open(&data, config, err) && kvg_dump(data.engine, pattern, 0, &self->sink, err);
     return kvg_data_close(&data, ok, err);
 }
 
@@ -75,15 +77,17 @@ static bool load_from(FILE *input, const char *name, const kvg_config *config, k
     bool ok = kvg_folder_open(&data, config, err);
     if (!ok && err->code == KVG_UNAVAILABLE)
         kvg_fail(err, err->code, "%s; stop the gateway to load into it", err->message);
-    ok = ok && (kvg_cluster_is_primary(data.engine) ||
-                kvg_fail(err, KVG_READ_ONLY, "this is a replica's folder; load into the primary's")) &&
+    ok = ok &&
+         (kvg_cluster_is_primary(data.engine) ||
+          kvg_fail(err, KVG_READ_ONLY, "this is a replica's folder; load into the primary's")) &&
          kvg_load(data.engine, input, name, show_loading, &loaded, err);
     if (!kvg_data_close(&data, ok, err))
         return false;
     kvg_progress_end();
     printf("Loaded %" PRIu64 " records.\n", loaded.records);
     if (loaded.passed_over > 0)
-        printf("Passed over %" PRIu64 " lines that name a table and no collection.\n", loaded.passed_over);
+        printf("Passed over %" PRIu64 " lines that name a table and no collection.\n",
+               loaded.passed_over);
     return true;
 }
 
@@ -112,9 +116,11 @@ static bool run_load(const kvg_arguments *given, kvg_error *err)
 
 const kvg_command kvg_dump_commands[] = {
     {"dump", "CONFIG [FILE]", "Write collections, records and saved users as JSON Lines",
-     "It reads every store, as of one moment, and the gateway may be running. Without FILE it goes to\n"
+     "It reads every store, as of one moment, and the gateway may be running. Without FILE it goes "
+     "to\n"
      "standard output.",
-     KVG_OPTIONS({"match", "PATTERN", "Only the collections that match, and no users"}), .run = run_dump},
+     KVG_OPTIONS({"match", "PATTERN", "Only the collections that match, and no users"}),
+     .run = run_dump},
     {"load", "CONFIG [FILE]", "Put what dump wrote where the routes say",
      "The gateway must be stopped. Without FILE it reads standard input.", .run = run_load},
     {0},

@@ -57,8 +57,10 @@ bool kvg_output_open(kvg_output *output, const char *path, kvg_error *err)
     if (!is_standard && S_ISREG(status.st_mode))
         return (output->is_file = status.st_size == 0)
                    ? kvg_new_file_open(&output->file, path, err)
-                   : kvg_fail(err, KVG_EXISTS, "%s exists; remove it, or choose another name", path);
-    snprintf(output->file.path.text, sizeof output->file.path.text, "%s", is_standard ? "standard output" : path);
+                   : kvg_fail(err, KVG_EXISTS, "%s exists; remove it, or choose another name",
+                              path);
+    snprintf(output->file.path.text, sizeof output->file.path.text, "%s",
+             is_standard ? "standard output" : path);
     output->file.fd = is_standard ? STDOUT_FILENO : open(path, O_WRONLY | O_CLOEXEC);
     return output->file.fd >= 0 || kvg_fail_system(err, errno, "cannot open %s", path);
 }

@@ -5,21 +5,22 @@
 #include "gateway/app/data.h"
 #include "gateway/backup/files.h"
 
-typedef bool kvg_folder_command(const kvg_arguments *given, const kvg_config *config, kvg_error *err);
+typedef bool kvg_folder_command(const kvg_arguments *given, const kvg_config *config,
+                                kvg_error *err);
 
 /* Runs it with the configuration that the first operand names. */
 bool kvg_with_config(const kvg_arguments *given, kvg_folder_command *run, kvg_error *err);
 
-/* Fails unless the folder has data. *gateway is a connection to the gateway that is running on it, if
- * one is, and otherwise has the descriptor -1. */
+/* Fails unless the folder has data. *gateway is a connection to the gateway that is running on it,
+ * if one is, and otherwise has the descriptor -1. */
 bool kvg_folder_reach(const kvg_config *config, kvg_stream *gateway, kvg_error *err);
 
 /* Opens the data with its plan, as a gateway that has no clients. A replica's stays as it is. Call
  * kvg_data_close also after a failure. */
 bool kvg_folder_open(kvg_data *data, const kvg_config *config, kvg_error *err);
 
-/* Where a command's output goes: a file that appears when it is whole, a pipe or a device, or for "-"
- * standard output. */
+/* Where a command's output goes: a file that appears when it is whole, a pipe or a device, or for
+ * "-" standard output. */
 typedef struct {
     kvg_new_file file; /* Its descriptor and path are set either way. */
     bool is_file;

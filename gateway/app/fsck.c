@@ -45,7 +45,9 @@ static bool walk_records(examination *self, kvg_local *local, kvg_error *err)
     kvg_walk walk = {0};
     kvg_buffer entries = {0};
     progress->expected_records = data.count(data.records);
-    kvg_entry_put(&entries, &(kvg_entry){.kind = KVG_ENTRY_COMMIT, .record.version = kvg_local_last_version(local)}, 0);
+    kvg_entry_put(
+        &entries,
+        &(kvg_entry){.kind = KVG_ENTRY_COMMIT, .record.version = kvg_local_last_version(local)}, 0);
     bool ok = take(self, &(kvg_message){KVG_MESSAGE_COMMITS, kvg_buffer_bytes(&entries)}, err);
     while (ok && !walk.done) {
         entries.size = 0;
@@ -62,7 +64,8 @@ static bool walk_records(examination *self, kvg_local *local, kvg_error *err)
 static bool check_folder(examination *self, const char *folder, kvg_error *err)
 {
     kvg_gate gate = KVG_GATE_INITIALIZER;
-    const kvg_local_options options = {.data_dir = folder, .fs = kvg_system_fs(), .gate = &gate, .on_damage = report};
+    const kvg_local_options options = {
+        .data_dir = folder, .fs = kvg_system_fs(), .gate = &gate, .on_damage = report};
     kvg_local *local;
     if (!kvg_local_open(&options, &local, err))
         return err->code == KVG_UNAVAILABLE
@@ -92,20 +95,24 @@ static bool check_archive(examination *self, const char *folder, kvg_bytes liste
     const size_t count = listed.size / sizeof *files;
     kvg_archive_end end = {0};
     if (self->salvage != NULL)
-        return kvg_fail(err, KVG_INVALID, "what is whole of an archive can be had with `kvgate restore --until`");
+        return kvg_fail(err, KVG_INVALID,
+                        "what is whole of an archive can be had with `kvgate restore --until`");
     for (size_t i = 0; i < count; i++) {
         if (files[i].number != 0 && (i == 0 || files[i].chain_us != files[i - 1].chain_us)) {
             end = (kvg_archive_end){0};
             bear(kvg_fail(err, KVG_CORRUPT, "%s is missing",
-                          kvg_archive_path(folder, (kvg_archive_file){files[i].chain_us, 0}).text), err);
+                          kvg_archive_path(folder, (kvg_archive_file){files[i].chain_us, 0}).text),
+                 err);
         }
-        const bool ok = kvg_archive_read(folder, files[i], take, self, &self->shown.watcher, &end, err);
+        const bool ok =
+            kvg_archive_read(folder, files[i], take, self, &self->shown.watcher, &end, err);
         if (!bear(ok, err))
             return false;
         if (!ok)
             end = (kvg_archive_end){0};
         else if (i + 1 == count || files[i + 1].chain_us != files[i].chain_us)
-            printf("a chain runs from %s to %s\n", kvg_time_spell(files[i].chain_us).text, kvg_time_spell(end.time_us).text);
+            printf("a chain runs from %s to %s\n", kvg_time_spell(files[i].chain_us).text,
+                   kvg_time_spell(end.time_us).text);
         kvg_progress_show("checking", i, count, "files");
     }
     return true;
@@ -118,10 +125,12 @@ static bool check(examination *self, const char *path, kvg_error *err)
         return check_backup(self, path, err);
     kvg_buffer listed = {0};
     bool has_data;
-    const bool ok = kvg_folder_has_data(path, &has_data, err) && kvg_archive_list(path, &listed, err) &&
-                    (has_data          ? check_folder(self, path, err)
-                     : listed.size > 0 ? check_archive(self, path, kvg_buffer_bytes(&listed), err)
-                                       : kvg_fail(err, KVG_ABSENT, "%s is neither a data folder nor an archive", path));
+    const bool ok =
+        kvg_folder_has_data(path, &has_data, err) && kvg_archive_list(path, &listed, err) &&
+        (has_data ? check_folder(self, path, err)
+         : listed.size > 0
+             ? check_archive(self, path, kvg_buffer_bytes(&listed), err)
+             : kvg_fail(err, KVG_ABSENT, "%s is neither a data folder nor an archive", path));
     kvg_buffer_free(&listed);
     return ok;
 }
@@ -136,7 +145,8 @@ static bool salvage(examination *self, const char *path, const char *into, kvg_e
     if (!kvg_staging_open(into, NULL, &self->salvage, err))
         return false;
     kvg_staging_state_of(self->salvage)->forgets_lineage = true;
-    return kvg_staging_finish(self->salvage, check(self, path, err), err) && kvg_staging_install(into, err);
+    return kvg_staging_finish(self->salvage, check(self, path, err), err) &&
+           kvg_staging_install(into, err);
 }
 
 static bool run_fsck(const kvg_arguments *given, kvg_error *err)
@@ -150,17 +160,22 @@ static bool run_fsck(const kvg_arguments *given, kvg_error *err)
         return false;
     if (into != NULL)
         printf("Salvaged %" PRIu64 " records into %s.%s\n", records, into,
-               flaws == 0 ? "" : " Where writes were lost, records may be missing, older than they were, or back from deletion.");
+               flaws == 0 ? ""
+                          : " Where writes were lost, records may be missing, older than they "
+                            "were, or back from deletion.");
     else if (flaws == 0)
         printf("%s is whole: %" PRIu64 " records.\n", path, records);
     return into != NULL || flaws == 0 ||
-           kvg_fail(err, KVG_CORRUPT, "%s is damaged in %" PRIu64 " place%s; --salvage FOLDER saves what can be read",
+           kvg_fail(err, KVG_CORRUPT,
+                    "%s is damaged in %" PRIu64 " place%s; --salvage FOLDER saves what can be read",
                     path, flaws, flaws == 1 ? "" : "s");
 }
 
 const kvg_command kvg_fsck_commands[] = {
     {"fsck", "PATH", "Verify a data folder, a backup or an archive",
-     "It reads every record and checksum, and changes nothing. A data folder's gateway must be stopped.",
-     KVG_OPTIONS({"salvage", "FOLDER", "Put all that can be read into this new data folder"}), .run = run_fsck},
+     "It reads every record and checksum, and changes nothing. A data folder's gateway must be "
+     "stopped.",
+     KVG_OPTIONS({"salvage", "FOLDER", "Put all that can be read into this new data folder"}),
+     .run = run_fsck},
     {0},
 };

@@ -20,7 +20,8 @@ void kvg_progress_show(const char *doing, uint64_t done, uint64_t total, const c
     if (now_us - shown_at_us < (is_terminal ? TERMINAL_US : LOG_US))
         return;
     shown_at_us = now_us;
-    fprintf(stderr, "%s%s: %s %s", is_terminal ? "\r\033[K" : "", doing, kvg_figure_count((double)done).text, units);
+    fprintf(stderr, "%s%s: %s %s", is_terminal ? "\r\033[K" : "", doing,
+            kvg_figure_count((double)done).text, units);
     if (total > 0 && done > 0) {
         const double share = KVG_MIN((double)done / (double)total, 1.0);
         const double left_s = (double)(now_us - began_at_us) / KVG_SECOND_US * (1 - share) / share;

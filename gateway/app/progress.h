@@ -1,5 +1,6 @@
 /* progress.h: tells the operator, on standard error, how far a long command has got. On a terminal
- * it is one line that changes, and elsewhere a line every few seconds. A short one shows nothing. */
+ * it is one line that changes, and elsewhere a line every few seconds. A short one shows nothing.
+ */
 #pragma once
 
 #include "gateway/backup/image.h"

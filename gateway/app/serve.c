@@ -11,7 +11,7 @@
 #include "gateway/app/supervisor.h"
 #include "gateway/base/clock.h"
 
-static bool run_until_stopped(kvg_server *server, kvg_error *err)
+static bool run_until_stopped(kvg_server *server, bool *restarts, kvg_error *err)
 {
     enum { POLL_US = 50 * 1000 };
     for (bool ready = false;;) {
@@ -22,7 +22,8 @@ static bool run_until_stopped(kvg_server *server, kvg_error *err)
             ready = true;
         }
         const kvg_signal asked = kvg_signals_wait(POLL_US);
-        if (asked == KVG_SIGNAL_STOP)
+        *restarts = asked != KVG_SIGNAL_STOP && kvg_server_wants_restart(server);
+        if (asked == KVG_SIGNAL_STOP || *restarts)
             return true;
         if (asked == KVG_SIGNAL_RELOAD)
             kvg_log_audit(KVG_LITERAL("a signal"), "this machine", "reload",
@@ -35,20 +36,39 @@ static bool run_until_stopped(kvg_server *server, kvg_error *err)
     }
 }
 
-/* Takes `config`. */
+static bool serve_once(const kvg_config *config, bool *restarts, kvg_error *err)
+{
+    kvg_server *server;
+    *restarts = false;
+    if (!kvg_server_start(config, &server, err))
+        return false;
+    kvg_signals_started();
+    kvg_supervisor_tell("READY=1");
+    kvg_advice_give(config, kvg_advice_log);
+    const bool ok = run_until_stopped(server, restarts, err);
+    if (!*restarts) {
+        kvg_supervisor_tell("STOPPING=1");
+        kvg_log(KVG_LOG_INFO, "stopping");
+    }
+    return kvg_server_stop(server, ok, err);
+}
+
+/* Takes `config`. A restart reads the file again, as it may have been reloaded since. */
 static bool serve(kvg_config *config, kvg_error *err)
 {
     kvg_signals_install();
-    kvg_server *server;
-    bool ok = kvg_server_start(config, &server, err);
-    if (ok) {
-        kvg_signals_started();
-        kvg_supervisor_tell("READY=1");
-        kvg_advice_give(config, kvg_advice_log);
-        ok = run_until_stopped(server, err);
-        kvg_supervisor_tell("STOPPING=1");
-        kvg_log(KVG_LOG_INFO, "stopping");
-        ok = kvg_server_stop(server, ok, err);
+    bool ok, restarts;
+    while ((ok = serve_once(config, &restarts, err)) && restarts) {
+        kvg_config *next = NULL;
+        if (kvg_config_load(config->file, &kvg_app_registry, &next, err) &&
+            kvg_config_check_reload(config, next, err)) {
+            kvg_config_free(config);
+            config = next;
+        } else {
+            kvg_log(KVG_LOG_ERROR, "going on with the file as it was at the start: %s",
+                    err->message);
+            kvg_config_free(next);
+        }
     }
     kvg_config_free(config);
     return ok;

@@ -14,6 +14,7 @@
 #include "gateway/app/drain.h"
 #include "gateway/app/registry.h"
 #include "gateway/migration/migrator.h"
+#include "gateway/replication/replication.h"
 
 typedef struct {
     const kvg_protocol *protocol;
@@ -38,6 +39,8 @@ struct kvg_server {
     kvg_admin admin;
     kvg_console *console;
     kvg_migrator *migrator;
+    kvg_replication *replication;
+    kvg_node node; /* As other nodes are told of it. */
     kvg_loop *workers[KVG_MAX_THREADS];
     size_t worker_count;
     kvg_loop **own_loops;     /* Parallel to the registry's protocols. */
@@ -226,12 +229,14 @@ static bool accept_clients(kvg_server *server, kvg_error *err)
 
 bool kvg_server_start_waiting(kvg_server *server, kvg_error *err)
 {
-
-    server->waiting = false;
+    server->waiting = !kvg_replication_is_settled(server->replication);
+    if (server->waiting)
+        return accept_clients(server, err);
     for (size_t i = 0; i < server->config->registry->protocol_count; i++) {
         if (!start_protocol(server, i, err))
             return false;
     }
+    kvg_replication_serve(server->replication);
     /* Only now, so that a start that fails has served nobody. */
     return accept_clients(server, err);
 }
@@ -244,6 +249,37 @@ kvg_admin *kvg_server_admin(kvg_server *server)
 bool kvg_server_is_waiting(const kvg_server *server)
 {
     return server->waiting;
+}
+
+bool kvg_server_wants_restart(const kvg_server *server)
+{
+    return kvg_replication_wants_restart(server->replication);
+}
+
+static bool open_replication(kvg_server *server, kvg_error *err)
+{
+    const kvg_config *config = server->config;
+    kvg_node *node = &server->node;
+    /* One place is left for replication's own. */
+    for (size_t i = 0; i < KVG_MIN(config->listener_count, (size_t)KVG_NODE_LISTENERS - 1); i++) {
+        const kvg_endpoint *endpoint = &server->endpoints[i];
+        kvg_node_listener *listener = &node->listeners[node->listener_count];
+        strncpy(listener->name, endpoint->name, sizeof listener->name - 1);
+        listener->tls = kvg_lobby_has_tls(endpoint->lobby);
+        node->listener_count += kvg_node_address_split(
+            kvg_lobby_advertised(endpoint->lobby, &endpoint->address).text, listener);
+    }
+    const kvg_replication_env env = {&config->replication,
+                                     &config->plan,
+                                     config->data_dir,
+                                     server->data.engine,
+                                     kvg_local_dataset(server->data.local),
+                                     server->workers,
+                                     node};
+    if (!kvg_replication_open(&env, &server->replication, err))
+        return false;
+    kvg_admin_add(&server->admin, kvg_replication_api(server->replication));
+    return true;
 }
 
 static bool reload_job(void *server, kvg_error *err)
@@ -309,6 +345,7 @@ bool kvg_server_stop(kvg_server *server, bool ok, kvg_error *err)
         server->running[i].protocol->stop(server->running[i].service);
     kvg_console_close(server->console);
     kvg_migrator_close(server->migrator);
+    kvg_replication_close(server->replication);
     ok = kvg_data_close(&server->data, ok, err);
     for (size_t i = 0; i < server->worker_count; i++)
         kvg_loop_close(server->workers[i]);
@@ -345,8 +382,10 @@ bool kvg_server_open(kvg_server *server, const kvg_config *config, kvg_error *er
     raise_descriptor_limit();
     return open_workers(server, err) && bind_listeners(server, err) && start_admin(server, err) &&
            kvg_data_open(&server->data, config, KVG_DATA_OWN, err) &&
+           open_replication(server, err) &&
            kvg_engine_configure(server->data.engine, &config->plan, err) &&
-           open_migrator(server, err) && open_console(server, err) && start_protocols(server, err);
+           open_migrator(server, err) && kvg_replication_start(server->replication, err) &&
+           open_console(server, err) && start_protocols(server, err);
 }
 
 bool kvg_server_start(const kvg_config *config, kvg_server **out, kvg_error *err)
@@ -418,8 +457,10 @@ static bool reload_protocols(const kvg_server *server, kvg_error *err)
 static bool take_on(kvg_server *server, const kvg_config *next, kvg_error *err)
 {
     if (!kvg_config_check_reload(server->config, next, err) ||
+        !kvg_replication_accepts(server->replication, &next->replication, err) ||
         !kvg_engine_configure(server->data.engine, &next->plan, err))
         return false;
+    kvg_replication_reconfigure(server->replication, &next->replication);
     kvg_log_set_level(next->log_level);
     kvg_log_set_format(next->log_format);
     for (size_t i = 0; i < next->listener_count; i++)

@@ -33,6 +33,9 @@ bool kvg_server_start_waiting(kvg_server *server, kvg_error *err);
 /* It is there even if it has no listener. */
 kvg_admin *kvg_server_admin(kvg_server *server);
 
+/* A replica that has taken a new copy of the data is stopped and started again, to serve that. */
+bool kvg_server_wants_restart(const kvg_server *server);
+
 /* Prints each listener on standard output, with a command that tries it. */
 void kvg_server_print_listeners(const kvg_server *server, const char *python);
 /* From here on /readyz says yes. */

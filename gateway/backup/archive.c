@@ -71,8 +71,8 @@ static bool write_commits(kvg_archive *self, kvg_stream *file, bool *more, kvg_e
     const kvg_tenure *tenure = &pedigree.lineage.tenures[pedigree.lineage.count - 1];
     while (tenure > pedigree.lineage.tenures && tenure->follows >= position)
         tenure--;
-    const uint64_t end[] = {position, *more ? KVG_MIN(position, began_at_us) : began_at_us, tenure->id,
-                            tenure->reign.epoch};
+    const uint64_t end[] = {position, *more ? KVG_MIN(position, began_at_us) : began_at_us,
+                            tenure->id, tenure->reign.epoch};
     return ok && kvg_stream_send_numbers(file, KVG_MESSAGE_END, end, KVG_COUNT(end), err);
 }
 
@@ -86,7 +86,8 @@ static bool seal(kvg_archive *self, kvg_error *err)
     while (more) {
         kvg_new_stream file;
         current->last.number++;
-        if (!kvg_new_stream_open(&file, kvg_archive_path(self->settings->folder, current->last).text, err))
+        if (!kvg_new_stream_open(&file,
+                                 kvg_archive_path(self->settings->folder, current->last).text, err))
             return false;
         const bool ok = write_commits(self, &file.stream, &more, err);
         const uint64_t bytes = file.stream.sent_bytes;
@@ -106,7 +107,8 @@ static bool keep_sealing(kvg_image_watcher *watcher, kvg_error *err)
     if (self->current.cursor == NULL)
         return true;
     return (!self->stopping || kvg_fail(err, KVG_UNAVAILABLE, "the gateway is stopping")) &&
-           (kvg_monotonic_us() - self->sealed_at_us < self->settings->interval_us || seal(self, err));
+           (kvg_monotonic_us() - self->sealed_at_us < self->settings->interval_us ||
+            seal(self, err));
 }
 
 static bool begin_chain(kvg_archive *self, kvg_error *err)
@@ -134,7 +136,9 @@ static bool begin_chain(kvg_archive *self, kvg_error *err)
 static uint64_t size_of(const kvg_archive *self, kvg_archive_file file)
 {
     struct stat status;
-    return stat(kvg_archive_path(self->settings->folder, file).text, &status) == 0 ? (uint64_t)status.st_size : 0;
+    return stat(kvg_archive_path(self->settings->folder, file).text, &status) == 0
+               ? (uint64_t)status.st_size
+               : 0;
 }
 
 static bool continues_here(kvg_archive *self, const kvg_archive_end *end)
@@ -169,11 +173,14 @@ static bool resume(kvg_archive *self, kvg_error *err)
     kvg_error why = {.message = "it is of another history"};
     if (!ok || current->last.number == 0 || current->base_bytes == 0)
         return ok;
-    if (kvg_archive_read(self->settings->folder, current->last, kvg_message_check, NULL, NULL, &end, &why) &&
-        continues_here(self, &end) && kvg_cursor_open(self->data->journal, end.position, &current->cursor, &why))
+    if (kvg_archive_read(self->settings->folder, current->last, kvg_message_check, NULL, NULL, &end,
+                         &why) &&
+        continues_here(self, &end) &&
+        kvg_cursor_open(self->data->journal, end.position, &current->cursor, &why))
         note_progress(self, 0);
     else
-        kvg_log(KVG_LOG_WARNING, "the archive begins anew, as it cannot be continued: %s", why.message);
+        kvg_log(KVG_LOG_WARNING, "the archive begins anew, as it cannot be continued: %s",
+                why.message);
     return true;
 }
 
@@ -188,11 +195,13 @@ static bool prune(kvg_archive *self, kvg_error *err)
     for (size_t i = listed.size / sizeof *files; ok && i-- > 0;) {
         const uint64_t size = is_superseded ? size_of(self, files[i]) : 0;
         ok = !is_superseded ||
-             kvg_system_fs()->remove(kvg_system_fs(), kvg_archive_path(self->settings->folder, files[i]).text, err);
+             kvg_system_fs()->remove(kvg_system_fs(),
+                                     kvg_archive_path(self->settings->folder, files[i]).text, err);
         pthread_mutex_lock(&self->lock);
         self->status.bytes -= KVG_MIN(self->status.bytes, size);
         pthread_mutex_unlock(&self->lock);
-        is_superseded |= files[i].number == 0 && files[i].chain_us + self->settings->retention_us <= now_us;
+        is_superseded |=
+            files[i].number == 0 && files[i].chain_us + self->settings->retention_us <= now_us;
     }
     kvg_buffer_free(&listed);
     self->pruned_at_us = kvg_monotonic_us();
@@ -205,14 +214,17 @@ static bool run_round(kvg_archive *self, kvg_error *err)
     const uint64_t chain_us = self->settings->retention_us / CHAINS_A_RETENTION;
     if (kvg_engine_last_commit(self->engine) == 0)
         return true;
-    if ((current->cursor == NULL && !resume(self, err)) || (current->cursor != NULL && !seal(self, err)))
+    if ((current->cursor == NULL && !resume(self, err)) ||
+        (current->cursor != NULL && !seal(self, err)))
         return false;
     const bool is_due =
         (current->last.number > 1 && time_of_day_us() > current->last.chain_us + chain_us) ||
-        current->writes_bytes > KVG_MAX(WRITES_TO_BASE_RATIO * current->base_bytes, (uint64_t)LEAST_CHAIN_BYTES);
+        current->writes_bytes >
+            KVG_MAX(WRITES_TO_BASE_RATIO * current->base_bytes, (uint64_t)LEAST_CHAIN_BYTES);
     if ((current->cursor == NULL || (is_due && !self->stopping)) && !begin_chain(self, err))
         return false;
-    return (self->pruned_at_us != 0 && kvg_monotonic_us() - self->pruned_at_us < chain_us / CHAINS_A_RETENTION) ||
+    return (self->pruned_at_us != 0 &&
+            kvg_monotonic_us() - self->pruned_at_us < chain_us / CHAINS_A_RETENTION) ||
            prune(self, err);
 }
 
@@ -244,7 +256,8 @@ static void *run_archiver(void *argument)
     while (!self->stopping) {
         const struct timespec due = kvg_deadline(self->settings->interval_us);
         pthread_mutex_lock(&self->lock);
-        while (!self->stopping && pthread_cond_clockwait(&self->wake, &self->lock, CLOCK_MONOTONIC, &due) == 0)
+        while (!self->stopping &&
+               pthread_cond_clockwait(&self->wake, &self->lock, CLOCK_MONOTONIC, &due) == 0)
             continue;
         pthread_mutex_unlock(&self->lock);
         run_and_note(self);
@@ -262,8 +275,8 @@ static void free_archive(kvg_archive *self)
     free(self);
 }
 
-bool kvg_archive_open(const kvg_archive_settings *settings, kvg_engine *engine, const kvg_dataset *data,
-                      kvg_archive **out, kvg_error *err)
+bool kvg_archive_open(const kvg_archive_settings *settings, kvg_engine *engine,
+                      const kvg_dataset *data, kvg_archive **out, kvg_error *err)
 {
     enum { SMALL_RECORDS = 100 * 1000 };
     kvg_archive *self = malloc(sizeof *self);
@@ -277,9 +290,12 @@ bool kvg_archive_open(const kvg_archive_settings *settings, kvg_engine *engine, 
                           .wake = PTHREAD_COND_INITIALIZER,
                           .level_at_us = kvg_monotonic_us()};
     kvg_fs *fs = kvg_system_fs();
-    bool ok = (fs->make_folder(fs, settings->folder, err) && fs->lock_folder(fs, settings->folder, &self->folder_lock, err)) ||
-              kvg_fail(err, err->code, "archive.folder: %s",
-                       err->code == KVG_UNAVAILABLE ? "it is a data folder, or another gateway's archive" : err->message);
+    bool ok =
+        (fs->make_folder(fs, settings->folder, err) &&
+         fs->lock_folder(fs, settings->folder, &self->folder_lock, err)) ||
+        kvg_fail(err, err->code, "archive.folder: %s",
+                 err->code == KVG_UNAVAILABLE ? "it is a data folder, or another gateway's archive"
+                                              : err->message);
     /* Where that takes no time, the archive has every moment from the first client on. */
     if (ok && data->count(data->records) < SMALL_RECORDS)
         run_and_note(self);

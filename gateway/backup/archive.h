@@ -1,10 +1,11 @@
 /* archive.h: a folder of files that never change, from which any moment can be restored.
  *
  *   TIME.base                 an image (image.h), named by the moment that it is of
- *   TIME.NNNNNNNNNN.writes    SEQUEL [position] -> COMMITS ... -> END [position, time, tenure, epoch]
+ *   TIME.NNNNNNNNNN.writes    SEQUEL [position] -> COMMITS ... -> END [position, time, tenure,
+ * epoch]
  *
- * A base and the writes that follow it, numbered from 1, are a chain. Each file gets its name once it
- * is whole and on the disk. Every call blocks. */
+ * A base and the writes that follow it, numbered from 1, are a chain. Each file gets its name once
+ * it is whole and on the disk. Every call blocks. */
 #pragma once
 
 #include "gateway/backup/image.h"
@@ -21,8 +22,8 @@ typedef struct {
 typedef struct kvg_archive kvg_archive;
 
 /* All borrowed. A folder that cannot be written fails here, and later only shows in the status. */
-bool kvg_archive_open(const kvg_archive_settings *settings, kvg_engine *engine, const kvg_dataset *data,
-                      kvg_archive **out, kvg_error *err);
+bool kvg_archive_open(const kvg_archive_settings *settings, kvg_engine *engine,
+                      const kvg_dataset *data, kvg_archive **out, kvg_error *err);
 /* First writes what has been committed. Accepts NULL. */
 void kvg_archive_close(kvg_archive *archive);
 
@@ -51,9 +52,10 @@ kvg_path kvg_archive_path(const char *folder, kvg_archive_file file);
 /* Appends a kvg_archive_file for each, in order. */
 bool kvg_archive_list(const char *folder, kvg_buffer *out, kvg_error *err);
 
-/* Gives `take` the messages of one file, but for its SEQUEL. On entry *end is that of the file before,
- * which this one must follow, or is zeroed. `watcher` is for a base. */
-bool kvg_archive_read(const char *folder, kvg_archive_file file, kvg_image_sink *take, void *context,
-                      kvg_image_watcher *watcher, kvg_archive_end *end, kvg_error *err);
+/* Gives `take` the messages of one file, but for its SEQUEL. On entry *end is that of the file
+ * before, which this one must follow, or is zeroed. `watcher` is for a base. */
+bool kvg_archive_read(const char *folder, kvg_archive_file file, kvg_image_sink *take,
+                      void *context, kvg_image_watcher *watcher, kvg_archive_end *end,
+                      kvg_error *err);
 /* A sink that only checks that entries can be read. */
 bool kvg_message_check(void *unused, const kvg_message *message, kvg_error *err);

@@ -65,7 +65,8 @@ static bool read_writes(kvg_stream *file, kvg_image_sink *take, void *context, k
     if (!kvg_stream_expect_numbers(file, KVG_MESSAGE_SEQUEL, numbers, 1, err))
         return false;
     if (end->position != 0 && numbers[0] != end->position)
-        return kvg_fail(err, KVG_CORRUPT, "%s does not follow on from the file before it, so one is missing",
+        return kvg_fail(err, KVG_CORRUPT,
+                        "%s does not follow on from the file before it, so one is missing",
                         file->name);
     kvg_message message;
     do {
@@ -81,19 +82,23 @@ static bool read_writes(kvg_stream *file, kvg_image_sink *take, void *context, k
     return true;
 }
 
-bool kvg_archive_read(const char *folder, kvg_archive_file file, kvg_image_sink *take, void *context,
-                      kvg_image_watcher *watcher, kvg_archive_end *end, kvg_error *err)
+bool kvg_archive_read(const char *folder, kvg_archive_file file, kvg_image_sink *take,
+                      void *context, kvg_image_watcher *watcher, kvg_archive_end *end,
+                      kvg_error *err)
 {
     const kvg_path path = kvg_archive_path(folder, file);
     kvg_stream stream;
     kvg_message first;
     if (!kvg_stream_open_file(path.text, &stream, err))
         return false;
-    const bool ok = file.number != 0 ? read_writes(&stream, take, context, end, err)
-                                     : kvg_stream_receive(&stream, &first, err) &&
-                                           kvg_image_receive(&stream, first, take, context, watcher, err);
+    const bool ok = file.number != 0
+                        ? read_writes(&stream, take, context, end, err)
+                        : kvg_stream_receive(&stream, &first, err) &&
+                              kvg_image_receive(&stream, first, take, context, watcher, err);
     if (ok && file.number == 0)
-        *end = (kvg_archive_end){.position = watcher->progress.position, .time_us = watcher->progress.time_us};
+        *end = (kvg_archive_end){.position = watcher->progress.position,
+                                 .time_us = watcher->progress.time_us};
     kvg_stream_close(&stream);
-    return ok || (err->code == KVG_ABSENT && kvg_fail(err, KVG_CORRUPT, "%s is cut short", path.text));
+    return ok ||
+           (err->code == KVG_ABSENT && kvg_fail(err, KVG_CORRUPT, "%s is cut short", path.text));
 }

@@ -29,7 +29,8 @@ static void put_user(kvg_buffer *out, const kvg_user *user)
     for (size_t i = 0; i < user->grant_count; i++) {
         const kvg_grant *grant = &user->grants[i];
         kvg_buffer_printf(out, "%s{\"rights\":%" PRIu32, i > 0 ? "," : "", grant->rights);
-        put_bytes(out, grant->collection_id != 0 ? ",\"collection\":" : ",\"pattern\":", grant->pattern);
+        put_bytes(out,
+                  grant->collection_id != 0 ? ",\"collection\":" : ",\"pattern\":", grant->pattern);
         kvg_buffer_put_byte(out, '}');
     }
     kvg_buffer_printf(out, "],\"roles\":[");
@@ -59,7 +60,8 @@ void kvg_dump_put_item(kvg_buffer *out, const kvg_item *item)
                           record->generation);
     }
     if (item->kind == KVG_ITEM_RECORD && record->expires_at_us != 0)
-        kvg_buffer_printf(out, ",\"expires_at_us\":%" PRIu64, KVG_MIN(record->expires_at_us, (uint64_t)INT64_MAX));
+        kvg_buffer_printf(out, ",\"expires_at_us\":%" PRIu64,
+                          KVG_MIN(record->expires_at_us, (uint64_t)INT64_MAX));
     kvg_buffer_put(out, KVG_LITERAL("}\n"));
 }
 
@@ -81,7 +83,8 @@ static bool take(kvg_exporter *exporter, const kvg_item *item, kvg_error *err)
 static bool flush(kvg_exporter *exporter, kvg_error *err)
 {
     dumper *self = (dumper *)exporter;
-    return self->lines.failed ? kvg_fail_memory(err) : self->sink->take(self->sink, &self->lines, err);
+    return self->lines.failed ? kvg_fail_memory(err)
+                              : self->sink->take(self->sink, &self->lines, err);
 }
 
 bool kvg_dump(kvg_engine *engine, kvg_bytes pattern, uint64_t after_version, kvg_dump_sink *sink,

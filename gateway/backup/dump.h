@@ -28,8 +28,8 @@ typedef struct {
     uint64_t passed_over; /* Lines of a file of set-aside writes that belong to no collection. */
 } kvg_load_progress;
 
-/* For an engine that has no clients. A failure names the line; those before it have been loaded, and
- * loading them again does no harm. */
+/* For an engine that has no clients. A failure names the line; those before it have been loaded,
+ * and loading them again does no harm. */
 bool kvg_load(kvg_engine *engine, FILE *input, const char *name,
               void (*progressed)(const kvg_load_progress *progress), kvg_load_progress *out,
               kvg_error *err);

@@ -81,7 +81,8 @@ static kvg_time_text spell(uint64_t time_us, bool compact)
     gmtime_r(&(time_t){(time_t)(time_us / KVG_SECOND_US)}, &calendar);
     const size_t size =
         strftime(out.text, sizeof out.text, compact ? "%Y%m%dT%H%M%S" : "%FT%T", &calendar);
-    snprintf(out.text + size, sizeof out.text - size, ".%06uZ", (unsigned)(time_us % KVG_SECOND_US));
+    snprintf(out.text + size, sizeof out.text - size, ".%06uZ",
+             (unsigned)(time_us % KVG_SECOND_US));
     return out;
 }
 
@@ -133,12 +134,14 @@ bool kvg_time_read(const char *text, uint64_t *out_us, kvg_error *err)
     uint64_t fraction_us;
     const bool is_seconds = strspn(number, "0123456789") == SECONDS_DIGITS &&
                             *read_fraction(number + SECONDS_DIGITS, &fraction_us) == '\0';
-    const time_t seconds = is_seconds ? strtoll(number, NULL, 10) : read_calendar(text, &fraction_us);
+    const time_t seconds =
+        is_seconds ? strtoll(number, NULL, 10) : read_calendar(text, &fraction_us);
     if (seconds < 0)
-        return kvg_fail(err, KVG_INVALID,
-                        "'%s' is not a time: write 2027-01-02T15:04:05.25Z, with +01:00 for another "
-                        "zone or nothing for this machine's, or seconds since 1970",
-                        text);
+        return kvg_fail(
+            err, KVG_INVALID,
+            "'%s' is not a time: write 2027-01-02T15:04:05.25Z, with +01:00 for another "
+            "zone or nothing for this machine's, or seconds since 1970",
+            text);
     *out_us = (uint64_t)seconds * KVG_SECOND_US + fraction_us;
     return true;
 }

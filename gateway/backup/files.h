@@ -20,7 +20,8 @@ bool kvg_new_file_open(kvg_new_file *file, const char *path, kvg_error *err);
  * went well. */
 bool kvg_new_file_finish(kvg_new_file *file, bool ok, kvg_error *err);
 
-/* The same, for one that holds a stream. It stays in place, and its path may change until the end. */
+/* The same, for one that holds a stream. It stays in place, and its path may change until the end.
+ */
 typedef struct {
     kvg_new_file file;
     kvg_stream stream;

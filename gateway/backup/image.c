@@ -70,7 +70,8 @@ bool kvg_image_send(const kvg_dataset *data, kvg_stream *to, kvg_image_watcher *
 {
     sender self = {.data = data, .to = to, .watcher = watcher};
     const bool ok = kvg_journal_sync(data->journal, err) &&
-                    kvg_cursor_open_at_end(data->journal, &self.cursor, err) && send_image(&self, err);
+                    kvg_cursor_open_at_end(data->journal, &self.cursor, err) &&
+                    send_image(&self, err);
     kvg_buffer_free(&self.scratch);
     kvg_buffer_free(&self.walk.next_key);
     if (ok && rest != NULL)

@@ -4,8 +4,8 @@
  *   IMAGE [position, records] -> RECORDS and COMMITS, mixed -> END [position, time]
  *
  * Each record is sent as it is when the walk reaches it, and between records go the commits made
- * since the first position. Entries are idempotent, so applying all of it in order gives exactly the
- * state at the last position. That needs no undo, and no more journal than a replica does. */
+ * since the first position. Entries are idempotent, so applying all of it in order gives exactly
+ * the state at the last position. That needs no undo, and no more journal than a replica does. */
 #pragma once
 
 #include "gateway/backup/stream.h"

@@ -19,7 +19,8 @@ typedef struct {
     bool awaits_end;
 } loader;
 
-static bool read_number(const json_t *line, const char *name, uint64_t most, uint64_t *out, kvg_error *err)
+static bool read_number(const json_t *line, const char *name, uint64_t most, uint64_t *out,
+                        kvg_error *err)
 {
     const json_t *number = json_object_get(line, name);
     if (number == NULL)
@@ -29,19 +30,21 @@ static bool read_number(const json_t *line, const char *name, uint64_t most, uin
            kvg_fail(err, KVG_INVALID, "%s is a whole number from 0 to %" PRIu64, name, most);
 }
 
-static bool read_bytes(const json_t *line, const char *name, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
+static bool read_bytes(const json_t *line, const char *name, kvg_arena *arena, kvg_bytes *out,
+                       kvg_error *err)
 {
     return kvg_bytes_read_json(json_object_get(line, name), arena, out, err) ||
            kvg_fail(err, err->code, "%s: %s", name, err->message);
 }
 
 /* Leaves *out alone if there is none. */
-static bool read_value(const json_t *line, const char *name, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
+static bool read_value(const json_t *line, const char *name, kvg_arena *arena, kvg_bytes *out,
+                       kvg_error *err)
 {
     const json_t *value = json_object_get(line, name);
     kvg_buffer packed = kvg_buffer_in(arena);
-    return value == NULL ||
-           (kvg_value_read_json(value, arena, &packed, err) && kvg_buffer_finish(&packed, out, err));
+    return value == NULL || (kvg_value_read_json(value, arena, &packed, err) &&
+                             kvg_buffer_finish(&packed, out, err));
 }
 
 static bool read_user(const json_t *line, kvg_arena *arena, kvg_item *out, kvg_error *err)
@@ -83,7 +86,9 @@ static bool read_item(const json_t *line, kvg_arena *arena, kvg_item *out, kvg_e
         return read_user(line, arena, out, err);
     const bool has_value = json_object_get(line, "value") != NULL;
     const bool is_deletion = json_is_true(json_object_get(line, "deleted"));
-    *out = (kvg_item){.kind = has_value ? KVG_ITEM_RECORD : is_deletion ? KVG_ITEM_DELETION : KVG_ITEM_COLLECTION};
+    *out = (kvg_item){.kind = has_value     ? KVG_ITEM_RECORD
+                              : is_deletion ? KVG_ITEM_DELETION
+                                            : KVG_ITEM_COLLECTION};
     if (has_value ? is_deletion : !is_deletion && json_object_get(line, "key") != NULL)
         return kvg_fail(err, KVG_INVALID, "a key goes with either a value or \"deleted\": true");
     uint64_t number = 0, generation = 1;
@@ -93,10 +98,11 @@ static bool read_item(const json_t *line, kvg_arena *arena, kvg_item *out, kvg_e
              ? read_number(line, "number", UINT32_MAX, &number, err) &&
                    read_value(line, "definition", arena, &out->collection.definition, err)
              : read_bytes(line, "key", arena, &out->key, err)) &&
-        (!has_value || (read_value(line, "value", arena, &out->record.value, err) &&
-                        read_number(line, "version", INT64_MAX, &out->record.version, err) &&
-                        read_number(line, "generation", UINT32_MAX, &generation, err) &&
-                        read_number(line, "expires_at_us", INT64_MAX, &out->record.expires_at_us, err)));
+        (!has_value ||
+         (read_value(line, "value", arena, &out->record.value, err) &&
+          read_number(line, "version", INT64_MAX, &out->record.version, err) &&
+          read_number(line, "generation", UINT32_MAX, &generation, err) &&
+          read_number(line, "expires_at_us", INT64_MAX, &out->record.expires_at_us, err)));
     out->collection.number = (uint32_t)number;
     out->record.generation = (uint32_t)KVG_MAX(generation, UINT64_C(1));
     return ok;
@@ -108,7 +114,8 @@ static bool take_object(loader *self, const json_t *line, kvg_error *err)
     if (!json_is_object(line))
         return kvg_fail(err, KVG_INVALID, "each line is a JSON object");
     if (format != NULL && json_integer_value(format) != KVG_DUMP_FORMAT)
-        return kvg_fail(err, KVG_UNSUPPORTED, "this kvgate reads dumps of format %d", KVG_DUMP_FORMAT);
+        return kvg_fail(err, KVG_UNSUPPORTED, "this kvgate reads dumps of format %d",
+                        KVG_DUMP_FORMAT);
     if (format != NULL || json_object_get(line, "end") != NULL) {
         self->awaits_end = format != NULL;
     } else if (json_object_get(line, "table") != NULL) {
@@ -123,7 +130,8 @@ static bool take_object(loader *self, const json_t *line, kvg_error *err)
 
 static bool take_line(loader *self, kvg_bytes text, kvg_error *err)
 {
-    if (self->progress->lines == 1 && (kvg_text_strip_prefix(&text, "\xff\xfe") || kvg_text_strip_prefix(&text, "\xfe\xff")))
+    if (self->progress->lines == 1 &&
+        (kvg_text_strip_prefix(&text, "\xff\xfe") || kvg_text_strip_prefix(&text, "\xfe\xff")))
         return kvg_fail(err, KVG_INVALID, "it is in UTF-16; save it as UTF-8");
     kvg_text_strip_prefix(&text, "\xef\xbb\xbf");
     if (strspn((const char *)text.data, " \t\r\n") >= text.size)
@@ -131,8 +139,9 @@ static bool take_line(loader *self, kvg_bytes text, kvg_error *err)
     json_error_t flaw;
     json_t *line = json_loadb((const char *)text.data, text.size,
                               JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &flaw);
-    const bool ok = line != NULL ? take_object(self, line, err)
-                                 : kvg_fail(err, KVG_INVALID, "column %d: %s", flaw.column, flaw.text);
+    const bool ok = line != NULL
+                        ? take_object(self, line, err)
+                        : kvg_fail(err, KVG_INVALID, "column %d: %s", flaw.column, flaw.text);
     json_decref(line);
     self->bytes += text.size;
     return ok;
@@ -182,7 +191,8 @@ static bool load_lines(loader *self, FILE *input, void (*progressed)(const kvg_l
         }
     }
     kvg_buffer_free(&line);
-    return ok && (!self->awaits_end || kvg_fail(err, KVG_CORRUPT, "the dump is cut short: its last line is missing"));
+    return ok && (!self->awaits_end ||
+                  kvg_fail(err, KVG_CORRUPT, "the dump is cut short: its last line is missing"));
 }
 
 bool kvg_load(kvg_engine *engine, FILE *input, const char *name,
@@ -198,6 +208,7 @@ bool kvg_load(kvg_engine *engine, FILE *input, const char *name,
     const bool ok = load_lines(self, input, progressed, err);
     kvg_arena_free(&self->arena);
     free(self);
-    return ok || kvg_fail(err, err->code, "%s:%" PRIu64 ": %s (%" PRIu64 " records before it were loaded)",
-                          name, out->lines, err->message, out->records);
+    return ok || kvg_fail(err, err->code,
+                          "%s:%" PRIu64 ": %s (%" PRIu64 " records before it were loaded)", name,
+                          out->lines, err->message, out->records);
 }

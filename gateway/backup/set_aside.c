@@ -41,7 +41,8 @@ static int by_table(const void *id, const void *name)
 /* One to the catalog, or to a table that has since been truncated or dropped. */
 static void put_unnamed(kvg_buffer *out, const kvg_entry *entry, uint64_t version)
 {
-    kvg_buffer_printf(out, "{\"table\":%" PRIu64 ",\"version\":%" PRIu64 ",\"key\":", entry->table, version);
+    kvg_buffer_printf(out, "{\"table\":%" PRIu64 ",\"version\":%" PRIu64 ",\"key\":", entry->table,
+                      version);
     kvg_bytes_put_json(out, entry->key);
     kvg_buffer_printf(out, entry->kind == KVG_ENTRY_DELETE ? ",\"deleted\":true" : ",\"value\":");
     if (entry->kind != KVG_ENTRY_DELETE)
@@ -51,7 +52,8 @@ static void put_unnamed(kvg_buffer *out, const kvg_entry *entry, uint64_t versio
 
 static void put_entry(saver *self, const kvg_entry *entry, uint64_t version)
 {
-    if (entry->kind == KVG_ENTRY_COMMIT || entry->kind == KVG_ENTRY_DROP || entry->kind == KVG_ENTRY_REINDEX ||
+    if (entry->kind == KVG_ENTRY_COMMIT || entry->kind == KVG_ENTRY_DROP ||
+        entry->kind == KVG_ENTRY_REINDEX ||
         (entry->table == 0 && !kvg_is_users_own_record(entry->key)))
         return;
     const kvg_table_name *name =
@@ -60,7 +62,10 @@ static void put_entry(saver *self, const kvg_entry *entry, uint64_t version)
         put_unnamed(&self->lines, entry, version);
         return;
     }
-    kvg_item item = {.kind = KVG_ITEM_COLLECTION, .collection = name->collection, .key = entry->key, .record = entry->record};
+    kvg_item item = {.kind = KVG_ITEM_COLLECTION,
+                     .collection = name->collection,
+                     .key = entry->key,
+                     .record = entry->record};
     if (!self->is_defined[name - self->names])
         kvg_dump_put_item(&self->lines, &item);
     self->is_defined[name - self->names] = true;
@@ -79,7 +84,8 @@ static bool save_commits(saver *self, kvg_engine *engine, kvg_cursor *cursor, kv
     for (bool more = true; ok && more; commits.size = 0) {
         uint64_t version = 0;
         ok = kvg_cursor_read(cursor, &commits, &more, err);
-        for (kvg_bytes rest = kvg_buffer_bytes(&commits); ok && rest.size > 0; kvg_arena_reset(&terms)) {
+        for (kvg_bytes rest = kvg_buffer_bytes(&commits); ok && rest.size > 0;
+             kvg_arena_reset(&terms)) {
             kvg_entry entry;
             if ((ok = kvg_entry_decode(&rest, &version, &terms, &entry, err)))
                 put_entry(self, &entry, version);
@@ -91,12 +97,13 @@ static bool save_commits(saver *self, kvg_engine *engine, kvg_cursor *cursor, kv
     return ok;
 }
 
-bool kvg_set_aside(kvg_engine *engine, const kvg_dataset *data, const char *folder, uint64_t position,
-                   kvg_error *err)
+bool kvg_set_aside(kvg_engine *engine, const kvg_dataset *data, const char *folder,
+                   uint64_t position, kvg_error *err)
 {
     /* It is named by the last of them, so that another attempt makes no second file. */
     char name[sizeof "set-aside-.jsonl" + sizeof(kvg_time_text)];
-    snprintf(name, sizeof name, "set-aside-%s.jsonl", kvg_time_stamp(kvg_engine_last_commit(engine)).text);
+    snprintf(name, sizeof name, "set-aside-%s.jsonl",
+             kvg_time_stamp(kvg_engine_last_commit(engine)).text);
     const kvg_path path = kvg_path_in(folder, name);
     saver self = {.sink.take = write_lines, .is_empty = true};
     if (access(path.text, F_OK) == 0)
@@ -106,13 +113,15 @@ bool kvg_set_aside(kvg_engine *engine, const kvg_dataset *data, const char *fold
     kvg_cursor *cursor = NULL;
     const bool ok = kvg_cursor_open(data->journal, position, &cursor, err)
                         ? save_commits(&self, engine, cursor, err)
-                        : err->code == KVG_TOO_OLD && kvg_dump(engine, KVG_LITERAL("*"), position, &self.sink, err);
+                        : err->code == KVG_TOO_OLD &&
+                              kvg_dump(engine, KVG_LITERAL("*"), position, &self.sink, err);
     kvg_cursor_close(cursor);
     kvg_arena_free(&self.arena);
     kvg_buffer_free(&self.lines);
     if (!kvg_new_file_finish(&self.file, ok && !self.is_empty, err))
         return ok && self.is_empty;
-    kvg_log(KVG_LOG_WARNING, "the new primary lacks this node's writes since %s; they are set aside in %s",
+    kvg_log(KVG_LOG_WARNING,
+            "the new primary lacks this node's writes since %s; they are set aside in %s",
             kvg_time_spell(position).text, path.text);
     return true;
 }

@@ -201,7 +201,8 @@ static bool add_entries(kvg_staging *staging, kvg_bytes rest, kvg_error *err)
         if (entry.kind != KVG_ENTRY_COMMIT)
             continue;
         commit = entry;
-        staging->state.is_past_until = staging->has_image && commit.time_us > staging->state.until_us;
+        staging->state.is_past_until =
+            staging->has_image && commit.time_us > staging->state.until_us;
         if (staging->state.is_past_until)
             return true;
     }

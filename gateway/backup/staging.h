@@ -13,7 +13,8 @@ typedef struct kvg_staging kvg_staging;
 
 /* The caller holds the folder's lock. `plan`, which may be NULL, says by their names which stores
  * keep values on disk; others are left as they come. Both are borrowed. */
-bool kvg_staging_open(const char *data_dir, const kvg_plan *plan, kvg_staging **out, kvg_error *err);
+bool kvg_staging_open(const char *data_dir, const kvg_plan *plan, kvg_staging **out,
+                      kvg_error *err);
 
 /* A kvg_image_sink, which also takes COMMITS after the END. */
 bool kvg_staging_take(void *staging, const kvg_message *message, kvg_error *err);

@@ -52,7 +52,8 @@ static bool poll_stream(kvg_stream *stream, short events, int other_fd, uint64_t
         {stream->fd, events, 0}, {stream->cancel_fd, POLLIN, 0}, {other_fd, POLLIN, 0}};
     const struct timespec patience = {(time_t)(patience_us / KVG_SECOND_US),
                                       (long)(patience_us % KVG_SECOND_US * 1000)};
-    while (ppoll(polled, KVG_COUNT(polled), patience_us == UINT64_MAX ? NULL : &patience, NULL) < 0) {
+    while (ppoll(polled, KVG_COUNT(polled), patience_us == UINT64_MAX ? NULL : &patience, NULL) <
+           0) {
         if (errno != EINTR)
             return kvg_fail_system(err, errno, "cannot wait for %s", stream->name);
     }
@@ -81,7 +82,8 @@ bool kvg_stream_await(kvg_stream *stream, int other_fd, uint64_t patience_us, bo
 static bool wait_to_repeat(kvg_stream *stream, ssize_t result, short events, kvg_error *err)
 {
     const int system_code = result == 0 ? 0 : errno;
-    const int outcome = stream->tls == NULL ? SSL_ERROR_SYSCALL : SSL_get_error(stream->tls, (int)result);
+    const int outcome =
+        stream->tls == NULL ? SSL_ERROR_SYSCALL : SSL_get_error(stream->tls, (int)result);
     if (outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_WANT_WRITE)
         return kvg_stream_wait_for(stream, outcome == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, err);
     if (outcome == SSL_ERROR_SSL) {
@@ -102,8 +104,8 @@ static bool wait_to_repeat(kvg_stream *stream, ssize_t result, short events, kvg
 
 bool kvg_stream_secure(kvg_stream *stream, kvg_error *err)
 {
-    for (int result; stream->tls != NULL &&
-                     (ERR_clear_error(), result = SSL_do_handshake(stream->tls)) != 1;) {
+    for (int result;
+         stream->tls != NULL && (ERR_clear_error(), result = SSL_do_handshake(stream->tls)) != 1;) {
         if (!wait_to_repeat(stream, result, POLLIN, err))
             return false;
     }
@@ -149,14 +151,15 @@ static bool peek(kvg_stream *stream, size_t size, const uint8_t **out, kvg_error
         if (room == NULL)
             return kvg_fail_memory(err);
         const int most = (int)KVG_MIN(input->capacity - input->size, (size_t)KEPT_BUFFER_BYTES);
-        const ssize_t got = stream->tls == NULL ? read(stream->fd, room, most)
-                                                : (ERR_clear_error(), SSL_read(stream->tls, room, most));
+        const ssize_t got = stream->tls == NULL
+                                ? read(stream->fd, room, most)
+                                : (ERR_clear_error(), SSL_read(stream->tls, room, most));
         if (got > 0) {
             input->size += (size_t)got;
         } else if (!wait_to_repeat(stream, got, POLLIN, err)) {
             return input->size > 0 && err->code == KVG_ABSENT
-                       ? kvg_fail(err, KVG_CORRUPT, "%s is cut short at byte %" PRIu64, stream->name,
-                                  stream->received_bytes + input->size)
+                       ? kvg_fail(err, KVG_CORRUPT, "%s is cut short at byte %" PRIu64,
+                                  stream->name, stream->received_bytes + input->size)
                        : false;
         }
     }
@@ -249,8 +252,9 @@ static bool damaged(const kvg_stream *stream, kvg_error *err)
 
 bool kvg_stream_fail_malformed(const kvg_stream *stream, kvg_error *err)
 {
-    return kvg_fail(err, KVG_CORRUPT, "%s has a malformed or misplaced message before byte %" PRIu64,
-                    stream->name, stream->received_bytes);
+    return kvg_fail(err, KVG_CORRUPT,
+                    "%s has a malformed or misplaced message before byte %" PRIu64, stream->name,
+                    stream->received_bytes);
 }
 
 static bool begin_receiving(kvg_stream *stream, kvg_error *err)

@@ -51,7 +51,7 @@ typedef struct {
 /* Of the messages that carry data, in both directions. Any thread may read it. */
 typedef struct {
     _Atomic uint64_t plain_bytes, packed_bytes;
-} kvg_traffic;
+} kvg_volume;
 
 /* Starts as kvg_stream_on makes it. Its user may change the first group of members. */
 typedef struct {
@@ -59,7 +59,7 @@ typedef struct {
     int cancel_fd;       /* While this is readable every wait fails. -1 for none. */
     uint64_t timeout_us; /* For each wait on a socket; 0 for none. */
     size_t most_bytes;   /* Of a message that is received. */
-    kvg_traffic *traffic;
+    kvg_volume *traffic;
 
     int fd;
     const char *name;
@@ -80,7 +80,8 @@ void kvg_stream_close(kvg_stream *stream);
 bool kvg_stream_put(kvg_stream *stream, kvg_message_kind kind, kvg_bytes payload, kvg_error *err);
 bool kvg_stream_flush(kvg_stream *stream, kvg_error *err);
 /* Both, and it empties `payload`, which may be NULL. */
-bool kvg_stream_send(kvg_stream *stream, kvg_message_kind kind, kvg_buffer *payload, kvg_error *err);
+bool kvg_stream_send(kvg_stream *stream, kvg_message_kind kind, kvg_buffer *payload,
+                     kvg_error *err);
 void kvg_stream_refuse(kvg_stream *stream, const kvg_error *why);
 
 /* Fails with KVG_CORRUPT if it is damaged or cut inside a message, KVG_ABSENT if it has ended,

@@ -21,7 +21,8 @@ static bool is_text(kvg_bytes bytes, bool allows_controls)
     for (int64_t at = 0; at < (int64_t)bytes.size;) {
         UChar32 character;
         U8_NEXT(bytes.data, at, (int64_t)bytes.size, character);
-        if (character < 0 || (!allows_controls && character < ' ' && !strchr("\t\n\r", character)) ||
+        if (character < 0 ||
+            (!allows_controls && character < ' ' && !strchr("\t\n\r", character)) ||
             (!allows_controls && character == 0))
             return false;
     }
@@ -141,7 +142,8 @@ static void put_scalar(kvg_buffer *out, const kvg_mp_item *item)
         put(out, item->boolean ? "true" : "false");
         break;
     case KVG_MP_UINT:
-        kvg_buffer_printf(out, item->uint > INT64_MAX ? "{\"$uint\":\"%" PRIu64 "\"}" : "%" PRIu64, item->uint);
+        kvg_buffer_printf(out, item->uint > INT64_MAX ? "{\"$uint\":\"%" PRIu64 "\"}" : "%" PRIu64,
+                          item->uint);
         break;
     case KVG_MP_INT:
         kvg_buffer_printf(out, "%" PRId64, item->sint);
@@ -177,7 +179,8 @@ static void put_value(writer *self, kvg_bytes *in)
     kvg_bytes encoded = *in;
     kvg_mp_item item;
     kvg_mp_next(in, &item);
-    if (!is_shortest(self, &item, encoded) || (item.type == KVG_MP_STR && !is_text(item.bytes, true))) {
+    if (!is_shortest(self, &item, encoded) ||
+        (item.type == KVG_MP_STR && !is_text(item.bytes, true))) {
         *in = encoded;
         kvg_mp_read_raw(in, &encoded);
         put_base64(self->out, "$msgpack", encoded);

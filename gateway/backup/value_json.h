@@ -1,4 +1,5 @@
-/* value_json.h: MessagePack as JSON that gives the same bytes back. docs/backup.md has the forms. */
+/* value_json.h: MessagePack as JSON that gives the same bytes back. docs/backup.md has the forms.
+ */
 #pragma once
 
 #include <jansson.h>

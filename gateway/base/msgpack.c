@@ -287,3 +287,12 @@ void kvg_mp_put_map(kvg_buffer *out, size_t count)
 {
     put_container(out, 0x80, 0xde, count);
 }
+
+bool kvg_mp_read_numbers(kvg_bytes value, uint64_t *numbers, size_t count)
+{
+    uint32_t stored;
+    bool ok = kvg_mp_read_array(&value, &stored) && stored >= count;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = kvg_mp_read_uint(&value, &numbers[i]);
+    return ok;
+}

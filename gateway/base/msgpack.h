@@ -161,6 +161,9 @@ static inline bool kvg_mp_read_bool(kvg_bytes *in, bool *out)
     return true;
 }
 
+/* The first `count` members of the array `value`, which are integers from 0 up. */
+bool kvg_mp_read_numbers(kvg_bytes value, uint64_t *numbers, size_t count);
+
 /* Any integer that fits in an int64_t. */
 bool kvg_mp_read_int(kvg_bytes *in, int64_t *out);
 

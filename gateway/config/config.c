@@ -8,10 +8,10 @@
 
 static bool check_top_keys(kvg_config *config, const kvg_setting *root, kvg_error *err)
 {
-    static const char *const OWN_KEYS[] = {"data_dir", "threads", "log_level", "log_format",
-                                           "listen",   "tls",     "limits",    "advertise",
-                                           "admin",    "users",   "stores",    "routes"};
-    static const char *const UNBUILT_KEYS[] = {"replication", "shared", NULL};
+    static const char *const OWN_KEYS[] = {
+        "data_dir",  "threads", "log_level", "log_format", "listen", "tls",         "limits",
+        "advertise", "admin",   "users",     "stores",     "routes", "replication", "archive"};
+    static const char *const UNBUILT_KEYS[] = {"shared", NULL};
     if (root->kind != KVG_SETTING_MAP && root->kind != KVG_SETTING_EMPTY)
         return kvg_setting_fail(
             root, err, "a configuration is a map, with the keys listen, stores and routes");
@@ -187,6 +187,8 @@ static bool load(const char *file, const kvg_bytes *text, const kvg_registry *re
     if (!parsed || !check_top_keys(config, root, err) || !read_process(config, root, err) ||
         !read_admin(config, kvg_setting_find(root, "admin"), err) ||
         !read_listeners(config, root, err) || !kvg_config_read_plan(config, root, err) ||
+        !kvg_replication_configure(root, &config->plan, &config->arena, &config->replication,
+                                   err) ||
         !read_sections(config, root, err)) {
         kvg_config_free(config);
         return false;

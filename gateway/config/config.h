@@ -5,6 +5,7 @@
 
 #include "gateway/base/log.h"
 #include "gateway/engine/protocol.h"
+#include "gateway/replication/settings.h"
 
 enum { KVG_MAX_THREADS = 256, KVG_MAX_PLANNED_STORES = 256, KVG_MAX_ROUTES = 4096 };
 
@@ -48,6 +49,7 @@ typedef struct {
     size_t listener_count;
     kvg_config_section *sections; /* One for each of the registry's protocols. */
     kvg_plan plan;
+    kvg_replication_settings replication;
 } kvg_config;
 
 /* The caller ends *out with kvg_config_free. `registry` is borrowed until then. They fail as

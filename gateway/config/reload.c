@@ -46,6 +46,20 @@ static bool fail_restart(const kvg_config *next, const char *parent, const char 
                     parent, key);
 }
 
+/* A key of `replication`, other than `primary`, that `a` has and `b` has otherwise; or NULL. */
+static const char *unmatched_replication_key(const kvg_config *a, const kvg_config *b)
+{
+    const kvg_setting *mine = kvg_setting_find(a->written, "replication");
+    const kvg_setting *theirs = kvg_setting_find(b->written, "replication");
+    for (size_t i = 0; mine != NULL && i < mine->count; i++) {
+        const char *key = mine->items[i].key->text;
+        if ((theirs == NULL || strcmp(key, "primary") != 0) &&
+            !same_setting(&mine->items[i], kvg_setting_find(theirs, key)))
+            return key;
+    }
+    return NULL;
+}
+
 bool kvg_config_check_reload(const kvg_config *running, const kvg_config *next, kvg_error *err)
 {
     if (strcmp(running->data_dir, next->data_dir) != 0)
@@ -62,6 +76,13 @@ bool kvg_config_check_reload(const kvg_config *running, const kvg_config *next, 
     if (!same_setting(kvg_setting_find(kvg_setting_find(running->written, "admin"), "hosts"),
                       kvg_setting_find(kvg_setting_find(next->written, "admin"), "hosts")))
         return fail_restart(next, "admin.", "hosts", err);
+
+    const char *key = unmatched_replication_key(running, next);
+    if (key != NULL || (key = unmatched_replication_key(next, running)) != NULL)
+        return fail_restart(next, "replication.", key, err);
+    if (!same_setting(kvg_setting_find(running->written, "archive"),
+                      kvg_setting_find(next->written, "archive")))
+        return fail_restart(next, "the section ", "archive", err);
 
     const kvg_registry *registry = running->registry;
     for (size_t i = 0; i < registry->protocol_count; i++) {

@@ -184,15 +184,6 @@ bool kvg_fail_catalog(const char *what, kvg_error *err)
     return kvg_fail(err, KVG_CORRUPT, "the catalog has a malformed record of %s", what);
 }
 
-bool kvg_catalog_read_numbers(kvg_bytes value, uint64_t *numbers, size_t count)
-{
-    uint32_t stored;
-    bool ok = kvg_mp_read_array(&value, &stored) && stored >= count;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = kvg_mp_read_uint(&value, &numbers[i]);
-    return ok;
-}
-
 static void set_catalog_version(kvg_engine *engine, kvg_bytes model_name, uint64_t number)
 {
     for (size_t i = 0; i < engine->options.model_count; i++) {
@@ -208,19 +199,19 @@ bool kvg_catalog_load_numbers(kvg_engine *engine, uint8_t kind, kvg_bytes name,
     uint64_t numbers[2];
     switch (kind) {
     case KVG_CATALOG_LAST_ID:
-        if (!kvg_catalog_read_numbers(value, numbers, 1))
+        if (!kvg_mp_read_numbers(value, numbers, 1))
             return kvg_fail_catalog("the last id", err);
         engine->last_id = KVG_MAX(engine->last_id, numbers[0]);
         return true;
     case KVG_CATALOG_CLOCK:
-        if (!kvg_catalog_read_numbers(value, numbers, 2))
+        if (!kvg_mp_read_numbers(value, numbers, 2))
             return kvg_fail_catalog("the clock", err);
         engine->leased_version = KVG_MAX(engine->leased_version, numbers[0]);
         if (numbers[1] > engine->time_floor_us)
             engine->time_floor_us = numbers[1];
         return true;
     case KVG_CATALOG_MODEL:
-        if (!kvg_catalog_read_numbers(value, numbers, 1))
+        if (!kvg_mp_read_numbers(value, numbers, 1))
             return kvg_fail_catalog("a protocol", err);
         set_catalog_version(engine, name, numbers[0]);
         return true;

@@ -63,8 +63,6 @@ typedef bool kvg_catalog_visitor(void *context, kvg_bytes name, const kvg_record
 bool kvg_catalog_visit(kvg_engine *engine, uint8_t kind, kvg_catalog_visitor *visit, void *context,
                        kvg_error *err);
 bool kvg_fail_catalog(const char *what, kvg_error *err);
-/* False unless the value is an array that starts with so many numbers. */
-bool kvg_catalog_read_numbers(kvg_bytes value, uint64_t *numbers, size_t count);
 
 /* Likewise for any table, and the keys that start with `prefix`. `arena` lasts for a page. */
 typedef bool kvg_row_visitor(void *context, const kvg_row *row, kvg_arena *arena, kvg_error *err);

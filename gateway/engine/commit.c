@@ -179,7 +179,7 @@ static bool prepare(kvg_session *session, kvg_proposal *proposal, kvg_write *wri
         if (change->versionstamp.target != KVG_STAMP_NONE &&
             !apply_versionstamp(change, proposal->version, arena, err))
             return false;
-        if (change->kind == KVG_WRITE_PUT)
+        if (change->kind == KVG_WRITE_PUT && !change->keeps_version)
             change->record.version = proposal->version;
         writes[i] = (kvg_write){change->kind,        change->layout->table, change->key,
                                 change->old.version, change->record,        change->terms.items,

@@ -29,6 +29,7 @@ typedef struct {
     bool has_undo;       /* The old value and terms are there. */
     bool forgoes_undo;   /* They will not be, which ends the collection's snapshots. */
     bool silent;
+    bool keeps_version; /* The record is an import, whose version is not the commit's. */
     kvg_stamp versionstamp;
 } kvg_change;
 

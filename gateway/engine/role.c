@@ -21,6 +21,48 @@ void kvg_engine_pedigree(kvg_engine *engine, kvg_pedigree *out)
     pthread_mutex_unlock(&engine->commit_lock);
 }
 
+uint64_t kvg_engine_last_commit(const kvg_engine *engine)
+{
+    return kvg_engine_position(engine);
+}
+
+uint64_t kvg_engine_epoch(kvg_engine *engine)
+{
+    pthread_mutex_lock(&engine->commit_lock);
+    const uint64_t epoch = kvg_lineage_reign(&engine->lineage).epoch;
+    pthread_mutex_unlock(&engine->commit_lock);
+    return KVG_MAX(epoch, UINT64_C(1));
+}
+
+kvg_quorums kvg_engine_quorums(kvg_engine *engine)
+{
+    kvg_quorums quorums = {.cover_all = true};
+    pthread_mutex_lock(&engine->commit_lock);
+    const kvg_routing *routing = engine->routing;
+    for (size_t i = 0; routing != NULL && i < routing->route_count; i++) {
+        const unsigned copies = routing->routes[i].copies;
+        quorums.cover_all &=
+            copies > 1 || routing->stores[routing->routes[i].store]->remote != NULL;
+        if (copies > 1) {
+            quorums.least = quorums.least == 0 ? copies : KVG_MIN(quorums.least, copies);
+            quorums.most = KVG_MAX(quorums.most, copies);
+        }
+    }
+    pthread_mutex_unlock(&engine->commit_lock);
+    return quorums;
+}
+
+bool kvg_is_lineage_record(kvg_bytes key)
+{
+    return key.size == 1 && key.data[0] == KVG_CATALOG_LINEAGE;
+}
+
+bool kvg_is_users_own_record(kvg_bytes key)
+{
+    return key.size > 0 &&
+           (key.data[0] == KVG_CATALOG_COLLECTION || key.data[0] == KVG_CATALOG_USER);
+}
+
 static void lock(kvg_engine *engine)
 {
     kvg_fiber_mutex_lock(&engine->catalog_mutex);

@@ -5,8 +5,8 @@
  * A replica commits nothing of its own, so its journal is a prefix of its primary's history. It
  * holds no remote store. An engine opens as a primary, and commits nothing before its first plan.
  *
- * These calls are for a thread that is not a loop's. All but the first three block, and are made
- * one at a time. */
+ * These calls are for a thread that is not a loop's. Those from kvg_engine_pause on block, and
+ * are made one at a time. The others are for any thread. */
 #pragma once
 
 #include "gateway/engine/cluster.h"
@@ -19,6 +19,16 @@ void kvg_cluster_publish(kvg_engine *engine, const kvg_cluster *cluster);
 void kvg_engine_enforce_copies(kvg_engine *engine, uint64_t grace_us);
 /* The last commit, which may not be on the disk yet, and the lineage as of then. */
 void kvg_engine_pedigree(kvg_engine *engine, kvg_pedigree *out);
+uint64_t kvg_engine_last_commit(const kvg_engine *engine);
+uint64_t kvg_engine_epoch(kvg_engine *engine);
+
+/* What the routes ask. `least` and `most` are among those with more than one copy; 0 if none has.
+ */
+typedef struct {
+    unsigned least, most;
+    bool cover_all; /* Every route to a local store is among them. */
+} kvg_quorums;
+kvg_quorums kvg_engine_quorums(kvg_engine *engine);
 
 /* While it is paused nothing is committed, and writers park. Either role may pause. */
 bool kvg_engine_pause(kvg_engine *engine, bool paused, kvg_error *err);
@@ -39,3 +49,6 @@ typedef struct {
     kvg_bytes name, type_name, uuid;
 } kvg_store_record;
 bool kvg_store_record_read(kvg_bytes key, kvg_bytes value, kvg_store_record *out);
+bool kvg_is_lineage_record(kvg_bytes key);
+/* Whether it is a collection's or a user's, and so not the engine's own bookkeeping. */
+bool kvg_is_users_own_record(kvg_bytes key);

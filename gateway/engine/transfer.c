@@ -67,7 +67,8 @@ static bool take_snapshot(export *self, kvg_arena *arena, kvg_error *err)
         if (!kvg_pattern_matches(self->exporter->pattern, layout->info.name) ||
             (self->exporter->after_version != 0 && layout->home->remote != NULL))
             continue;
-        const kvg_layout **layouts = kvg_arena_extend(arena, self->layouts, self->count, sizeof layout, err);
+        const kvg_layout **layouts =
+            kvg_arena_extend(arena, self->layouts, self->count, sizeof layout, err);
         pthread_mutex_lock(&engine->commit_lock);
         ok = layouts != NULL && kvg_history_open(engine, layout->info.collection, err);
         pthread_mutex_unlock(&engine->commit_lock);
@@ -84,7 +85,10 @@ static bool take_snapshot(export *self, kvg_arena *arena, kvg_error *err)
 static bool export_collection(export *self, const kvg_layout *layout, kvg_error *err)
 {
     kvg_item item = {.kind = KVG_ITEM_COLLECTION, .collection = definition_of(layout)};
-    kvg_page_request request = {.range = KVG_WHOLE_RANGE, .with_values = true, .max_rows = PAGE_ROWS, .max_bytes = PAGE_BYTES};
+    kvg_page_request request = {.range = KVG_WHOLE_RANGE,
+                                .with_values = true,
+                                .max_rows = PAGE_ROWS,
+                                .max_bytes = PAGE_BYTES};
     kvg_arena pages[2] = {0};
     unsigned recoveries = 0;
     bool ok = give(self, &item, err);
@@ -93,7 +97,8 @@ static bool export_collection(export *self, const kvg_layout *layout, kvg_error 
         /* A migration may move it meanwhile, and its undo goes along. */
         const kvg_view view = {.session = &self->session,
                                .layout = layout->info.collection->layout,
-                               .version = kvg_layout_is_shared(layout) ? 0 : self->snapshot.version};
+                               .version =
+                                   kvg_layout_is_shared(layout) ? 0 : self->snapshot.version};
         kvg_arena *arena = &pages[page % 2];
         kvg_stretch found;
         kvg_arena_reset(arena);
@@ -101,7 +106,8 @@ static bool export_collection(export *self, const kvg_layout *layout, kvg_error 
             ok = kvg_remote_recover(&self->session, &recoveries, err);
             continue;
         }
-        for (const kvg_row *row = found.page.rows; ok && row < found.page.rows + found.page.count; row++) {
+        for (const kvg_row *row = found.page.rows; ok && row < found.page.rows + found.page.count;
+             row++) {
             item.key = row->key;
             item.record = row->record;
             ok = row->record.version <= self->exporter->after_version ||
@@ -154,7 +160,8 @@ static bool run_export(kvg_engine *engine, void *exporter, kvg_arena *arena, kvg
     pthread_mutex_lock(&engine->commit_lock);
     kvg_snapshot_drop(engine, &self.snapshot);
     pthread_mutex_unlock(&engine->commit_lock);
-    if (self.exporter->after_version != 0 || !kvg_bytes_equal(self.exporter->pattern, KVG_LITERAL("*")))
+    if (self.exporter->after_version != 0 ||
+        !kvg_bytes_equal(self.exporter->pattern, KVG_LITERAL("*")))
         user_count = 0;
     for (size_t i = 0; ok && i < user_count; i++)
         ok = users[i].configured || export_user(&self, users[i], arena, err);
@@ -179,7 +186,8 @@ static bool import_collection(kvg_session *session, const kvg_definition *wanted
         return kvg_catalog_create(session, wanted, arena, NULL, err);
     const kvg_definition has = definition_of(info->collection->layout);
     return (has.number == wanted->number && kvg_bytes_equal(has.definition, wanted->definition)) ||
-           kvg_fail(err, KVG_EXISTS, "%.*s exists, with another definition or id", KVG_PRINT(wanted->name));
+           kvg_fail(err, KVG_EXISTS, "%.*s exists, with another definition or id",
+                    KVG_PRINT(wanted->name));
 }
 
 static bool try_import(kvg_session *session, kvg_collection *collection, const kvg_item *item,
@@ -196,7 +204,8 @@ static bool try_import(kvg_session *session, kvg_collection *collection, const k
     change.record = item->record;
     /* Over another record it is a new write, so that no guard takes it for an earlier state. */
     uint64_t version = item->record.version;
-    change.keeps_version = version != 0 && (change.old.version == 0 || change.old.version < version) &&
+    change.keeps_version = version != 0 &&
+                           (change.old.version == 0 || change.old.version < version) &&
                            version < session->now_us + MOST_SKEW_S * KVG_SECOND_US;
     kvg_proposal proposal = {.changes = &change, .change_count = 1};
     return (!change.keeps_version || version <= session->engine->last_version ||
@@ -205,7 +214,8 @@ static bool try_import(kvg_session *session, kvg_collection *collection, const k
            kvg_commit_changes(session, &proposal, setback, arena, err);
 }
 
-static bool import_record(kvg_session *session, const kvg_item *item, kvg_arena *arena, kvg_error *err)
+static bool import_record(kvg_session *session, const kvg_item *item, kvg_arena *arena,
+                          kvg_error *err)
 {
     const kvg_collection_info *info = kvg_catalog_find(session, item->collection.name);
     if (info == NULL)
@@ -259,9 +269,10 @@ static bool run_import(kvg_engine *engine, void *argument, kvg_arena *arena, kvg
     for (; ok && *job->done < job->count; *job->done += ok) {
         const kvg_item *item = &job->items[*job->done];
         kvg_arena_rewind(arena, mark);
-        ok = item->kind == KVG_ITEM_COLLECTION ? import_collection(&session, &item->collection, arena, err)
-             : item->kind == KVG_ITEM_USER     ? import_user(&session, *item->user, arena, err)
-                                               : import_record(&session, item, arena, err);
+        ok = item->kind == KVG_ITEM_COLLECTION
+                 ? import_collection(&session, &item->collection, arena, err)
+             : item->kind == KVG_ITEM_USER ? import_user(&session, *item->user, arena, err)
+                                           : import_record(&session, item, arena, err);
     }
     kvg_session_leave(&session);
     return ok;
@@ -304,8 +315,8 @@ static bool name_tables(kvg_engine *engine, void *argument, kvg_arena *unused, k
     return ok;
 }
 
-bool kvg_engine_name_tables(kvg_engine *engine, kvg_arena *arena, kvg_table_name **out, size_t *count,
-                            kvg_error *err)
+bool kvg_engine_name_tables(kvg_engine *engine, kvg_arena *arena, kvg_table_name **out,
+                            size_t *count, kvg_error *err)
 {
     naming job = {.arena = arena};
     const bool ok = kvg_engine_run_job(engine, name_tables, &job, err);

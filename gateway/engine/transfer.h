@@ -5,7 +5,12 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/catalog.h"
 
-typedef enum { KVG_ITEM_COLLECTION, KVG_ITEM_RECORD, KVG_ITEM_DELETION, KVG_ITEM_USER } kvg_item_kind;
+typedef enum {
+    KVG_ITEM_COLLECTION,
+    KVG_ITEM_RECORD,
+    KVG_ITEM_DELETION,
+    KVG_ITEM_USER
+} kvg_item_kind;
 
 typedef struct {
     kvg_item_kind kind;
@@ -30,9 +35,9 @@ struct kvg_exporter {
  * has no snapshots. Fails with KVG_TOO_OLD if one is truncated meanwhile, or the undo overflows. */
 bool kvg_engine_export(kvg_engine *engine, kvg_exporter *exporter, kvg_error *err);
 
-/* Only for an engine that has no clients, since a new record keeps its version, and so would show in
- * snapshots from before it came. *done is how many items were taken. A collection that exists must
- * have the same definition. */
+/* Only for an engine that has no clients, since a new record keeps its version, and so would show
+ * in snapshots from before it came. *done is how many items were taken. A collection that exists
+ * must have the same definition. */
 bool kvg_engine_import(kvg_engine *engine, const kvg_item *items, size_t count, size_t *done,
                        kvg_error *err);
 
@@ -42,5 +47,5 @@ typedef struct {
 } kvg_table_name;
 
 /* Those of the local collections, in order of their ids. All of it is copied into `arena`. */
-bool kvg_engine_name_tables(kvg_engine *engine, kvg_arena *arena, kvg_table_name **out, size_t *count,
-                            kvg_error *err);
+bool kvg_engine_name_tables(kvg_engine *engine, kvg_arena *arena, kvg_table_name **out,
+                            size_t *count, kvg_error *err);

@@ -58,7 +58,7 @@ void kvg_batch_add_left_table(kvg_catalog_batch *batch, kvg_left_table table, bo
 static bool load_migrator(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
 {
     uint64_t id;
-    if (!kvg_catalog_read_numbers(record->value, &id, 1))
+    if (!kvg_mp_read_numbers(record->value, &id, 1))
         return kvg_fail_catalog("the gateway's id", err);
     ((kvg_engine *)context)->migrator_id = id;
     return true;
@@ -108,7 +108,7 @@ static bool load_twin(void *context, kvg_bytes key, const kvg_record *record, kv
     enum { STORE, IS_REMOTE, TABLE, STAGE, LAYOUT_VERSION, FIELDS };
     uint64_t migration_id, collection_id, fields[FIELDS];
     if (!kvg_key_read_uint(&key, &migration_id) || !kvg_key_read_uint(&key, &collection_id) ||
-        !kvg_catalog_read_numbers(record->value, fields, FIELDS))
+        !kvg_mp_read_numbers(record->value, fields, FIELDS))
         return kvg_fail_catalog("a twin", err);
     kvg_migration *migration = engine->migrations;
     while (migration != NULL && migration->id != migration_id)
@@ -170,7 +170,7 @@ static bool list_left_table(void *out, kvg_bytes key, const kvg_record *record, 
     uint64_t fields[2];
     if (!kvg_key_read_uint(&key, &table.store_number) ||
         !kvg_key_read_uint(&key, &table.table_id) ||
-        !kvg_catalog_read_numbers(record->value, fields, KVG_COUNT(fields)))
+        !kvg_mp_read_numbers(record->value, fields, KVG_COUNT(fields)))
         return kvg_fail_catalog("a table that was left behind", err);
     table.collection_id = fields[0];
     table.is_remote = fields[1];

@@ -82,7 +82,8 @@ static bool seek(kvg_cursor *cursor, kvg_error *err)
     uint32_t chosen = 0;
     for (uint32_t number = synced >> 32; number > 0; number--) {
         uint64_t first;
-        if (!open_segment(cursor, number, err) || !read_first_version(cursor, synced, &first, err)) {
+        if (!open_segment(cursor, number, err) ||
+            !read_first_version(cursor, synced, &first, err)) {
             if (err->code != KVG_TOO_OLD)
                 return false;
             break;
@@ -186,7 +187,8 @@ bool kvg_cursor_read(kvg_cursor *cursor, kvg_buffer *out, bool *more, kvg_error 
         kvg_frame frame;
         if (!read_frame(cursor, synced, &frame, more, err) ||
             (*more && !take_commits(cursor, frame.payload, out, err)) ||
-            (*more && frame.kind == KVG_FRAME_END && !open_segment(cursor, cursor->number + 1, err)))
+            (*more && frame.kind == KVG_FRAME_END &&
+             !open_segment(cursor, cursor->number + 1, err)))
             return false;
         read_bytes += *more ? KVG_FRAME_HEAD_BYTES + frame.payload.size : 0;
     }

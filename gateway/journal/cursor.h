@@ -2,7 +2,8 @@
  *
  * It gives only what is on the disk, so no other node can come to have a commit that this one would
  * lose in a crash. It leaves out housekeeping, but for the dropping of tables. It reads the files,
- * so a slow reader holds no memory and no writer waits for it. One thread uses it, and it blocks. */
+ * so a slow reader holds no memory and no writer waits for it. One thread uses it, and it blocks.
+ */
 #pragma once
 
 #include "gateway/journal/journal.h"

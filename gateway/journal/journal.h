@@ -9,7 +9,8 @@
  * Snapshot N holds every record as it was at some moment since segment N began. Entries are
  * idempotent, so replaying segments N and later over it gives the exact state. An earlier segment
  * stays only while it holds kept values, or commits that a replica or the archive has yet to read.
- * Each segment but the first begins with an empty commit that repeats the last version before it. */
+ * Each segment but the first begins with an empty commit that repeats the last version before it.
+ */
 #pragma once
 
 #include "gateway/base/fs.h"
@@ -24,7 +25,7 @@ struct kvg_segment {
     uint32_t number;
     kvg_file *file; /* NULL until its first write, and for one that recovery did not find. */
     uint64_t salt;
-    uint64_t size_bytes; /* Of all that was appended; fixed once it is before the snapshot. */
+    uint64_t size_bytes;   /* Of all that was appended; fixed once it is before the snapshot. */
     uint64_t last_version; /* No commit in it is later. Set once it is complete. */
     /* For the owner of the kept values. */
     _Atomic uint64_t live_bytes;

@@ -55,8 +55,8 @@ static bool note_file(void *context, const char *name, kvg_error *err)
     if (segment == NULL)
         return kvg_fail_memory(err);
     return fs->open(fs, kvg_journal_path_of(journal, number, KVG_SEGMENT_SUFFIX).text,
-                    kvg_journal_is_read_only(journal) ? KVG_OPEN_READ : KVG_OPEN_WRITE, &segment->file,
-                    err) &&
+                    kvg_journal_is_read_only(journal) ? KVG_OPEN_READ : KVG_OPEN_WRITE,
+                    &segment->file, err) &&
            fs->size(segment->file, &segment->size_bytes, err);
 }
 
@@ -158,7 +158,8 @@ static bool replay_entry(void *context, const kvg_entry *entry, kvg_arena *arena
 
 /* When damage is to be passed over: tells of `flaw`, and reads the next whole frame. At the file's
  * end it gives an empty last one. Otherwise it is false, and leaves `flaw` as it is. */
-static bool pass_over(const recovery *self, kvg_frame_reader *reader, kvg_frame *out, kvg_error *flaw)
+static bool pass_over(const recovery *self, kvg_frame_reader *reader, kvg_frame *out,
+                      kvg_error *flaw)
 {
     void (*on_damage)(const kvg_error *) = self->journal->options.on_damage;
     if (on_damage == NULL || flaw->code != KVG_CORRUPT)

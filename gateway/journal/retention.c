@@ -5,8 +5,8 @@ uint64_t kvg_journal_recovery_bytes(kvg_journal *journal)
 {
     pthread_mutex_lock(&journal->state_lock);
     uint64_t bytes = journal->snapshot_bytes;
-    for (kvg_segment *at = TAILQ_LAST(&journal->segments, kvg_segment_list); at && at->number >= journal->snapshot_number;
-         at = TAILQ_PREV(at, kvg_segment_list, link))
+    for (kvg_segment *at = TAILQ_LAST(&journal->segments, kvg_segment_list);
+         at && at->number >= journal->snapshot_number; at = TAILQ_PREV(at, kvg_segment_list, link))
         bytes += at->size_bytes;
     pthread_mutex_unlock(&journal->state_lock);
     return bytes;

@@ -32,7 +32,7 @@ static bool load(void *context, kvg_bytes key, const kvg_record *record, kvg_err
     kvg_bytes value = record->value, from;
     uint64_t id, numbers[NUMBERS];
     uint32_t count;
-    if (!kvg_key_read_uint(&key, &id) || !kvg_catalog_read_numbers(value, numbers, NUMBERS) ||
+    if (!kvg_key_read_uint(&key, &id) || !kvg_mp_read_numbers(value, numbers, NUMBERS) ||
         !kvg_mp_read_array(&value, &count) || !kvg_mp_skip(&value, NUMBERS) ||
         !kvg_mp_read_bin(&value, &from))
         return kvg_fail_catalog("a migration's progress", err);

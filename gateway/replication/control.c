@@ -37,7 +37,8 @@ static bool check_peer(int fd, const control_name *name, uid_t *uid, kvg_error *
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     *uid = peer.uid;
     return peer.uid == 0 || peer.uid == name->owner || peer.uid == geteuid() ||
-           kvg_fail(err, KVG_DENIED, "the user %ju does not own the data folder", (uintmax_t)peer.uid);
+           kvg_fail(err, KVG_DENIED, "the user %ju does not own the data folder",
+                    (uintmax_t)peer.uid);
 }
 
 bool kvg_control_listen(const char *data_dir, int *out_fd, kvg_error *err)
@@ -64,10 +65,9 @@ bool kvg_control_connect(const char *data_dir, kvg_stream *out, kvg_error *err)
     if (!name_for(data_dir, &name, err))
         return false;
     *out = kvg_stream_on(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "the gateway");
-    const bool ok =
-        connect(out->fd, (const struct sockaddr *)&name.address, name.size) == 0
-            ? check_peer(out->fd, &name, &uid, err)
-            : kvg_fail(err, KVG_ABSENT, "no gateway is running on %s", data_dir);
+    const bool ok = connect(out->fd, (const struct sockaddr *)&name.address, name.size) == 0
+                        ? check_peer(out->fd, &name, &uid, err)
+                        : kvg_fail(err, KVG_ABSENT, "no gateway is running on %s", data_dir);
     if (!ok)
         kvg_stream_close(out);
     return ok;
@@ -93,13 +93,15 @@ static bool go_on(kvg_image_watcher *watcher, kvg_error *err)
 static bool send_lines(kvg_dump_sink *sink, kvg_buffer *lines, kvg_error *err)
 {
     request *asked = KVG_CONTAINER(sink, request, sink);
-    return check_running(asked->self, err) && kvg_stream_send(&asked->stream, KVG_MESSAGE_LINES, lines, err);
+    return check_running(asked->self, err) &&
+           kvg_stream_send(&asked->stream, KVG_MESSAGE_LINES, lines, err);
 }
 
 static bool check_has_data(const kvg_replication *self, kvg_error *err)
 {
     return (self->started && kvg_engine_last_commit(self->env.engine) != 0) ||
-           kvg_fail(err, KVG_UNAVAILABLE, "the gateway is starting, or is a replica with no data yet");
+           kvg_fail(err, KVG_UNAVAILABLE,
+                    "the gateway is starting, or is a replica with no data yet");
 }
 
 static bool answer(request *asked, const char **act, kvg_error *err)

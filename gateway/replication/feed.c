@@ -15,7 +15,7 @@ struct kvg_feed {
     kvg_replication *self;
     kvg_stream *stream;
     uint64_t id;
-    kvg_traffic traffic;
+    kvg_volume traffic;
     uint64_t counted_plain_bytes, counted_packed_bytes;
     kvg_cursor *cursor;
     kvg_bell bell;
@@ -79,7 +79,8 @@ static bool listen_for(kvg_feed *feed, uint64_t patience_us, kvg_error *err)
         if (!kvg_stream_receive(feed->stream, &message, err))
             return false;
         feed->heard_at_us = kvg_monotonic_us();
-        if (message.kind == KVG_MESSAGE_ACKNOWLEDGE && !take_acknowledgement(feed, message.payload, err))
+        if (message.kind == KVG_MESSAGE_ACKNOWLEDGE &&
+            !take_acknowledgement(feed, message.payload, err))
             return false;
         if (message.kind != KVG_MESSAGE_ROSTER)
             continue;
@@ -110,9 +111,9 @@ static bool tell(kvg_feed *feed, bool is_behind, kvg_error *err)
     pthread_mutex_unlock(&self->lock);
     feed->told_news = self->news;
     feed->told_at_us = kvg_monotonic_us();
-    return kvg_roster_send(self, feed->stream,
-                           is_behind ? self->env.data.gate->synced : kvg_cursor_position(feed->cursor),
-                           err);
+    return kvg_roster_send(
+        self, feed->stream,
+        is_behind ? self->env.data.gate->synced : kvg_cursor_position(feed->cursor), err);
 }
 
 static bool urge(kvg_feed *feed, uint64_t awaited, kvg_error *err)
@@ -163,7 +164,8 @@ static bool send_due(kvg_feed *feed, uint64_t *patience_us, kvg_error *err)
 static bool stream_journal(kvg_feed *feed, kvg_error *err)
 {
     feed->heard_at_us = kvg_monotonic_us();
-    for (uint64_t patience_us; send_due(feed, &patience_us, err) && listen_for(feed, patience_us, err);) {
+    for (uint64_t patience_us;
+         send_due(feed, &patience_us, err) && listen_for(feed, patience_us, err);) {
         if (kvg_monotonic_us() - feed->heard_at_us > feed->stream->timeout_us)
             return kvg_fail(err, KVG_TIMEOUT, "it has stopped answering");
     }

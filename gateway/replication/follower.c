@@ -97,8 +97,10 @@ static bool acknowledge(follower *session, uint64_t synced, bool anyway, kvg_err
     size_t count = 2;
     const uint64_t now_us = kvg_monotonic_us();
     pthread_mutex_lock(&self->lock);
-    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count; at++) {
-        if (at->via != NULL && !at->is_copying && now_us - at->heard_at_us < self->settings->timeout_us) {
+    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count;
+         at++) {
+        if (at->via != NULL && !at->is_copying &&
+            now_us - at->heard_at_us < self->settings->timeout_us) {
             numbers[count++] = at->node.id;
             numbers[count++] = at->acknowledged;
         }
@@ -109,8 +111,8 @@ static bool acknowledge(follower *session, uint64_t synced, bool anyway, kvg_err
         return true;
     out->size = 0;
     kvg_buffer_put(out, bytes);
-    return kvg_stream_send_numbers(&session->meeting->stream, KVG_MESSAGE_ACKNOWLEDGE, numbers, count,
-                                   err);
+    return kvg_stream_send_numbers(&session->meeting->stream, KVG_MESSAGE_ACKNOWLEDGE, numbers,
+                                   count, err);
 }
 
 static bool apply(follower *session, kvg_bytes commits, kvg_error *err)
@@ -137,7 +139,8 @@ static bool take_roster(follower *session, kvg_bytes payload, kvg_error *err)
     const kvg_member *primary = kvg_member_find(self, self->standing.primary_id);
     /* Under steady writes it is never level for long, but the primary then counts it. */
     self->state = is_level || self->is_counted ? KVG_FOLLOWING : KVG_CATCHING_UP;
-    self->is_settled |= self->is_counted || (is_level && (primary == NULL || !primary->node.in_touch));
+    self->is_settled |=
+        self->is_counted || (is_level && (primary == NULL || !primary->node.in_touch));
     self->has_heard |= primary != NULL && primary->node.in_touch;
     self->upstream_heard_at_us = kvg_monotonic_us();
     pthread_mutex_unlock(&self->lock);
@@ -174,12 +177,14 @@ static bool report(follower *session, uint64_t *patience_us, kvg_error *err)
     const uint64_t now_us = kvg_monotonic_us(), synced = gate->synced;
     const uint64_t last = kvg_engine_last_commit(self->env.engine);
     kvg_bell_arm(&session->bell, synced, UINT64_MAX, UINT64_MAX);
-    if (last > synced && (gate->awaited_copy > synced || now_us - session->synced_at_us >= SYNC_US)) {
+    if (last > synced &&
+        (gate->awaited_copy > synced || now_us - session->synced_at_us >= SYNC_US)) {
         session->synced_at_us = now_us;
         gate->request(gate, (kvg_hold){.synced = last});
     }
     *patience_us = last > synced ? SYNC_US : KVG_HEARTBEAT_US;
-    const bool is_due = now_us - session->told_at_us >= KVG_HEARTBEAT_US || session->told_news != self->news;
+    const bool is_due =
+        now_us - session->told_at_us >= KVG_HEARTBEAT_US || session->told_news != self->news;
     return (!is_due || send_roster(session, err)) && acknowledge(session, synced, is_due, err);
 }
 
@@ -230,7 +235,8 @@ static bool judge(follower *session, uint64_t *wants_copy, kvg_error *err)
     const kvg_reign known = self->standing.reign;
     pthread_mutex_unlock(&self->lock);
     if (kvg_reign_is_later(known, their_reign))
-        return kvg_fail(err, KVG_UNAVAILABLE, "%s has not reached epoch %" PRIu64, address, known.epoch);
+        return kvg_fail(err, KVG_UNAVAILABLE, "%s has not reached epoch %" PRIu64, address,
+                        known.epoch);
     const uint64_t fork = kvg_pedigree_fork(own, theirs);
     *wants_copy = fork != own->position;
     if (!*wants_copy)
@@ -239,11 +245,12 @@ static bool judge(follower *session, uint64_t *wants_copy, kvg_error *err)
         return kvg_set_aside(self->env.engine, &self->env.data, self->env.data_dir, fork, err);
     if (meeting->roster.primary_id != meeting->roster.lines[0].node.id)
         return kvg_fail(err, KVG_UNAVAILABLE, "%s is behind this node", address);
-    return kvg_fail(err, KVG_INVALID,
-                    "this node has writes that %s lacks, though nobody was promoted: one of the two "
-                    "has been run from an old copy, or alone. Promote this node with --force to keep "
-                    "its data, or stop it and move %s away",
-                    address, self->env.data_dir);
+    return kvg_fail(
+        err, KVG_INVALID,
+        "this node has writes that %s lacks, though nobody was promoted: one of the two "
+        "has been run from an old copy, or alone. Promote this node with --force to keep "
+        "its data, or stop it and move %s away",
+        address, self->env.data_dir);
 }
 
 static void note_upstream(follower *session)
@@ -300,7 +307,8 @@ static bool needs_operator(const kvg_error *failure)
 static void note_failure(kvg_replication *self, const kvg_error *failure, uint64_t failing_us)
 {
     pthread_mutex_lock(&self->lock);
-    const bool is_news = self->trouble.code == KVG_OK || strcmp(self->trouble.message, failure->message) != 0;
+    const bool is_news =
+        self->trouble.code == KVG_OK || strcmp(self->trouble.message, failure->message) != 0;
     self->trouble = *failure;
     self->state = needs_operator(failure) ? KVG_REFUSED : KVG_CONNECTING;
     self->is_counted = false;
@@ -323,9 +331,11 @@ static bool choose_upstream(kvg_replication *self, unsigned failures, kvg_node_a
     const kvg_standing *standing = &self->standing;
     pthread_mutex_lock(&self->role_lock);
     pthread_mutex_lock(&self->lock);
-    const kvg_node_address primary = kvg_member_address(kvg_member_find(self, standing->primary_id));
-    const bool falls_back = *primary.text != '\0' && (*standing->upstream.text == '\0' ||
-                                                      (failures % 2 == 1 && !standing->upstream_is_primary));
+    const kvg_node_address primary =
+        kvg_member_address(kvg_member_find(self, standing->primary_id));
+    const bool falls_back =
+        *primary.text != '\0' &&
+        (*standing->upstream.text == '\0' || (failures % 2 == 1 && !standing->upstream_is_primary));
     *out = falls_back ? primary : standing->upstream;
     const bool follows = !standing->is_primary;
     pthread_mutex_unlock(&self->lock);
@@ -357,7 +367,8 @@ void kvg_follower_run(kvg_replication *self, void *unused)
     for (uint64_t failing_since_us = 0; !self->wants_restart;) {
         eventfd_t rings;
         eventfd_read(self->course_fd, &rings);
-        follower session = {.watcher.progressed = note_copying, .self = self, .course = self->course};
+        follower session = {
+            .watcher.progressed = note_copying, .self = self, .course = self->course};
         kvg_node_address address;
         kvg_error err;
         if (self->stopping)
@@ -371,9 +382,10 @@ void kvg_follower_run(kvg_replication *self, void *unused)
                 failing_since_us = kvg_monotonic_us();
             failures = session.got_through && !needs_operator(&err) ? 0 : failures + 1;
             note_failure(self, &err, kvg_monotonic_us() - failing_since_us);
-            kvg_rest(self->course_fd, needs_operator(&err)
-                                          ? REFUSED_RETRY_US
-                                          : KVG_MIN(FIRST_RETRY_US << KVG_MIN(failures, 8U), LAST_RETRY_US));
+            kvg_rest(self->course_fd,
+                     needs_operator(&err)
+                         ? REFUSED_RETRY_US
+                         : KVG_MIN(FIRST_RETRY_US << KVG_MIN(failures, 8U), LAST_RETRY_US));
         }
     }
 }

@@ -33,16 +33,19 @@ typedef struct {
 static void prove(const char *password, transcript said, bool as_caller, uint8_t out[PROOF_BYTES])
 {
     said.side = as_caller ? 'C' : 'A';
-    HMAC(EVP_sha256(), password, (int)strlen(password), (const uint8_t *)&said, sizeof said, out, NULL);
+    HMAC(EVP_sha256(), password, (int)strlen(password), (const uint8_t *)&said, sizeof said, out,
+         NULL);
 }
 
 static bool say(kvg_stream *stream, kvg_message_kind kind, const uint8_t *bytes, size_t size,
                 kvg_error *err)
 {
-    return kvg_stream_put(stream, kind, kvg_bytes_of(bytes, size), err) && kvg_stream_flush(stream, err);
+    return kvg_stream_put(stream, kind, kvg_bytes_of(bytes, size), err) &&
+           kvg_stream_flush(stream, err);
 }
 
-static bool hear(kvg_stream *stream, kvg_message_kind kind, uint8_t *out, size_t size, kvg_error *err)
+static bool hear(kvg_stream *stream, kvg_message_kind kind, uint8_t *out, size_t size,
+                 kvg_error *err)
 {
     kvg_bytes heard;
     if (!kvg_stream_expect(stream, kind, &heard, err))
@@ -93,8 +96,10 @@ static bool greet(kvg_replication *self, kvg_meeting *meeting, kvg_error *err)
         return false;
     meeting->pedigree.position = meeting->roster.lines[0].position;
     if (meeting->roster.lines[0].node.id == self->node.id)
-        return kvg_fail(err, KVG_DENIED, "%s is this node, or has a clone of its disk", stream->name);
-    /* A node that has no data may have been pointed anywhere, so its word on reigns is not taken. */
+        return kvg_fail(err, KVG_DENIED, "%s is this node, or has a clone of its disk",
+                        stream->name);
+    /* A node that has no data may have been pointed anywhere, so its word on reigns is not taken.
+     */
     if (meeting->pedigree.lineage.count == 0)
         meeting->roster.reign = (kvg_reign){0};
     if (kvg_meeting_is_of_kin(meeting))
@@ -160,10 +165,12 @@ static bool dial(kvg_replication *self, kvg_stream *stream, kvg_error *err)
         return kvg_fail(err, KVG_UNAVAILABLE, "no address is known for the primary");
     resolution job = {{to.host, to.port, self->settings->tls ? KVG_RELAY_TLS : KVG_RELAY_PLAIN,
                        &self->settings->trust},
-                      .tls = &stream->tls, .err = err};
+                      .tls = &stream->tls,
+                      .err = err};
     if (!kvg_fiber_call(self->env.workers[0], resolve, &job, err) || !job.ok)
         return false;
-    stream->fd = socket(job.address.socket.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    stream->fd =
+        socket(job.address.socket.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int failure = 0;
     if (stream->fd < 0 ||
         (connect(stream->fd, (const struct sockaddr *)&job.address.socket, job.address.size) != 0 &&
@@ -179,11 +186,12 @@ static bool dial(kvg_replication *self, kvg_stream *stream, kvg_error *err)
     return stream->tls == NULL || SSL_set_fd(stream->tls, stream->fd) || kvg_fail_memory(err);
 }
 
-bool kvg_meeting_call(kvg_replication *self, const char *address, int cancel_fd, uint64_t timeout_us,
-                      kvg_meeting **out, kvg_error *err)
+bool kvg_meeting_call(kvg_replication *self, const char *address, int cancel_fd,
+                      uint64_t timeout_us, kvg_meeting **out, kvg_error *err)
 {
     kvg_meeting *meeting = new_meeting(-1, address, cancel_fd, timeout_us, err);
-    return meeting != NULL && finish(self, meeting, true, dial(self, &meeting->stream, err), out, err);
+    return meeting != NULL &&
+           finish(self, meeting, true, dial(self, &meeting->stream, err), out, err);
 }
 
 /* The files are read for each connection, of which there are few, so a renewal needs no reload. */
@@ -206,7 +214,8 @@ bool kvg_meeting_answer(kvg_replication *self, int fd, kvg_meeting **out, kvg_er
 {
     kvg_address caller;
     kvg_address_of_peer(fd, &caller);
-    kvg_meeting *meeting = new_meeting(fd, caller.text, self->stop_fd, self->settings->timeout_us, err);
+    kvg_meeting *meeting =
+        new_meeting(fd, caller.text, self->stop_fd, self->settings->timeout_us, err);
     if (meeting == NULL) {
         close(fd);
         return false;
@@ -253,7 +262,8 @@ size_t kvg_meetings_call(kvg_replication *self,
     const kvg_standing *standing = &self->standing;
     size_t count = 0;
     pthread_mutex_lock(&self->lock);
-    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count; at++) {
+    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count;
+         at++) {
         if (!wanted(self, at))
             continue;
         kvg_summons *summons = &out[count++];
@@ -267,7 +277,8 @@ size_t kvg_meetings_call(kvg_replication *self,
     errand jobs[KVG_MAX_MEMBERS];
     for (size_t i = 0; i < count; i++) {
         jobs[i] = (errand){.self = self, .summons = &out[i]};
-        jobs[i].is_running = i + 1 < count && pthread_create(&jobs[i].thread, NULL, summon, &jobs[i]) == 0;
+        jobs[i].is_running =
+            i + 1 < count && pthread_create(&jobs[i].thread, NULL, summon, &jobs[i]) == 0;
         if (!jobs[i].is_running)
             summon(&jobs[i]);
     }

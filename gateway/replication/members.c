@@ -1,7 +1,7 @@
 /* A replica is timed in laps: from when a commit is on this node's disk until it is on the
  * replica's. One whose laps are within the time-out is *in touch*, and counts toward `copies`. One
- * within a sixth of that *keeps up*, and only those are waited for by a write that merely wishes for
- * copies, so that a stalled replica delays such a write once, and briefly. */
+ * within a sixth of that *keeps up*, and only those are waited for by a write that merely wishes
+ * for copies, so that a stalled replica delays such a write once, and briefly. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -38,7 +38,8 @@ static void make_room(kvg_replication *self, const kvg_node *node)
 {
     kvg_standing *standing = &self->standing;
     kvg_member *oldest = NULL;
-    for (kvg_member *at = standing->members; at < standing->members + standing->member_count; at++) {
+    for (kvg_member *at = standing->members; at < standing->members + standing->member_count;
+         at++) {
         if (at->via != NULL)
             continue;
         if (node->listener_count > 0 && have_same_listeners(&at->node, node)) {
@@ -109,15 +110,17 @@ static uint64_t time_lap(kvg_member *member, uint64_t synced, uint64_t now_us)
         member->goal_set_at_us = member->acknowledged < synced ? now_us : 0;
     }
     const uint64_t lap_us = member->goal_set_at_us == 0 ? 0 : now_us - member->goal_set_at_us;
-    member->lag_us = member->acknowledged >= synced
-                         ? 0
-                         : KVG_MAX(lap_us, member->last_lap_us == UINT64_MAX ? 0 : member->last_lap_us);
+    member->lag_us =
+        member->acknowledged >= synced
+            ? 0
+            : KVG_MAX(lap_us, member->last_lap_us == UINT64_MAX ? 0 : member->last_lap_us);
     return member->acknowledged >= synced ? 0 : KVG_MAX(lap_us, member->last_lap_us);
 }
 
 static int descending(const void *a, const void *b)
 {
-    return (*(const uint64_t *)a < *(const uint64_t *)b) - (*(const uint64_t *)a > *(const uint64_t *)b);
+    return (*(const uint64_t *)a < *(const uint64_t *)b) -
+           (*(const uint64_t *)a > *(const uint64_t *)b);
 }
 
 static void set_in_touch(kvg_replication *self, kvg_member *member, bool in_touch)
@@ -141,7 +144,8 @@ static kvg_peer_progress judge(kvg_replication *self)
         kvg_member *member = &self->standing.members[i];
         const bool follows = member->via != NULL && !member->is_copying;
         const uint64_t behind_us = follows ? time_lap(member, synced, now_us) : UINT64_MAX;
-        set_in_touch(self, member, behind_us < timeout_us && now_us - member->heard_at_us < timeout_us);
+        set_in_touch(self, member,
+                     behind_us < timeout_us && now_us - member->heard_at_us < timeout_us);
         copied[i] = follows ? member->acknowledged : 0;
         progress.in_touch += member->node.in_touch;
         if (member->node.in_touch && behind_us < timeout_us / TIMEOUTS_TO_KEEP_UP)

@@ -4,9 +4,9 @@
  *   candidate:  PAUSE                 (catches up, or judges)   STEP_DOWN [reign]          rises
  *   other:            PAUSE [position]                                      saves, STEP_DOWN
  *
- * If the primary answers, it alone is paused, and the switchover loses nothing. If not, every replica
- * that answers is, so that none can take part in acknowledging a write that the candidate has not
- * been told of. A node that is paused carries on as before once the connection closes. */
+ * If the primary answers, it alone is paused, and the switchover loses nothing. If not, every
+ * replica that answers is, so that none can take part in acknowledging a write that the candidate
+ * has not been told of. A node that is paused carries on as before once the connection closes. */
 #include <inttypes.h>
 
 #include "gateway/replication/replication_internal.h"
@@ -113,10 +113,11 @@ static bool fail_lagging(const kvg_replication *self, const char *whom, uint64_t
                          kvg_error *err)
 {
     const uint64_t own = kvg_engine_last_commit(self->env.engine);
-    return kvg_fail(err, KVG_CONFLICT,
-                    "this replica lags behind %s, whose last write is %.3f s later than its own, so "
-                    "promoting it would lose writes" FORCE_IT,
-                    whom, (double)(position - KVG_MIN(own, position)) / KVG_SECOND_US);
+    return kvg_fail(
+        err, KVG_CONFLICT,
+        "this replica lags behind %s, whose last write is %.3f s later than its own, so "
+        "promoting it would lose writes" FORCE_IT,
+        whom, (double)(position - KVG_MIN(own, position)) / KVG_SECOND_US);
 }
 
 /* It catches up before the pause too, so that clients wait only for the last moment's writes. */
@@ -171,8 +172,8 @@ static void let_it_settle(candidacy *bid)
 {
     kvg_replication *self = bid->self;
     const uint64_t patience_us = self->settings->timeout_us / TIMEOUTS_TO_SETTLE;
-    for (const uint64_t deadline_us = kvg_monotonic_us() + patience_us; kvg_monotonic_us() < deadline_us;
-         kvg_rest(self->stop_fd, POLL_US)) {
+    for (const uint64_t deadline_us = kvg_monotonic_us() + patience_us;
+         kvg_monotonic_us() < deadline_us; kvg_rest(self->stop_fd, POLL_US)) {
         pthread_mutex_lock(&self->lock);
         const bool is_over = self->state != KVG_FOLLOWING && self->state != KVG_CATCHING_UP;
         pthread_mutex_unlock(&self->lock);
@@ -190,7 +191,8 @@ static bool fail_over(candidacy *bid, kvg_error *err)
         kvg_meeting *other = bid->others[i].meeting;
         if (other == NULL || !pause_other(bid, other, err))
             continue;
-        if (is_comparable(other) && other->pedigree.position > (ahead ? ahead->pedigree.position : own))
+        if (is_comparable(other) &&
+            other->pedigree.position > (ahead ? ahead->pedigree.position : own))
             ahead = other;
     }
     if (ahead != NULL)
@@ -204,7 +206,8 @@ static bool depose(candidacy *bid, kvg_reign reign, kvg_error *err)
     for (size_t i = 0; i < bid->paused_count; i++) {
         kvg_stream *stream = &bid->paused[i]->stream;
         kvg_bytes nothing;
-        if (!(kvg_stream_send_numbers(stream, KVG_MESSAGE_STEP_DOWN, numbers, KVG_COUNT(numbers), err) &&
+        if (!(kvg_stream_send_numbers(stream, KVG_MESSAGE_STEP_DOWN, numbers, KVG_COUNT(numbers),
+                                      err) &&
               kvg_stream_expect(stream, KVG_MESSAGE_STEP_DOWN, &nothing, err)) &&
             !bid->force)
             return kvg_fail(err, KVG_CONFLICT,

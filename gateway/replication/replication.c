@@ -86,9 +86,10 @@ static void visit(kvg_replication *self, void *fd)
     /* Most only came to greet. A candidate may first wait for others, or to catch up. */
     meeting->stream.timeout_us = 3 * self->settings->timeout_us;
     if (kvg_stream_receive(&meeting->stream, &request, &err) &&
-        !(request.kind == KVG_MESSAGE_FOLLOW  ? kvg_feed_run(self, meeting, request.payload, &err)
-          : request.kind == KVG_MESSAGE_PAUSE ? kvg_promotion_attend(self, meeting, &err)
-                                              : kvg_stream_fail_malformed(&meeting->stream, &err))) {
+        !(request.kind == KVG_MESSAGE_FOLLOW ? kvg_feed_run(self, meeting, request.payload, &err)
+          : request.kind == KVG_MESSAGE_PAUSE
+              ? kvg_promotion_attend(self, meeting, &err)
+              : kvg_stream_fail_malformed(&meeting->stream, &err))) {
         if (err.code != KVG_UNAVAILABLE)
             complain(self, &err);
         if (!self->stopping)
@@ -169,7 +170,8 @@ static void greet_the_absent(kvg_replication *self)
 static void run_herald(kvg_replication *self, void *unused)
 {
     for (uint64_t course = self->course; !self->stopping; greet_the_absent(self)) {
-        for (uint64_t rested_us = 0; rested_us < HERALD_US && course == self->course && !self->stopping;
+        for (uint64_t rested_us = 0;
+             rested_us < HERALD_US && course == self->course && !self->stopping;
              rested_us += REVIEW_US)
             kvg_rest(self->stop_fd, REVIEW_US);
         course = self->course;
@@ -186,7 +188,8 @@ static void check_still_primary(kvg_replication *self)
         pthread_mutex_lock(&self->lock);
         for (size_t i = 0; self->standing.is_primary && i < self->standing.member_count; i++) {
             const kvg_member *member = &self->standing.members[i];
-            awaits_call |= *kvg_member_address(member).text == '\0' && member->seen_at_us < began_at_us;
+            awaits_call |=
+                *kvg_member_address(member).text == '\0' && member->seen_at_us < began_at_us;
         }
         pthread_mutex_unlock(&self->lock);
         if (!awaits_call)
@@ -269,7 +272,8 @@ bool kvg_replication_start(kvg_replication *self, kvg_error *err)
     self->started = true;
     return env->data_dir == NULL ||
            ((self->settings->archive.folder == NULL ||
-             kvg_archive_open(&self->settings->archive, env->engine, &env->data, &self->archive, err)) &&
+             kvg_archive_open(&self->settings->archive, env->engine, &env->data, &self->archive,
+                              err)) &&
             kvg_replication_spawn(self, "clerk", run_clerk, NULL, err) &&
             (!self->settings->enabled ||
              (kvg_replication_spawn(self, "follower", kvg_follower_run, NULL, err) &&
@@ -340,7 +344,8 @@ kvg_api_module *kvg_replication_api(kvg_replication *self)
 /* Under either lock. */
 static bool names_another_primary(const kvg_replication *self, const kvg_replication_settings *next)
 {
-    return *next->primary.text != '\0' && strcmp(next->primary.text, self->standing.configured.text) != 0;
+    return *next->primary.text != '\0' &&
+           strcmp(next->primary.text, self->standing.configured.text) != 0;
 }
 
 bool kvg_replication_accepts(kvg_replication *self, const kvg_replication_settings *next,
@@ -349,9 +354,10 @@ bool kvg_replication_accepts(kvg_replication *self, const kvg_replication_settin
     pthread_mutex_lock(&self->lock);
     const bool deposes = self->standing.is_primary && names_another_primary(self, next);
     pthread_mutex_unlock(&self->lock);
-    return !deposes || kvg_fail(err, KVG_INVALID,
-                                "this node is the primary; to make %s that, run `kvgate promote` there",
-                                next->primary.text);
+    return !deposes ||
+           kvg_fail(err, KVG_INVALID,
+                    "this node is the primary; to make %s that, run `kvgate promote` there",
+                    next->primary.text);
 }
 
 void kvg_replication_reconfigure(kvg_replication *self, const kvg_replication_settings *next)

@@ -46,11 +46,11 @@ kvg_api_module *kvg_replication_api(kvg_replication *self);
 
 /* ---- For commands ---- */
 
-/* Connects to the gateway that is running on the folder, as its owner or root. Fails with KVG_ABSENT
- * if none is. */
+/* Connects to the gateway that is running on the folder, as its owner or root. Fails with
+ * KVG_ABSENT if none is. */
 bool kvg_control_connect(const char *data_dir, kvg_stream *out, kvg_error *err);
 /* Whether a gateway with these settings would start as a replica there. */
-bool kvg_folder_is_replica(const char *data_dir, const kvg_replication_settings *settings, bool *out,
-                           kvg_error *err);
+bool kvg_folder_is_replica(const char *data_dir, const kvg_replication_settings *settings,
+                           bool *out, kvg_error *err);
 /* For a folder that is given other data. */
 bool kvg_folder_forget_role(const char *data_dir, kvg_error *err);

@@ -41,8 +41,8 @@ typedef struct {
 typedef struct {
     uint64_t id;
     bool is_primary;
-    kvg_reign reign;     /* The latest that it has heard of. It takes no commit of an earlier one. */
-    uint64_t primary_id; /* That reign's, or 0. */
+    kvg_reign reign; /* The latest that it has heard of. It takes no commit of an earlier one. */
+    uint64_t primary_id;         /* That reign's, or 0. */
     kvg_node_address configured; /* The file's `primary` when it last acted on that. */
     kvg_node_address upstream;
     bool upstream_is_primary;
@@ -70,7 +70,7 @@ struct kvg_replication {
     atomic_bool started, serving, stopping, wants_restart;
     _Atomic size_t threads;
     _Atomic uint64_t quiet_until_us;
-    kvg_traffic sent, received;
+    kvg_volume sent, received;
 
     pthread_mutex_t role_lock;  /* Orders changes of role and upstream, and saving. */
     pthread_mutex_t apply_lock; /* Holding it keeps the position still on a replica. */
@@ -194,8 +194,8 @@ typedef struct {
 
 /* Both log in, exchange greetings, and heed the other's if it is of this cluster. The caller ends
  * *out with kvg_meeting_close. The second takes `fd`. */
-bool kvg_meeting_call(kvg_replication *self, const char *address, int cancel_fd, uint64_t timeout_us,
-                      kvg_meeting **out, kvg_error *err);
+bool kvg_meeting_call(kvg_replication *self, const char *address, int cancel_fd,
+                      uint64_t timeout_us, kvg_meeting **out, kvg_error *err);
 bool kvg_meeting_answer(kvg_replication *self, int fd, kvg_meeting **out, kvg_error *err);
 void kvg_meeting_close(kvg_meeting *meeting); /* Accepts NULL. */
 

@@ -81,7 +81,8 @@ void kvg_roster_put(kvg_replication *self, uint64_t position, kvg_buffer *out)
     kvg_mp_put_uint(out, standing->primary_id);
     kvg_mp_put_array(out, 1 + standing->member_count);
     put_line(&self->node, position, self->own_lag_us, false, out);
-    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count; at++)
+    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count;
+         at++)
         put_line(&at->node, at->position, at->lag_us, at->via != NULL, out);
     pthread_mutex_unlock(&self->lock);
 }
@@ -104,7 +105,8 @@ static void localize(kvg_node *node, const kvg_address *sender, bool is_sender)
     size_t kept = 0;
     for (size_t i = 0; i < node->listener_count; i++) {
         kvg_node_listener listener = node->listeners[i];
-        if (is_sender && (strcmp(listener.host, "0.0.0.0") == 0 || strcmp(listener.host, "::") == 0))
+        if (is_sender &&
+            (strcmp(listener.host, "0.0.0.0") == 0 || strcmp(listener.host, "::") == 0))
             memcpy(listener.host, seen_as.host, sizeof listener.host);
         const bool is_loopback = strncmp(listener.host, "127.", strlen("127.")) == 0 ||
                                  strcmp(listener.host, "::1") == 0;
@@ -128,8 +130,8 @@ bool kvg_roster_read(const kvg_stream *from, kvg_bytes *in, kvg_roster *out, kvg
     for (out->count = 0; ok && out->count < count; out->count++) {
         kvg_roster_line *line = &out->lines[out->count];
         ok = enter(&roster, &fields) && kvg_node_decode(&fields, &line->node) &&
-             kvg_mp_read_uint(&fields, &line->position) && kvg_mp_read_uint(&fields, &line->lag_us) &&
-             kvg_mp_read_bool(&fields, &line->is_below);
+             kvg_mp_read_uint(&fields, &line->position) &&
+             kvg_mp_read_uint(&fields, &line->lag_us) && kvg_mp_read_bool(&fields, &line->is_below);
         if (ok)
             localize(&line->node, &sender, out->count == 0);
     }
@@ -190,7 +192,8 @@ static void take_in(kvg_replication *self, const kvg_roster *roster, kvg_roster_
     const kvg_roster_line *own = find_line(roster, standing->id);
     if (source == KVG_FROM_ABOVE && (!is_current || standing->is_primary))
         return;
-    for (const kvg_roster_line *line = roster->lines; line < roster->lines + roster->count; line++) {
+    for (const kvg_roster_line *line = roster->lines; line < roster->lines + roster->count;
+         line++) {
         const bool is_primary = is_current && line->node.id == roster->primary_id;
         if (line == roster->lines || is_primary || source == KVG_FROM_ABOVE ||
             (source == KVG_FROM_BELOW && line->is_below))

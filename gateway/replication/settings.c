@@ -39,7 +39,8 @@ kvg_node_address kvg_node_address_of(const kvg_node_listener *listener)
     return address;
 }
 
-static bool read_path(const kvg_setting *setting, kvg_arena *arena, const char **out, kvg_error *err)
+static bool read_path(const kvg_setting *setting, kvg_arena *arena, const char **out,
+                      kvg_error *err)
 {
     kvg_path path;
     return setting == NULL || (kvg_setting_path(setting, &path, err) &&
@@ -70,7 +71,8 @@ static bool read_certificate(const kvg_setting *section, kvg_arena *arena,
 static bool read_tls(const kvg_setting *section, kvg_arena *arena, kvg_replication_settings *out,
                      kvg_error *err)
 {
-    static const char *const KEYS[] = {"certificate", "key", "ca", "client_ca", "server_name", NULL};
+    static const char *const KEYS[] = {"certificate", "key",         "ca",
+                                       "client_ca",   "server_name", NULL};
     kvg_trust *trust = &out->trust;
     out->tls = section != NULL;
     if (section == NULL)
@@ -79,14 +81,17 @@ static bool read_tls(const kvg_setting *section, kvg_arena *arena, kvg_replicati
             ? !kvg_setting_bool(section, &out->tls, err)
             : !(kvg_setting_check_map(section, KEYS, err) &&
                 read_path(kvg_setting_find(section, "ca"), arena, &trust->ca, err) &&
-                read_path(kvg_setting_find(section, "certificate"), arena, &trust->certificate, err) &&
+                read_path(kvg_setting_find(section, "certificate"), arena, &trust->certificate,
+                          err) &&
                 read_path(kvg_setting_find(section, "key"), arena, &trust->key, err) &&
-                kvg_setting_text(kvg_setting_find(section, "server_name"), &trust->server_name, err)))
+                kvg_setting_text(kvg_setting_find(section, "server_name"), &trust->server_name,
+                                 err)))
         return false;
     return !out->tls || !out->listens || read_certificate(section, arena, out, err);
 }
 
-static bool read_addresses(const kvg_setting *section, kvg_replication_settings *out, kvg_error *err)
+static bool read_addresses(const kvg_setting *section, kvg_replication_settings *out,
+                           kvg_error *err)
 {
     const kvg_setting *listen = kvg_setting_find(section, "listen");
     const kvg_setting *primary = kvg_setting_find(section, "primary");
@@ -148,9 +153,11 @@ static bool read_archive(const kvg_setting *section, kvg_arena *arena, kvg_archi
         !kvg_setting_duration(kvg_setting_find(section, "interval"), &out->interval_us, err))
         return false;
     if (out->retention_us == 0 || out->interval_us == 0)
-        return kvg_setting_fail(section, err, "an archive's retention and interval are more than 0");
+        return kvg_setting_fail(section, err,
+                                "an archive's retention and interval are more than 0");
     return out->folder != NULL ||
-           kvg_setting_fail(section, err, "an archive needs a folder, as in { folder: /backups/kvgate }");
+           kvg_setting_fail(section, err,
+                            "an archive needs a folder, as in { folder: /backups/kvgate }");
 }
 
 static bool check_copies(const kvg_plan *plan, bool is_replicated, kvg_error *err)
@@ -159,9 +166,10 @@ static bool check_copies(const kvg_plan *plan, bool is_replicated, kvg_error *er
         const kvg_setting *copies = kvg_setting_find(route->written, "copies");
         const kvg_planned_store *store = &plan->stores[route->store];
         if (route->copies > 1 && !is_replicated)
-            return kvg_setting_fail(copies, err,
-                                    "no write could be answered, as there are no replicas without a "
-                                    "`replication` section");
+            return kvg_setting_fail(
+                copies, err,
+                "no write could be answered, as there are no replicas without a "
+                "`replication` section");
         if (route->copies > 1 && !(kvg_planned_traits(store)->abilities & KVG_CAN_COMMIT_INLINE) &&
             kvg_setting_find(route->written, "migrate") == NULL)
             return kvg_setting_fail(copies, err,

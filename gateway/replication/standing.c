@@ -59,8 +59,9 @@ static bool decode(kvg_bytes in, kvg_standing *out, uint64_t *inode)
               kvg_mp_read_uint(&in, &out->reign.epoch) &&
               kvg_mp_read_uint(&in, &out->reign.promoted_at_us) &&
               kvg_mp_read_uint(&in, &out->primary_id) && read_address(&in, &out->configured) &&
-              read_address(&in, &out->upstream) && kvg_mp_read_bool(&in, &out->upstream_is_primary) &&
-              kvg_mp_read_array(&in, &count) && count <= KVG_MAX_MEMBERS;
+              read_address(&in, &out->upstream) &&
+              kvg_mp_read_bool(&in, &out->upstream_is_primary) && kvg_mp_read_array(&in, &count) &&
+              count <= KVG_MAX_MEMBERS;
     for (; ok && out->member_count < count; out->member_count++) {
         kvg_member *member = &out->members[out->member_count];
         ok = kvg_mp_read_array(&in, &fields) && kvg_node_decode(&in, &member->node) &&
@@ -98,8 +99,8 @@ static void take_configured_role(kvg_standing *standing, const kvg_node_address 
     standing->configured = *configured;
 }
 
-bool kvg_folder_is_replica(const char *data_dir, const kvg_replication_settings *settings, bool *out,
-                           kvg_error *err)
+bool kvg_folder_is_replica(const char *data_dir, const kvg_replication_settings *settings,
+                           bool *out, kvg_error *err)
 {
     kvg_standing standing = {0};
     uint64_t inode;
@@ -125,8 +126,8 @@ bool kvg_standing_save(kvg_replication *self, kvg_error *err)
     kvg_new_stream file;
     const bool ok =
         kvg_new_stream_open(&file, kvg_path_in(self->env.data_dir, FILE_NAME).text, err) &&
-        kvg_new_stream_finish(&file, kvg_stream_send(&file.stream, KVG_MESSAGE_ROSTER, &payload, err),
-                              err);
+        kvg_new_stream_finish(
+            &file, kvg_stream_send(&file.stream, KVG_MESSAGE_ROSTER, &payload, err), err);
     kvg_buffer_free(&payload);
     return ok;
 }
@@ -235,7 +236,8 @@ bool kvg_standing_rise(kvg_replication *self, kvg_reign reign, kvg_error *err)
     take_office(self);
     if (self->serving)
         kvg_engine_enforce_copies(self->env.engine, self->settings->timeout_us);
-    const bool ok = kvg_standing_save(self, err) && kvg_engine_promote(self->env.engine, reign, err);
+    const bool ok =
+        kvg_standing_save(self, err) && kvg_engine_promote(self->env.engine, reign, err);
     if (!ok) {
         kvg_error lesser;
         set_role(self, false, reign);

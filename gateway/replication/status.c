@@ -38,14 +38,16 @@ static uint64_t own_lag_us(const kvg_replication *self)
 {
     if (kvg_cluster_is_primary(self->env.engine) || self->upstream_heard_at_us == 0)
         return 0;
-    return self->own_lag_us + (is_connected(self) ? 0 : kvg_monotonic_us() - self->upstream_heard_at_us);
+    return self->own_lag_us +
+           (is_connected(self) ? 0 : kvg_monotonic_us() - self->upstream_heard_at_us);
 }
 
 /* One that is lost has missed all since it was last seen, as far as anyone can tell. */
 static uint64_t lag_us(const kvg_replication *self, const kvg_member *member)
 {
     const uint64_t now_us = kvg_time_of_day_us();
-    return member->via != NULL || member->node.in_touch || member->node.id == self->standing.primary_id
+    return member->via != NULL || member->node.in_touch ||
+                   member->node.id == self->standing.primary_id
                ? member->lag_us
                : member->lag_us + now_us - KVG_MIN(now_us, member->seen_at_us);
 }
@@ -67,14 +69,15 @@ static json_t *describe_peers(const kvg_replication *self)
         const bool is_upstream = !self->standing.is_primary && member->node.id == self->upstream_id;
         kvg_json_append(
             &peers,
-            json_pack("{ss ss ss? ss sb sI sf sI sI}", "node", name_of(member->node.id).text, "role",
-                      member->node.id == self->standing.primary_id ? "primary" : "replica", "address",
-                      text_or_null(kvg_member_address(member).text), "state", state_of(self, member),
-                      "in_touch", member->node.in_touch, "position", (json_int_t)member->position,
-                      "lag_seconds", seconds(lag_us(self, member)), "bytes_before_compression",
-                      (json_int_t)(is_upstream ? self->received.plain_bytes : member->plain_bytes),
-                      "bytes_after_compression",
-                      (json_int_t)(is_upstream ? self->received.packed_bytes : member->packed_bytes)));
+            json_pack(
+                "{ss ss ss? ss sb sI sf sI sI}", "node", name_of(member->node.id).text, "role",
+                member->node.id == self->standing.primary_id ? "primary" : "replica", "address",
+                text_or_null(kvg_member_address(member).text), "state", state_of(self, member),
+                "in_touch", member->node.in_touch, "position", (json_int_t)member->position,
+                "lag_seconds", seconds(lag_us(self, member)), "bytes_before_compression",
+                (json_int_t)(is_upstream ? self->received.plain_bytes : member->plain_bytes),
+                "bytes_after_compression",
+                (json_int_t)(is_upstream ? self->received.packed_bytes : member->packed_bytes)));
     }
     return peers;
 }
@@ -84,11 +87,12 @@ static json_t *describe_archive(const kvg_replication *self)
     if (self->archive == NULL)
         return json_null();
     const kvg_archive_status status = kvg_archive_status_of(self->archive);
-    return json_pack("{so sI sf sI so}", "folder", kvg_json_text(kvg_text(self->settings->archive.folder)),
-                     "position", (json_int_t)status.position, "lag_seconds", seconds(status.lag_us),
-                     "bytes", (json_int_t)status.bytes, "error",
-                     status.trouble.code == KVG_OK ? json_null()
-                                                   : kvg_json_text(kvg_text(status.trouble.message)));
+    return json_pack(
+        "{so sI sf sI so}", "folder", kvg_json_text(kvg_text(self->settings->archive.folder)),
+        "position", (json_int_t)status.position, "lag_seconds", seconds(status.lag_us), "bytes",
+        (json_int_t)status.bytes, "error",
+        status.trouble.code == KVG_OK ? json_null()
+                                      : kvg_json_text(kvg_text(status.trouble.message)));
 }
 
 static unsigned nodes_in_touch(const kvg_replication *self)
@@ -101,7 +105,8 @@ static unsigned nodes_in_touch(const kvg_replication *self)
 
 static uint64_t epoch_of(const kvg_replication *self)
 {
-    return self->settings->enabled ? self->standing.reign.epoch : kvg_engine_epoch(self->env.engine);
+    return self->settings->enabled ? self->standing.reign.epoch
+                                   : kvg_engine_epoch(self->env.engine);
 }
 
 static json_t *describe(kvg_replication *self)
@@ -112,19 +117,24 @@ static json_t *describe(kvg_replication *self)
                                          [KVG_FOLLOWING] = "following",
                                          [KVG_REFUSED] = "refused"};
     const bool is_primary = kvg_cluster_is_primary(self->env.engine);
-    const kvg_node_address primary = kvg_member_address(kvg_member_find(self, self->standing.primary_id));
+    const kvg_node_address primary =
+        kvg_member_address(kvg_member_find(self, self->standing.primary_id));
     return json_pack(
-        "{ss sI ss sI ss ss? so si sf sI sI so so}", "role", is_primary ? "primary" : "replica", "epoch",
-        (json_int_t)epoch_of(self), "node", name_of(self->standing.id).text, "position",
+        "{ss sI ss sI ss ss? so si sf sI sI so so}", "role", is_primary ? "primary" : "replica",
+        "epoch", (json_int_t)epoch_of(self), "node", name_of(self->standing.id).text, "position",
         (json_int_t)kvg_engine_last_commit(self->env.engine), "state",
         is_primary ? "serving" : STATES[self->state], "primary",
-        is_primary ? NULL : text_or_null(*primary.text ? primary.text : self->standing.upstream.text),
+        is_primary ? NULL
+                   : text_or_null(*primary.text ? primary.text : self->standing.upstream.text),
         "error",
-        is_primary || self->trouble.code == KVG_OK ? json_null() : kvg_json_text(kvg_text(self->trouble.message)),
+        is_primary || self->trouble.code == KVG_OK ? json_null()
+                                                   : kvg_json_text(kvg_text(self->trouble.message)),
         "copies", (int)nodes_in_touch(self), "lag_seconds", seconds(own_lag_us(self)),
-        "bytes_before_compression", (json_int_t)(self->sent.plain_bytes + self->received.plain_bytes),
-        "bytes_after_compression", (json_int_t)(self->sent.packed_bytes + self->received.packed_bytes),
-        "peers", describe_peers(self), "archive", describe_archive(self));
+        "bytes_before_compression",
+        (json_int_t)(self->sent.plain_bytes + self->received.plain_bytes),
+        "bytes_after_compression",
+        (json_int_t)(self->sent.packed_bytes + self->received.packed_bytes), "peers",
+        describe_peers(self), "archive", describe_archive(self));
 }
 
 /* ---- The module ---- */
@@ -159,8 +169,9 @@ static bool post_promote(kvg_api_call *call, kvg_error *err)
     promotion_job job = {.self = call->context, .force = json_is_true(force), .err = err};
     kvg_fiber_offload(run_promotion, &job);
     if (job.ok)
-        call->reply = json_pack("{sI sb sf}", "epoch", (json_int_t)job.outcome.epoch, "planned",
-                                job.outcome.planned, "pause_ms", (double)job.outcome.pause_us / 1000);
+        call->reply =
+            json_pack("{sI sb sf}", "epoch", (json_int_t)job.outcome.epoch, "planned",
+                      job.outcome.planned, "pause_ms", (double)job.outcome.pause_us / 1000);
     return job.ok;
 }
 
@@ -175,17 +186,24 @@ static void measure_replication(kvg_replication *self, kvg_exposition *out)
     const kvg_standing *standing = &self->standing;
     expose_one(out, "replication_primary", "1 on the primary, and 0 on a replica.",
                kvg_cluster_is_primary(self->env.engine));
-    expose_one(out, "replication_epoch", "Rises with each promotion.", (double)standing->reign.epoch);
-    expose_one(out, "replication_copies", "Nodes in touch, this one included.", nodes_in_touch(self));
-    expose_one(out, "replication_lag_seconds", "How far this replica is behind.", seconds(own_lag_us(self)));
+    expose_one(out, "replication_epoch", "Rises with each promotion.",
+               (double)standing->reign.epoch);
+    expose_one(out, "replication_copies", "Nodes in touch, this one included.",
+               nodes_in_touch(self));
+    expose_one(out, "replication_lag_seconds", "How far this replica is behind.",
+               seconds(own_lag_us(self)));
     kvg_expose_counter(out, "replication_bytes_total", "Data sent and received, by compression.");
-    kvg_expose(out, KVG_LABELS("compression", "before"), (double)(self->sent.plain_bytes + self->received.plain_bytes));
-    kvg_expose(out, KVG_LABELS("compression", "after"), (double)(self->sent.packed_bytes + self->received.packed_bytes));
+    kvg_expose(out, KVG_LABELS("compression", "before"),
+               (double)(self->sent.plain_bytes + self->received.plain_bytes));
+    kvg_expose(out, KVG_LABELS("compression", "after"),
+               (double)(self->sent.packed_bytes + self->received.packed_bytes));
     kvg_expose_gauge(out, "replica_lag_seconds", "How far each other node is behind.");
-    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count; at++)
+    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count;
+         at++)
         kvg_expose(out, KVG_LABELS("node", name_of(at->node.id).text), seconds(lag_us(self, at)));
     kvg_expose_gauge(out, "replica_in_touch", "Whether each other node is in touch.");
-    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count; at++)
+    for (const kvg_member *at = standing->members; at < standing->members + standing->member_count;
+         at++)
         kvg_expose(out, KVG_LABELS("node", name_of(at->node.id).text), at->node.in_touch);
 }
 
@@ -212,8 +230,8 @@ static void examine(void *context, kvg_problems *out)
                         archive.trouble.message);
     pthread_mutex_lock(&self->lock);
     if (!standing->is_primary && self->trouble.code != KVG_OK)
-        kvg_problem_add(out, KVG_CRITICAL, "replica", name_of(standing->id).text, "cannot follow: %s",
-                        self->trouble.message);
+        kvg_problem_add(out, KVG_CRITICAL, "replica", name_of(standing->id).text,
+                        "cannot follow: %s", self->trouble.message);
     if (standing->is_primary && nodes_in_touch(self) < needed)
         kvg_problem_add(out, KVG_CRITICAL, "replica", "copies",
                         "writes that need %u copies are refused, as there are %u", needed,
@@ -222,7 +240,8 @@ static void examine(void *context, kvg_problems *out)
         const kvg_member *member = &standing->members[i];
         if (!member->node.in_touch)
             kvg_problem_add(out, KVG_WARNING, "replica", name_of(member->node.id).text,
-                            "it is %s, %.0f s behind", state_of(self, member), seconds(lag_us(self, member)));
+                            "it is %s, %.0f s behind", state_of(self, member),
+                            seconds(lag_us(self, member)));
     }
     pthread_mutex_unlock(&self->lock);
 }

@@ -34,8 +34,8 @@ static bool try_open(rig *self, fake_fs *fs, uint64_t segment_bytes, const kvg_s
 {
     static const kvg_store_type *const TYPES[] = {&kvg_memory_store_type, &kvg_log_store_type};
     *self = (rig){.fs = fs, .gate = KVG_GATE_INITIALIZER};
-    const kvg_local_options options = {"d", &fs->base, &self->gate,
-.segment_bytes = segment_bytes, .on_fatal = note_fatal};
+    const kvg_local_options options = {"d", &fs->base, &self->gate, .segment_bytes = segment_bytes,
+                                       .on_fatal = note_fatal};
     if (!kvg_local_open(&options, &self->local, err))
         return false;
     for (uint32_t i = 0; i < STORES; i++) {
