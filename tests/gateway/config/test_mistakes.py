@@ -43,7 +43,7 @@ MISTAKES = [
     ("threads: 2", "threads: [2]", "1:10: threads needs a single value, but has a list"),
     ("threads: 2", "data_dir:", "1:10: data_dir needs a single value, but has nothing"),
     ("threads: 2", "log_level: warn", '1:12: unknown value "warn"; did you mean "warning"?'),
-    ("threads: 2", "replication: {}", '1:1: "replication" is not implemented'),
+    ("threads: 2", "replication: {}", "1:14: replication needs `listen` on a primary"),
     ("threads: 2", "shared: {}", '1:1: "shared" is not implemented'),
     ("threads: 2", "tarantool: { inti: a.lua }", '1:14: unknown key "inti"; did you mean "init"?'),
     ("  tarantool:", "  riak:", '3:3: unknown key "riak"; did you mean "riak_http"?'),
