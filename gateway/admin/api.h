@@ -32,6 +32,7 @@ typedef struct {
     bool answered; /* Set by a handler that has replied or streamed through `http` instead. */
 } kvg_api_call;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that a table reads. */
 typedef struct {
     kvg_http_method method; /* GET also takes HEAD. */
     const char *path;       /* "/api/migrations/{name}/abort". At most one placeholder. */

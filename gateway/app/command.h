@@ -48,9 +48,11 @@ typedef struct {
 /* The lists of commands, in the order of --help. It ends with NULL. */
 extern const kvg_command *const kvg_commands[];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `command`. */
 #define KVG_EACH_COMMAND(command)                                                                  \
     for (const kvg_command *const *list_ = kvg_commands; *list_ != NULL; list_++)                  \
         for (const kvg_command *command = *list_; (command)->name != NULL; (command)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The command's option at `position`, counting those that it shares with others; or NULL. */
 const kvg_option *kvg_command_option(const kvg_command *command, size_t position);

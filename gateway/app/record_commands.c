@@ -145,7 +145,7 @@ static bool take_lines(void *context, kvg_bytes piece, kvg_error *err)
     kvg_buffer_put(&self->unread, piece);
     if (!kvg_buffer_finish(&self->unread, &rest, err))
         return false;
-    while (rest.size > 0 && memchr(rest.data, '\n', rest.size) != NULL) {
+    while (rest.data != NULL && memchr(rest.data, '\n', rest.size) != NULL) {
         const kvg_bytes line = kvg_text_cut(&rest, '\n');
         json_t *op = json_loadb((const char *)line.data, line.size, JSON_ALLOW_NUL, NULL);
         if (op != NULL)
@@ -175,7 +175,7 @@ static bool run_trace(const kvg_arguments *given, kvg_error *err)
     "    tarantool/SPACE              42, alice or '[42, \"alice\"]'\n"                            \
     "    aerospike/NAMESPACE/SET      42, alice, '\"42\"' or digest:HEX\n"                         \
     "    riak/TYPE/BUCKET, fdb/NAME   text, with \\xNN for any other byte\n"                       \
-    "Put -- before one that starts with a dash."
+    "\nPut -- before one that starts with a dash."
 
 #define LIMIT_OPTIONS                                                                              \
     {"limit", "N", "Stop after this many (100)"},                                                  \

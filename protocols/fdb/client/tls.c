@@ -64,15 +64,19 @@ bool kvg_fdb_tls_set_option(int option, kvg_bytes value, fdb_error_t *error)
         {FDB_NET_OPTION_TLS_VERIFY_PEERS, &texts[VERIFY_PEERS]},
     };
     *error = 0;
-    if (option == FDB_NET_OPTION_TLS_DISABLE_PLAINTEXT_CONNECTION)
-        return required = true;
+    if (option == FDB_NET_OPTION_TLS_DISABLE_PLAINTEXT_CONNECTION) {
+        required = true;
+        return true;
+    }
     for (size_t i = 0; i < KVG_COUNT(OPTIONS); i++) {
         if (OPTIONS[i].option != option)
             continue;
-        if (value.data == NULL)
-            *error = KVG_FDB_INVALID_OPTION_VALUE;
-        else if ((*OPTIONS[i].kept = strndup((const char *)value.data, value.size)) == NULL)
-            kvg_fdb_out_of_memory();
+        const char *copy =
+            value.data != NULL ? strndup((const char *)value.data, value.size) : NULL;
+        if (copy != NULL)
+            *OPTIONS[i].kept = copy;
+        else
+            *error = value.data == NULL ? KVG_FDB_INVALID_OPTION_VALUE : KVG_FDB_NO_MEMORY;
         return true;
     }
     return false;
