@@ -8,6 +8,7 @@ data_dir: data # A relative path starts at this file's folder.
 listen:
   tarantool: 127.0.0.1:3301
   riak_http: 127.0.0.1:8098
+  riak_pb: 127.0.0.1:8087
   aerospike: 127.0.0.1:3000
   fdb: 127.0.0.1:4500
   admin: 127.0.0.1:8080 # The dashboard, /metrics and /api

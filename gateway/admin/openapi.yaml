@@ -292,6 +292,42 @@ paths:
           content: { application/json: { schema: { type: object, properties: { collections: *whole, erased: *flag } } } }
         default: *refusal
 
+  /api/riak/bucket-types:
+    get:
+      summary: Riak's bucket types
+      x-grant: read
+      responses:
+        "200":
+          description: The configured ones, then those that were created.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/BucketType" } } } }
+        default: *refusal
+  /api/riak/bucket-types/{name}:
+    get:
+      summary: One bucket type
+      x-grant: read
+      parameters: &bucket_type_name
+        - { name: name, in: path, required: true, schema: *text }
+      responses: &bucket_type
+        "200":
+          description: The type as it is now.
+          content: { application/json: { schema: { $ref: "#/components/schemas/BucketType" } } }
+        default: *refusal
+  /api/riak/bucket-types/{name}/create:
+    post:
+      summary: Create a bucket type, which is active at once
+      x-grant: admin
+      parameters: *bucket_type_name
+      requestBody: &bucket_props
+        content: { application/json: { schema: { type: object, properties: { props: { type: object } } } } }
+      responses: *bucket_type
+  /api/riak/bucket-types/{name}/update:
+    post:
+      summary: Change a bucket type's properties
+      x-grant: admin
+      parameters: *bucket_type_name
+      requestBody: *bucket_props
+      responses: *bucket_type
+
 components:
   securitySchemes:
     basic: { type: http, scheme: basic }
@@ -305,6 +341,12 @@ components:
             properties:
               error: { type: object, properties: { code: *text, message: *text } }
   schemas:
+    BucketType:
+      type: object
+      properties:
+        name: *text
+        configured: { type: boolean, description: "It comes from the configuration, and was not created." }
+        props: { type: object }
     Traffic:
       type: object
       properties:

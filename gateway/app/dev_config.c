@@ -14,6 +14,7 @@ static const char FIXED_PART[] =
     "    plain: {}\n"
     "    siblings: { allow_mult: true }\n"
     "    no_siblings: { allow_mult: false }\n"
+    "    write_once: { write_once: true }\n"
     "    lww: { allow_mult: false, last_write_wins: true, dvv_enabled: false }\n"
     "listen:\n";
 

@@ -10,6 +10,7 @@
 
 #include "gateway/admin/console.h"
 #include "gateway/app/advice.h"
+#include "gateway/app/bucket_types.h"
 #include "gateway/app/data.h"
 #include "gateway/app/drain.h"
 #include "gateway/app/registry.h"
@@ -38,6 +39,7 @@ struct kvg_server {
     kvg_data data;
     kvg_admin admin;
     kvg_console *console;
+    kvg_api_module bucket_types;
     kvg_migrator *migrator;
     kvg_replication *replication;
     kvg_node node; /* As other nodes are told of it. */
@@ -302,6 +304,8 @@ static bool open_console(kvg_server *server, kvg_error *err)
         server->worker_count, kvg_app_lenses,      reload_job,     server};
     if (!kvg_console_open(&env, &server->console, err))
         return false;
+    server->bucket_types = kvg_bucket_types_api(server->config);
+    kvg_admin_add(&server->admin, &server->bucket_types);
     server->admin.engine = server->data.engine;
     return true;
 }

@@ -135,7 +135,6 @@ static bool add_listener(kvg_config *config, kvg_config_listener listener,
 
 static bool read_listeners(kvg_config *config, const kvg_setting *root, kvg_error *err)
 {
-    static const char *const UNBUILT_LISTENERS[] = {"riak_pb", NULL};
     size_t count;
     const kvg_config_listener *possible = possible_listeners(config, &count, err);
     const char **names = KVG_NEW(&config->arena, const char *, count + 1, err);
@@ -147,7 +146,7 @@ static bool read_listeners(kvg_config *config, const kvg_setting *root, kvg_erro
 
     const kvg_setting *listen;
     if (!kvg_config_require(root, "listen", "{ tarantool: 127.0.0.1:3301 }", &listen, err) ||
-        !kvg_config_check_keys(listen, names, UNBUILT_LISTENERS, err))
+        !kvg_setting_check_map(listen, names, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         const kvg_setting *written = kvg_setting_find(listen, names[i]);

@@ -3,6 +3,8 @@
 #include <openssl/rand.h>
 
 #include "gateway/engine/access.h"
+#include "gateway/engine/cluster.h"
+#include "protocols/riak/model/refusal.h"
 
 #define PREFIX KVG_LITERAL("riak/")
 #define TYPE_LAYERS KVG_LITERAL("system/riak/types")
@@ -30,6 +32,14 @@ static bool require(const kvg_riak_bucket *bucket, uint32_t rights, kvg_error *e
     return kvg_session_require(bucket->client->session, bucket->collection, rights, err);
 }
 
+/* A replica must not answer from what it has so far, as it would with "not found". */
+static bool require_primary(const kvg_riak_bucket *bucket, uint32_t rights, kvg_error *err)
+{
+    return kvg_cluster_is_primary(kvg_session_engine(bucket->client->session)) ||
+           (require(bucket, rights, err) &&
+            kvg_fail(err, KVG_READ_ONLY, "this node is a replica; writes go to the primary"));
+}
+
 bool kvg_riak_bucket_find(const kvg_riak_bucket *bucket, kvg_collection **out, kvg_error *err)
 {
     const kvg_collection_info *info = kvg_catalog_find(bucket->client->session, bucket->collection);
@@ -54,16 +64,12 @@ static bool run_on_layer(const kvg_riak_bucket *bucket, level at, kvg_op *op, kv
                                bucket->arena, err);
 }
 
-static bool has_default_type(const kvg_riak_bucket *bucket)
-{
-    return bucket->type == bucket->client->service->settings->types;
-}
-
 /* Each is empty if nothing was set. */
 static bool read_layers(const kvg_riak_bucket *bucket, kvg_bytes layers[LEVELS], kvg_error *err)
 {
     layers[OF_TYPE] = layers[OF_BUCKET] = (kvg_bytes){0};
-    for (level at = has_default_type(bucket) ? OF_BUCKET : OF_TYPE; at <= own_level(bucket); at++) {
+    for (level at = kvg_riak_bucket_is_untyped(bucket) ? OF_BUCKET : OF_TYPE;
+         at <= own_level(bucket); at++) {
         kvg_op op = {.kind = KVG_OP_GET};
         if (!run_on_layer(bucket, at, &op, err))
             return false;
@@ -100,30 +106,29 @@ bool kvg_riak_load_props(kvg_riak_bucket *bucket, kvg_error *err)
            load_props(bucket, err);
 }
 
-bool kvg_riak_show_props(kvg_riak_bucket *bucket, kvg_buffer *out, kvg_error *err)
+json_t *kvg_riak_show_props(kvg_riak_bucket *bucket, kvg_error *err)
 {
     kvg_bytes layers[LEVELS];
     if (!require(bucket, KVG_RIGHT_READ, err) || !read_layers(bucket, layers, err))
-        return false;
+        return NULL;
     json_t *props = json_object();
-    const bool ok = kvg_riak_layer_read(bucket->type->layer, props, err) &&
-                    kvg_riak_layer_read(layers[OF_TYPE], props, err) &&
-                    kvg_riak_layer_read(layers[OF_BUCKET], props, err);
-    if (ok)
-        kvg_riak_put_json(out, props);
+    if (kvg_riak_layer_read(bucket->type->layer, props, err) &&
+        kvg_riak_layer_read(layers[OF_TYPE], props, err) &&
+        kvg_riak_layer_read(layers[OF_BUCKET], props, err))
+        return props;
     json_decref(props);
-    return ok;
+    return NULL;
 }
 
 bool kvg_riak_set_props(kvg_riak_bucket *bucket, json_t *changes, kvg_error *err)
 {
     const level at = own_level(bucket);
-    if (!require(bucket, KVG_RIGHT_ADMIN, err))
+    if (!require(bucket, KVG_RIGHT_ADMIN, err) || !require_primary(bucket, KVG_RIGHT_ADMIN, err))
         return false;
-    if (at == OF_TYPE && has_default_type(bucket))
+    if (at == OF_TYPE && kvg_riak_bucket_is_untyped(bucket))
         return kvg_fail(err, KVG_INVALID, "only the configuration changes the default bucket type");
     if (json_is_false(json_object_get(changes, "active")))
-        return kvg_fail(err, KVG_INVALID, "only the configuration removes a bucket type");
+        return kvg_fail(err, KVG_INVALID, "a bucket type cannot be made inactive");
     if (!kvg_riak_props_check(changes, err))
         return false;
     kvg_riak_props_update update = {.edit = kvg_riak_props_edit};
@@ -139,11 +144,50 @@ bool kvg_riak_set_props(kvg_riak_bucket *bucket, json_t *changes, kvg_error *err
 
 bool kvg_riak_reset_props(kvg_riak_bucket *bucket, kvg_error *err)
 {
-    return require(bucket, KVG_RIGHT_ADMIN, err) &&
+    return require(bucket, KVG_RIGHT_ADMIN, err) && require_primary(bucket, KVG_RIGHT_ADMIN, err) &&
            run_on_layer(bucket, own_level(bucket), &(kvg_op){.kind = KVG_OP_DELETE}, err);
 }
 
 /* ---- Objects ---- */
+
+bool kvg_riak_ask_quorum(kvg_riak_bucket *bucket, kvg_riak_quorum_id id, kvg_riak_quorum quorum,
+                         kvg_error *err)
+{
+    if (quorum == KVG_RIAK_DEFAULT)
+        return true;
+    if (id < KVG_RIAK_WRITE_QUORUMS) {
+        bucket->asked |= 1U << id;
+        bucket->quorums[id] = quorum;
+    }
+    bucket->reads_primary |=
+        (id == KVG_RIAK_PR && quorum != 0) || (id == KVG_RIAK_R && quorum == KVG_RIAK_ALL);
+    if (quorum <= 1 || kvg_riak_quorum_word(quorum) != NULL)
+        return true;
+    if (!kvg_riak_load_props(bucket, err))
+        return false;
+    bucket->reads_primary |= id == KVG_RIAK_R && quorum == bucket->props.n_val;
+    return quorum <= bucket->props.n_val ||
+           kvg_fail_protocol(err, KVG_RIAK_BAD_QUORUM, "%u", (unsigned)bucket->props.n_val);
+}
+
+static uint32_t copies_for(const kvg_riak_bucket *bucket, kvg_riak_quorum_id id)
+{
+    const kvg_riak_quorum *from = bucket->asked >> id & 1 ? bucket->quorums : bucket->props.quorums;
+    return kvg_riak_quorum_copies(from[id], bucket->props.n_val);
+}
+
+static void ask_copies(const kvg_riak_bucket *bucket)
+{
+    const uint32_t w = copies_for(bucket, KVG_RIAK_W);
+    const uint32_t dw = copies_for(bucket, KVG_RIAK_DW);
+    const uint32_t pw = copies_for(bucket, KVG_RIAK_PW);
+    const uint32_t confirms = copies_for(bucket, KVG_RIAK_NODE_CONFIRMS);
+    /* Whoever asks for a low `w` does not mean the bucket's `dw` to raise it again. */
+    const bool only_w =
+        (bucket->asked & (1U << KVG_RIAK_W | 1U << KVG_RIAK_DW)) == 1U << KVG_RIAK_W;
+    kvg_session_ask_copies(bucket->client->session, only_w ? w : KVG_MAX(w, dw),
+                           KVG_MAX(pw, confirms));
+}
 
 static bool show_object(kvg_riak_bucket *bucket, kvg_bytes value, kvg_riak_object *out,
                         kvg_error *err)
@@ -161,7 +205,8 @@ bool kvg_riak_get(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_object *out, 
     const uint64_t start_us = kvg_monotonic_us();
     *out = (kvg_riak_object){0};
     kvg_op op = {.kind = KVG_OP_GET, .key = key};
-    if (!kvg_riak_bucket_find(bucket, &op.collection, err) ||
+    if ((bucket->reads_primary && !require_primary(bucket, KVG_RIGHT_READ, err)) ||
+        !kvg_riak_bucket_find(bucket, &op.collection, err) ||
         (op.collection != NULL &&
          !kvg_riak_run(bucket->client->session, &op, bucket->arena, err)) ||
         (op.result.found && !show_object(bucket, op.result.record.value, out, err)))
@@ -176,6 +221,17 @@ bool kvg_riak_get(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_object *out, 
     return true;
 }
 
+bool kvg_riak_follow(kvg_riak_client *client, const kvg_riak_type *type, kvg_bytes name,
+                     kvg_bytes key, kvg_arena *arena, kvg_riak_bucket *bucket, kvg_riak_object *out,
+                     kvg_error *err)
+{
+    *out = (kvg_riak_object){0};
+    return name.size == 0 || name.size > KVG_RIAK_MAX_BUCKET_BYTES ||
+           key.size > KVG_MAX_KEY_BYTES ||
+           (kvg_riak_bucket_name(client, type, name, arena, bucket, err) &&
+            kvg_riak_get(bucket, key, out, err));
+}
+
 static bool run_edit(kvg_riak_bucket *bucket, kvg_bytes key, const kvg_edit *edit, bool creates,
                      kvg_riak_object *out, kvg_error *err)
 {
@@ -185,8 +241,10 @@ static bool run_edit(kvg_riak_bucket *bucket, kvg_bytes key, const kvg_edit *edi
         return require(bucket, KVG_RIGHT_WRITE, err) &&
                kvg_fail(err, KVG_UNSUPPORTED,
                         "commit hooks are not implemented, and this bucket has some");
-    if (out != NULL && !require(bucket, KVG_RIGHT_READ, err))
+    if ((out != NULL && !require(bucket, KVG_RIGHT_READ, err)) ||
+        !require_primary(bucket, KVG_RIGHT_WRITE, err))
         return false;
+    ask_copies(bucket);
     const kvg_collection_info *info = kvg_catalog_find(session, bucket->collection);
     if (info == NULL && !creates)
         return require(bucket, KVG_RIGHT_WRITE, err) && kvg_fail(err, KVG_ABSENT, "not found");
@@ -214,15 +272,19 @@ bool kvg_riak_store(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_put *put, k
 bool kvg_riak_change_datatype(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_update *update,
                               kvg_riak_object *out, kvg_error *err)
 {
+    if (!load_props(bucket, err))
+        return false;
     update->edit = kvg_riak_update_edit;
-    return load_props(bucket, err) && run_edit(bucket, key, &update->edit, true, out, err);
+    update->change->precision = bucket->props.hll_precision;
+    return run_edit(bucket, key, &update->edit, true, out, err);
 }
 
-void kvg_riak_put_random_token(kvg_buffer *out)
+bool kvg_riak_random_token(kvg_arena *arena, kvg_bytes *out, kvg_error *err)
 {
     uint64_t random[2];
-    if (RAND_bytes((unsigned char *)random, sizeof random) == 1)
-        kvg_riak_put_token(out, random[0], random[1]);
-    else
-        out->failed = true;
+    if (RAND_bytes((unsigned char *)random, sizeof random) != 1)
+        return kvg_fail(err, KVG_UNAVAILABLE, "the system has no random numbers to give");
+    kvg_buffer token = kvg_buffer_in(arena);
+    kvg_riak_put_token(&token, random[0], random[1]);
+    return kvg_buffer_finish(&token, out, err);
 }

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "gateway/base/log.h"
 #include "gateway/engine/access.h"
 #include "gateway/engine/catalog.h"
+#include "gateway/engine/meter.h"
 #include "protocols/riak/model/index.h"
 
 bool kvg_riak_client_open(kvg_riak_service *service, kvg_origin origin, kvg_hold *hold,
@@ -12,6 +14,7 @@ bool kvg_riak_client_open(kvg_riak_service *service, kvg_origin origin, kvg_hold
     kvg_riak_client *client = calloc(1, sizeof *client);
     if (client == NULL)
         return kvg_fail_memory(err);
+    client->settings = service->settings;
     client->service = service;
     for (size_t i = 0; i < service->env.worker_count; i++)
         if (service->env.workers[i] == kvg_loop_current())
@@ -32,9 +35,16 @@ void kvg_riak_client_close(void *state)
     kvg_riak_client *client = state;
     if (client == NULL)
         return;
+    kvg_riak_client_hang_up(client);
     kvg_session_close(client->trusted);
     kvg_session_close(client->session);
     free(client);
+}
+
+void kvg_riak_client_hang_up(kvg_riak_client *client)
+{
+    kvg_relay_free(client->relay);
+    client->relay = NULL;
 }
 
 bool kvg_riak_client_login(kvg_riak_client *client, const kvg_bytes *name, kvg_bytes password,
@@ -52,6 +62,25 @@ bool kvg_riak_client_login(kvg_riak_client *client, const kvg_bytes *name, kvg_b
     const kvg_user *anonymous = open ? NULL : kvg_user_find(session, KVG_ANONYMOUS);
     return open || (anonymous != NULL && anonymous->grant_count > 0) ||
            kvg_fail(err, KVG_DENIED, "this listener needs a user name and a password");
+}
+
+bool kvg_riak_client_check_time(const kvg_riak_client *client, uint64_t start_us,
+                                uint64_t timeout_ms, kvg_error *err)
+{
+    const uint64_t now_us = kvg_monotonic_us();
+    const uint64_t stops_at_us = client->service->stops_at_us;
+    if (stops_at_us != 0 && now_us >= stops_at_us)
+        return kvg_fail(err, KVG_UNAVAILABLE, "the gateway is stopping");
+    return timeout_ms == 0 || (now_us - start_us) / 1000 < timeout_ms ||
+           kvg_fail(err, KVG_TIMEOUT, "request timed out");
+}
+
+void kvg_riak_client_note_failure(kvg_riak_client *client, const kvg_error *failure)
+{
+    if (failure->code == KVG_IO || failure->code == KVG_CORRUPT)
+        kvg_log(KVG_LOG_ERROR, "riak: %s", failure->message);
+    if (failure->code == KVG_UNSUPPORTED)
+        kvg_meter_unsupported(client->session, failure->message);
 }
 
 bool kvg_riak_run(kvg_session *session, kvg_op *op, kvg_arena *arena, kvg_error *err)

@@ -1,7 +1,7 @@
 #include "protocols/riak/lens.h"
 
-#include "protocols/riak/http/datatype_json.h"
 #include "protocols/riak/model/edit.h"
+#include "protocols/riak/wire/datatype_json.h"
 
 /* Name and value in turn, as in kvg_riak_content.metadata. */
 static json_t *show_metadata(kvg_bytes run)
@@ -23,7 +23,7 @@ static json_t *show_content(const kvg_riak_content *content)
 
 static json_t *show_datatype(const kvg_riak_object *object, kvg_arena *arena)
 {
-    for (kvg_riak_kind kind = KVG_RIAK_COUNTER; kind <= KVG_RIAK_MAP; kind++) {
+    for (kvg_riak_kind kind = KVG_RIAK_COUNTER; kind <= KVG_RIAK_HLL; kind++) {
         kvg_riak_crdt state;
         kvg_buffer text = kvg_buffer_in(arena);
         kvg_error err;

@@ -15,6 +15,7 @@ typedef enum {
     KVG_RIAK_PUT_US,
     KVG_RIAK_INDEX_QUERIES,
     KVG_RIAK_LISTINGS,
+    KVG_RIAK_PB_CONNECTS,
     KVG_RIAK_METER_COUNT,
 } kvg_riak_meter_id;
 

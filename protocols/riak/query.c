@@ -1,18 +1,12 @@
 #include "protocols/riak/query.h"
 
-#include <unicode/uregex.h>
-
+#include "gateway/base/text.h"
 #include "gateway/engine/access.h"
 #include "gateway/ir/key.h"
 #include "gateway/net/fiber.h"
 #include "protocols/riak/model/index.h"
 
-enum {
-    PAGE_ROWS = 500,
-    PAGE_BYTES = 256 * 1024,
-    /* In ICU's ticks of 10,000 steps, for one term. PCRE's limit is as many steps. */
-    MAX_MATCH_TICKS = 1000,
-};
+enum { PAGE_ROWS = 500, PAGE_BYTES = 256 * 1024 };
 
 kvg_riak_query kvg_riak_query_all(kvg_riak_bucket *bucket)
 {
@@ -21,7 +15,7 @@ kvg_riak_query kvg_riak_query_all(kvg_riak_bucket *bucket)
 
 void kvg_riak_query_close(kvg_riak_query *query)
 {
-    uregex_close(query->pattern);
+    kvg_riak_pattern_close(query->pattern);
     kvg_buffer_free(&query->position);
 }
 
@@ -29,6 +23,9 @@ bool kvg_riak_query_index(kvg_riak_query *query, kvg_bytes index, kvg_bytes firs
                           kvg_error *err)
 {
     kvg_arena *arena = query->bucket->arena;
+    query->by_index = true;
+    if (!kvg_riak_index_name(index, arena, &index, err))
+        return false;
     if (kvg_bytes_equal(index, KVG_LITERAL("$bucket")))
         return true;
     if (kvg_bytes_equal(index, KVG_LITERAL("$key"))) {
@@ -53,58 +50,29 @@ bool kvg_riak_query_index(kvg_riak_query *query, kvg_bytes index, kvg_bytes firs
     return kvg_riak_index_range(ends[0], ends[1], arena, &query->range, err);
 }
 
-bool kvg_riak_query_resume(kvg_riak_query *query, kvg_bytes position, kvg_error *err)
-{
-    return kvg_bytes_compare(position, query->range.begin) < 0 ||
-           kvg_key_successor(position, query->bucket->arena, &query->range.begin, err);
-}
-
-/* ---- Regular expressions ---- */
-
-/* A character for each byte, since Riak matches bytes. */
-static UChar *widen(kvg_bytes text, kvg_arena *arena, kvg_error *err)
-{
-    UChar *wide = KVG_NEW(arena, UChar, text.size + 1, err);
-    for (size_t i = 0; wide != NULL && i < text.size; i++)
-        wide[i] = text.data[i];
-    return wide;
-}
-
-static UBool on_match_tick(const void *context, int32_t ticks)
-{
-    kvg_fiber_yield();
-    return (UBool)(ticks < MAX_MATCH_TICKS);
-}
-
 bool kvg_riak_query_match(kvg_riak_query *query, kvg_bytes pattern, kvg_error *err)
 {
     if (kvg_riak_index_is_integer(query->index))
         return kvg_fail(err, KVG_INVALID,
                         "Can not use term regular expressions on integer queries");
-    if (pattern.size > KVG_RIAK_MAX_PATTERN_BYTES)
-        return kvg_fail(err, KVG_TOO_LARGE, "a term regular expression may have %d bytes",
-                        KVG_RIAK_MAX_PATTERN_BYTES);
-    const UChar *wide = widen(pattern, query->bucket->arena, err);
-    if (wide == NULL)
-        return false;
-    UErrorCode status = U_ZERO_ERROR;
-    query->pattern = uregex_open(wide, (int32_t)pattern.size, UREGEX_UNIX_LINES, NULL, &status);
-    uregex_setMatchCallback(query->pattern, on_match_tick, NULL, &status);
-    return U_SUCCESS(status) ||
-           kvg_fail(err, KVG_INVALID, "Invalid term regular expression \"%.*s\" : %s",
-                    KVG_PRINT(pattern), u_errorName(status));
+    return kvg_riak_pattern_open(pattern, query->bucket->arena, &query->pattern, err);
 }
 
-static bool matches(const kvg_riak_query *query, kvg_bytes text, bool *found, kvg_error *err)
+bool kvg_riak_query_resume(kvg_riak_query *query, kvg_bytes continuation, kvg_error *err)
 {
-    const UChar *wide = widen(text, query->bucket->arena, err);
-    if (wide == NULL)
-        return false;
-    UErrorCode status = U_ZERO_ERROR;
-    uregex_setText(query->pattern, wide, (int32_t)text.size, &status);
-    *found = uregex_find(query->pattern, 0, &status);
-    return U_SUCCESS(status) ||
-           kvg_fail(err, KVG_INVALID, "the term regular expression takes too many steps");
+    kvg_arena *arena = query->bucket->arena;
+    kvg_bytes position;
+    if (continuation.size == 0)
+        return true;
+    if (!kvg_text_read_base64(continuation, arena, &position, err))
+        return kvg_fail(err, err->code, "Invalid continuation: %s", err->message);
+    return kvg_bytes_compare(position, query->range.begin) < 0 ||
+           kvg_key_successor(position, arena, &query->range.begin, err);
+}
+
+void kvg_riak_query_put_continuation(const kvg_riak_query *query, kvg_buffer *out)
+{
+    kvg_text_put_base64(out, kvg_buffer_bytes(&query->position));
 }
 
 /* ---- Pages ---- */
@@ -152,7 +120,8 @@ static bool take_row(kvg_riak_query *query, kvg_collection *collection, const kv
                                                       query->bucket->arena, &hit.term, err)
                               : !is_live(query->bucket, collection, row, &wanted, err))
         return false;
-    if (wanted && query->pattern != NULL && !matches(query, hit.term, &wanted, err))
+    if (wanted && query->pattern != NULL &&
+        !kvg_riak_pattern_find(query->pattern, hit.term, query->bucket->arena, &wanted, err))
         return false;
     if (wanted) {
         out->hits[out->count++] = hit;
@@ -233,12 +202,36 @@ static bool next_buckets(kvg_riak_query *query, page *out, kvg_error *err)
     return count == 0 || note_position(query, infos[count - 1]->name, err);
 }
 
-bool kvg_riak_query_next(kvg_riak_query *query, kvg_riak_hit **hits, size_t *count, kvg_error *err)
+bool kvg_riak_reader_pause(kvg_riak_reader *reader, kvg_riak_client *client, kvg_error *err)
 {
-    page found = {0};
-    if (!(query->bucket->name.size > 0 ? next_keys : next_buckets)(query, &found, err))
-        return false;
-    *hits = found.hits;
-    *count = found.count;
-    return true;
+    kvg_session_leave(client->session);
+    const bool open = reader->send(reader);
+    if (open)
+        kvg_fiber_yield();
+    kvg_session_enter(client->session);
+    return open || kvg_fail(err, KVG_UNAVAILABLE, "the client has gone");
+}
+
+bool kvg_riak_query_run(kvg_riak_query *query, uint64_t timeout_ms, kvg_riak_reader *reader,
+                        kvg_error *err)
+{
+    const kvg_riak_bucket *bucket = query->bucket;
+    kvg_riak_client *client = bucket->client;
+    const uint64_t start_us = kvg_monotonic_us();
+    kvg_riak_meter_record(
+        client->meters, query->by_index ? KVG_RIAK_INDEX_QUERIES : KVG_RIAK_LISTINGS, 0, start_us);
+    const kvg_arena_mark mark = kvg_arena_save(bucket->arena);
+    for (;;) {
+        page found = {0};
+        if (!(bucket->name.size > 0 ? next_keys : next_buckets)(query, &found, err) ||
+            !reader->take(reader, found.hits, found.count, err))
+            return false;
+        if (query->done)
+            return true;
+        if (!kvg_riak_reader_pause(reader, client, err))
+            return false;
+        kvg_arena_rewind(bucket->arena, mark);
+        if (!kvg_riak_client_check_time(client, start_us, timeout_ms, err))
+            return false;
+    }
 }

@@ -2,80 +2,11 @@
 
 #include <stdlib.h>
 
-#include "gateway/base/msgpack.h"
 #include "gateway/net/fiber.h"
-#include "protocols/riak/bucket.h"
 #include "protocols/riak/http/router.h"
 #include "protocols/riak/model/index.h"
-
-/* Each bucket type that was ever configured, and the name of its datatype when it last was. */
-#define DECLARED KVG_LITERAL("system/riak/declared")
-
-/* ---- Refusing a configuration that would hide data ---- */
-
-static bool has_buckets(kvg_riak_client *client, kvg_bytes type_name, kvg_arena *arena, bool *found,
-                        kvg_error *err)
-{
-    kvg_riak_bucket type;
-    const kvg_collection_info **infos;
-    size_t count = 0;
-    const bool ok = kvg_riak_bucket_name(client, &(kvg_riak_type){.name = type_name},
-                                         (kvg_bytes){0}, arena, &type, err) &&
-                    kvg_catalog_list(client->session, type.collection, (kvg_bytes){0}, 1, arena,
-                                     &infos, &count, err);
-    *found = count > 0;
-    return ok;
-}
-
-static bool check_declared(kvg_riak_client *client, const kvg_riak_settings *settings,
-                           const kvg_row *declared, kvg_arena *arena, kvg_error *err)
-{
-    kvg_bytes value = declared->record.value;
-    kvg_bytes datatype;
-    if (!kvg_mp_read_str(&value, &datatype))
-        return kvg_fail(err, KVG_CORRUPT, "a stored bucket type is malformed");
-    const kvg_riak_type *type = kvg_riak_find_type(settings, declared->key);
-    if (type != NULL &&
-        kvg_bytes_equal(datatype, kvg_text(kvg_riak_kind_name(type->props.datatype))))
-        return true;
-    bool in_use;
-    if (!has_buckets(client, declared->key, arena, &in_use, err))
-        return false;
-    const bool plain =
-        kvg_bytes_equal(datatype, kvg_text(kvg_riak_kind_name(KVG_RIAK_NO_DATATYPE)));
-    datatype.size = plain ? 0 : datatype.size;
-    return !in_use ||
-           kvg_fail(err, KVG_INVALID,
-                    "the Riak bucket type `%.*s` has buckets, which %s would hide. Give them up "
-                    "with `kvgate forget`, or write:\n"
-                    "riak:\n  bucket_types:\n    %.*s: {%s%.*s}",
-                    KVG_PRINT(declared->key), type == NULL ? "removing it" : "another datatype",
-                    KVG_PRINT(declared->key), plain ? "" : "datatype: ", KVG_PRINT(datatype));
-}
-
-static bool check_none_hidden(kvg_session *session, const void *settings, kvg_arena *arena,
-                              kvg_error *err)
-{
-    kvg_riak_client client = {.session = session, .trusted = session};
-    kvg_op scan = {.kind = KVG_OP_SCAN, .scan.range = KVG_WHOLE_RANGE};
-    bool ok = kvg_riak_run_system(&client, DECLARED, &scan, arena, err);
-    for (size_t i = 0; ok && i < scan.result.count; i++)
-        ok = check_declared(&client, settings, &scan.result.rows[i], arena, err);
-    return ok;
-}
-
-static bool declare(kvg_riak_client *client, const kvg_riak_type *type, kvg_arena *arena,
-                    kvg_error *err)
-{
-    kvg_buffer value = kvg_buffer_in(arena);
-    kvg_mp_put_str(&value, kvg_text(kvg_riak_kind_name(type->props.datatype)));
-    kvg_op get = {.kind = KVG_OP_GET, .key = type->name};
-    kvg_op put = {.kind = KVG_OP_PUT, .key = type->name};
-    return kvg_buffer_finish(&value, &put.put.value, err) &&
-           kvg_riak_run_system(client, DECLARED, &get, arena, err) &&
-           (kvg_bytes_equal(get.result.record.value, put.put.value) ||
-            kvg_riak_run_system(client, DECLARED, &put, arena, err));
-}
+#include "protocols/riak/pb/connection.h"
+#include "protocols/riak/types.h"
 
 typedef struct {
     kvg_riak_service *service;
@@ -93,15 +24,10 @@ static void adopt_types(void *argument)
     if (!kvg_riak_client_open(job->service, KVG_ORIGIN_TRUSTED, &hold, &client, job->err))
         return;
     kvg_session_enter(client->session);
-    job->ok = true;
-    const kvg_riak_settings *settings = job->service->settings;
-    for (size_t i = 0; job->ok && i < settings->type_count; i++)
-        job->ok = declare(client, &settings->types[i], arena, job->err);
+    job->ok = kvg_riak_types_declare(client, arena, job->err);
     kvg_session_leave(client->session);
     kvg_riak_client_close(client);
 }
-
-/* ---- The protocol ---- */
 
 static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
 {
@@ -120,7 +46,12 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     return true;
 }
 
-static void suggest(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out)
+static void interrupt(void *service, uint64_t grace_us)
+{
+    ((kvg_riak_service *)service)->stops_at_us = kvg_monotonic_us() + grace_us;
+}
+
+static void suggest_http(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out)
 {
     kvg_buffer_printf(out,
                       "curl -X PUT -H 'Content-Type: text/plain' -d hello "
@@ -128,12 +59,28 @@ static void suggest(const kvg_endpoint *endpoint, const char *python, kvg_buffer
                       endpoint->address.text);
 }
 
+/* Riak's Python client does not run on today's Python, so this spells out a ping. */
+static void suggest_pb(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out)
+{
+    kvg_buffer_printf(out,
+                      "printf '\\0\\0\\0\\1\\1' | curl -sN -m 1 'telnet://%s' | od -An -tu1    "
+                      "# a ping; its reply ends in 2",
+                      endpoint->address.text);
+}
+
+static const kvg_endpoint_type ENDPOINT_TYPES[] = {
+    {KVG_RIAK_HTTP_LISTENER, 8098, kvg_riak_http_accept, suggest_http},
+    {KVG_RIAK_PB_LISTENER, 8087, kvg_riak_pb_accept, suggest_pb},
+};
+
 const kvg_protocol kvg_riak_protocol = {
     .model = &kvg_riak_model,
-    .endpoint_types = &(const kvg_endpoint_type){"riak_http", 8098, kvg_riak_http_accept, suggest},
-    .endpoint_type_count = 1,
+    .endpoint_types = ENDPOINT_TYPES,
+    .endpoint_type_count = KVG_COUNT(ENDPOINT_TYPES),
+    .tls_on_request = &ENDPOINT_TYPES[1],
     .configure = kvg_riak_configure,
-    .check_none_hidden = check_none_hidden,
+    .check_none_hidden = kvg_riak_types_check,
     .start = start,
     .stop = free,
+    .interrupt = interrupt,
 };

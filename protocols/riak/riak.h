@@ -1,4 +1,4 @@
-/* riak.h: Riak KV's HTTP interface. docs/riak.md describes it. */
+/* riak.h: Riak KV's HTTP and Protocol Buffers interfaces. docs/riak.md describes them. */
 #pragma once
 
 #include "gateway/engine/protocol.h"

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 
-enum { MAX_TYPE_NAME_BYTES = 255 };
+#include "protocols/riak/model/hll.h"
 
 /* These exist unless the configuration gives their names another meaning. They are what Riak's
  * manual and clients assume, and they let data types work with no configuration. */
@@ -11,10 +11,11 @@ static const struct {
     const char *name;
     const char *datatype;
 } USUAL_TYPES[] = {
-    {"default", NULL}, {"counters", "counter"}, {"sets", "set"}, {"gsets", "gset"}, {"maps", "map"},
+    {"default", NULL}, {"counters", "counter"}, {"sets", "set"},
+    {"gsets", "gset"}, {"maps", "map"},         {"hlls", "hll"},
 };
 
-kvg_riak_type *kvg_riak_find_type(const kvg_riak_settings *settings, kvg_bytes name)
+kvg_riak_type *kvg_riak_configured_type(const kvg_riak_settings *settings, kvg_bytes name)
 {
     for (size_t i = 0; i < settings->type_count; i++)
         if (kvg_bytes_equal(settings->types[i].name, name))
@@ -75,57 +76,62 @@ static bool set_property(json_t *props, const kvg_setting *property, kvg_error *
 }
 
 /* Sets what Riak would have its operator spell out. */
-static bool set_implied(json_t *props, const kvg_setting *written)
+static bool set_implied(json_t *props, const json_t *given)
 {
-    const char *datatype = json_string_value(json_object_get(props, "datatype"));
+    const char *datatype = json_string_value(json_object_get(given, "datatype"));
     if (datatype != NULL && strcmp(datatype, "hll") == 0 &&
-        kvg_setting_find(written, "hll_precision") == NULL &&
-        json_object_set_new(props, "hll_precision", json_integer(14)) != 0)
+        json_object_set_new(props, "hll_precision", json_integer(KVG_RIAK_USUAL_PRECISION)) != 0)
         return false;
-    return !json_is_true(json_object_get(props, "last_write_wins")) ||
-           kvg_setting_find(written, "dvv_enabled") != NULL ||
+    return !json_is_true(json_object_get(given, "last_write_wins")) ||
            json_object_set(props, "dvv_enabled", json_false()) == 0;
 }
 
-/* From `written`, or else from `datatype`. Both may be NULL. */
-static bool define_type(kvg_riak_type *type, bool named, const char *datatype,
-                        const kvg_setting *written, kvg_arena *arena, kvg_error *err)
+static bool check_type_name(kvg_bytes name, kvg_error *err)
 {
+    bool valid = name.size > 0 && name.size <= KVG_RIAK_MAX_TYPE_NAME_BYTES;
+    for (size_t i = 0; valid && i < name.size; i++)
+        valid = strchr("/*", name.data[i]) == NULL;
+    return valid ||
+           kvg_fail(err, KVG_INVALID, "a bucket type's name has 1 to %d bytes, and no / or *",
+                    KVG_RIAK_MAX_TYPE_NAME_BYTES);
+}
+
+bool kvg_riak_type_define(kvg_bytes name, json_t *given, kvg_arena *arena, kvg_riak_type *out,
+                          kvg_error *err)
+{
+    *out = (kvg_riak_type){0};
+    if (!check_type_name(name, err) || !kvg_arena_copy(arena, name, &out->name, err))
+        return false;
+    const bool named = !kvg_bytes_equal(name, KVG_RIAK_DEFAULT_TYPE);
     json_t *props = kvg_riak_props_defaults(named);
-    bool ok =
-        (props != NULL && (datatype == NULL ||
-                           json_object_set_new(props, "datatype", json_string(datatype)) == 0)) ||
-        kvg_fail_memory(err);
-    for (size_t i = 0; ok && written != NULL && i < written->count; i++)
-        ok = set_property(props, &written->items[i], err);
-    ok = ok && (set_implied(props, written) || kvg_fail_memory(err)) &&
-         kvg_riak_layer_write(props, arena, &type->layer, err);
+    const bool ok = ((set_implied(props, given) && json_object_update(props, given) == 0) ||
+                     kvg_fail_memory(err)) &&
+                    kvg_riak_layer_write(props, arena, &out->layer, err);
     json_decref(props);
-    type->props = (kvg_riak_props){0};
-    if (ok)
-        kvg_riak_props_apply(&type->props, type->layer);
-    return ok;
+    if (!ok)
+        return false;
+    kvg_riak_props_apply(&out->props, out->layer);
+    if (!named && out->props.datatype != KVG_RIAK_NO_DATATYPE)
+        return kvg_fail(err, KVG_INVALID, "the default bucket type cannot have a datatype");
+    return kvg_riak_props_check_change(&out->props, &out->props, err);
 }
 
 static bool configure_type(kvg_riak_settings *settings, const kvg_setting *written,
                            kvg_arena *arena, kvg_error *err)
 {
     const kvg_bytes name = kvg_text(written->key->text);
-    if (name.size == 0 || name.size > MAX_TYPE_NAME_BYTES || strpbrk(written->key->text, "/*"))
-        return kvg_setting_fail(written->key, err,
-                                "a bucket type's name has 1 to %d bytes, and no / or *",
-                                MAX_TYPE_NAME_BYTES);
-    kvg_riak_type *type = kvg_riak_find_type(settings, name);
+    if (!check_type_name(name, err))
+        return blame(written->key, err);
+    kvg_riak_type *type = kvg_riak_configured_type(settings, name);
     if (type == NULL)
         type = &settings->types[settings->type_count++];
-    const bool named = type != settings->types;
-    if (!kvg_setting_check_map(written, kvg_riak_property_names, err) ||
-        !kvg_arena_copy(arena, name, &type->name, err) ||
-        !define_type(type, named, NULL, written, arena, err))
-        return false;
-    if (!named && type->props.datatype != KVG_RIAK_NO_DATATYPE)
-        return kvg_setting_fail(written, err, "the default bucket type cannot have a datatype");
-    return kvg_riak_props_check_change(&type->props, &type->props, err) || blame(written, err);
+    json_t *given = json_object();
+    bool ok = kvg_setting_check_map(written, kvg_riak_property_names, err);
+    for (size_t i = 0; ok && i < written->count; i++)
+        ok = set_property(given, &written->items[i], err);
+    ok = ok && (kvg_riak_type_define(name, given, arena, type, err) || blame(written, err));
+    json_decref(given);
+    return ok;
 }
 
 static bool configure_hosts(kvg_riak_settings *settings, const kvg_setting *written,
@@ -161,9 +167,11 @@ bool kvg_riak_configure(const kvg_setting *section, kvg_arena *arena, const void
     if (settings->types == NULL)
         return false;
     for (size_t i = 0; i < KVG_COUNT(USUAL_TYPES); i++) {
-        kvg_riak_type *type = &settings->types[settings->type_count++];
-        type->name = kvg_text(USUAL_TYPES[i].name);
-        if (!define_type(type, i > 0, USUAL_TYPES[i].datatype, NULL, arena, err))
+        json_t *given = json_pack("{ss*}", "datatype", USUAL_TYPES[i].datatype);
+        const bool ok = kvg_riak_type_define(kvg_text(USUAL_TYPES[i].name), given, arena,
+                                             &settings->types[settings->type_count++], err);
+        json_decref(given);
+        if (!ok)
             return false;
     }
     for (size_t i = 0; i < written_count; i++)

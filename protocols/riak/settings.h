@@ -4,10 +4,15 @@
 #include "gateway/base/setting.h"
 #include "protocols/riak/model/props.h"
 
+enum { KVG_RIAK_MAX_TYPE_NAME_BYTES = 255 };
+
+#define KVG_RIAK_DEFAULT_TYPE KVG_LITERAL("default")
+
 typedef struct {
     kvg_bytes name;
-    kvg_bytes layer;      /* Riak's defaults, under what the configuration says. */
+    kvg_bytes layer;      /* Riak's defaults, under what its definition says. */
     kvg_riak_props props; /* Of that layer. */
+    bool created;         /* By an operator's command, and not by the configuration. */
 } kvg_riak_type;
 
 typedef struct {
@@ -21,4 +26,9 @@ bool kvg_riak_configure(const kvg_setting *section, kvg_arena *arena, const void
                         kvg_error *err);
 
 /* NULL if there is no such type. */
-kvg_riak_type *kvg_riak_find_type(const kvg_riak_settings *settings, kvg_bytes name);
+kvg_riak_type *kvg_riak_configured_type(const kvg_riak_settings *settings, kvg_bytes name);
+
+/* Makes a type, in `arena`, of properties that have passed kvg_riak_props_check. Fails with
+ * KVG_INVALID for the name, or KVG_RIAK_BAD_PROPERTIES. */
+bool kvg_riak_type_define(kvg_bytes name, json_t *given, kvg_arena *arena, kvg_riak_type *out,
+                          kvg_error *err);

@@ -2,8 +2,6 @@
 
 #include <stdarg.h>
 
-#include "protocols/riak/model/refusal.h"
-
 bool kvg_riak_answer(kvg_riak_call *call, int status, const char *type, const char *format, ...)
 {
     enum { MOST_BYTES = 2 * KVG_ERROR_MESSAGE_BYTES }; /* It may quote any amount of the request. */
@@ -46,34 +44,26 @@ bool kvg_riak_flag(kvg_riak_call *call, const char *name, bool *out)
            kvg_fail(call->err, KVG_INVALID, "%s query parameter must be true or false", name);
 }
 
-static bool check_quorum(kvg_riak_call *call, const char *name)
+static bool read_quorum(kvg_riak_call *call, kvg_riak_quorum_id id)
 {
-    const kvg_bytes value = kvg_http_query_value(call->request->query, name);
-    if (value.data == NULL || kvg_text_is(value, "one") || kvg_text_is(value, "quorum") ||
-        kvg_text_is(value, "all") || kvg_text_is(value, "default"))
+    const kvg_bytes value = kvg_http_query_value(call->request->query, kvg_riak_quorum_names[id]);
+    kvg_riak_quorum quorum;
+    if (value.data == NULL)
         return true;
-    uint64_t copies;
-    if (!kvg_text_read_number(value, &copies))
+    if (!kvg_riak_quorum_read(value, &quorum))
         return kvg_fail(call->err, KVG_INVALID,
                         "%s query parameter must be an integer or one of the following words: "
                         "'one', 'quorum' or 'all'",
-                        name);
-    return copies <= 1 ||
-           (kvg_riak_load_props(&call->bucket, call->err) &&
-            (copies <= call->bucket.props.n_val ||
-             kvg_fail_protocol(call->err, KVG_RIAK_BAD_QUORUM,
-                               "Specified w/dw/pw/node_confirms values invalid for bucket n value "
-                               "of %zu",
-                               (size_t)call->bucket.props.n_val)));
+                        kvg_riak_quorum_names[id]);
+    return kvg_riak_ask_quorum(&call->bucket, id, quorum, call->err);
 }
 
 bool kvg_riak_check_tuning(kvg_riak_call *call)
 {
-    static const char *const quorums[] = {"r", "pr", "w", "dw", "pw", "rw", "node_confirms"};
     if (call->request->query.size == 0)
         return true;
-    for (size_t i = 0; i < KVG_COUNT(quorums); i++)
-        if (!check_quorum(call, quorums[i]))
+    for (kvg_riak_quorum_id id = 0; id < KVG_RIAK_QUORUMS; id++)
+        if (!read_quorum(call, id))
             return false;
     const kvg_bytes timeout = kvg_http_query_value(call->request->query, "timeout");
     if (timeout.data != NULL && !kvg_text_read_number(timeout, &call->timeout_ms))
@@ -81,7 +71,7 @@ bool kvg_riak_check_tuning(kvg_riak_call *call)
     bool as_is = false;
     return kvg_riak_flag(call, "notfound_ok", &(bool){0}) &&
            kvg_riak_flag(call, "basic_quorum", &(bool){0}) && kvg_riak_flag(call, "asis", &as_is) &&
-           (!as_is || kvg_fail(call->err, KVG_UNSUPPORTED, "asis writes are not implemented"));
+           (!as_is || kvg_riak_refuse_as_is(call->err));
 }
 
 /* ---- Clocks and paths ---- */
@@ -93,21 +83,10 @@ bool kvg_riak_read_clock(kvg_riak_call *call, const char *what, kvg_bytes text,
     if (text.size == 0)
         return true;
     kvg_error *err = call->err;
-    kvg_riak_clock *clock = KVG_NEW(call->arena, kvg_riak_clock, 1, err);
     kvg_bytes encoded;
-    if (clock == NULL || !kvg_text_read_base64(text, call->arena, &encoded, err) ||
-        !kvg_riak_clock_read(&encoded, call->arena, clock, err))
+    if (!kvg_text_read_base64(text, call->arena, &encoded, err))
         return kvg_fail(err, err->code, "Invalid %s: %s", what, err->message);
-    *out = clock;
-    return true;
-}
-
-void kvg_riak_put_clock(kvg_buffer *out, kvg_riak_clock clock, kvg_arena *arena)
-{
-    kvg_buffer encoded = kvg_buffer_in(arena);
-    kvg_riak_clock_write(&encoded, clock);
-    kvg_text_put_base64(out, kvg_buffer_bytes(&encoded));
-    out->failed |= encoded.failed;
+    return kvg_riak_clock_take_back(what, encoded, call->arena, out, err);
 }
 
 void kvg_riak_put_path(kvg_buffer *out, kvg_riak_url_style style, kvg_bytes bucket, kvg_bytes key)
@@ -121,13 +100,6 @@ void kvg_riak_put_path(kvg_buffer *out, kvg_riak_url_style style, kvg_bytes buck
     kvg_http_put_escaped(out, key);
 }
 
-bool kvg_riak_generate_key(kvg_riak_call *call)
-{
-    kvg_buffer key = kvg_buffer_in(call->arena);
-    kvg_riak_put_random_token(&key);
-    return kvg_buffer_finish(&key, &call->key, call->err);
-}
-
 void kvg_riak_add_location(kvg_riak_call *call)
 {
     kvg_buffer path = kvg_buffer_in(call->arena);
@@ -139,9 +111,38 @@ void kvg_riak_add_location(kvg_riak_call *call)
     kvg_http_add_header_buffer(call->request, "Location", &path);
 }
 
-json_t *kvg_riak_parse_json(kvg_bytes body, json_error_t *problem)
+/* ---- Multipart bodies ---- */
+
+void kvg_riak_begin_part(kvg_buffer *out, kvg_bytes boundary)
 {
-    kvg_text_strip_prefix(&body, "\xef\xbb\xbf"); /* The byte-order mark that some editors save. */
-    return json_loadb(body.size > 0 ? (const char *)body.data : "", body.size,
-                      JSON_DECODE_ANY | JSON_ALLOW_NUL, problem);
+    kvg_buffer_printf(out, "\r\n--%.*s\r\n", KVG_PRINT(boundary));
+}
+
+void kvg_riak_begin_json_part(kvg_buffer *out, kvg_bytes boundary)
+{
+    kvg_riak_begin_part(out, boundary);
+    kvg_buffer_put(out, KVG_LITERAL("Content-Type: " KVG_RIAK_JSON "\r\n\r\n"));
+}
+
+void kvg_riak_end_parts(kvg_buffer *out, kvg_bytes boundary)
+{
+    kvg_buffer_printf(out, "\r\n--%.*s--\r\n", KVG_PRINT(boundary));
+}
+
+void kvg_riak_reply_parts(kvg_riak_call *call, int status, kvg_bytes boundary,
+                          const kvg_buffer *body)
+{
+    kvg_buffer type = kvg_buffer_in(call->arena);
+    kvg_buffer_printf(&type, "multipart/mixed; boundary=%.*s", KVG_PRINT(boundary));
+    kvg_http_add_header_buffer(call->request, "Content-Type", &type);
+    kvg_http_reply_buffer(call->request, status, NULL, body);
+}
+
+bool kvg_riak_choose_boundary(kvg_riak_call *call, kvg_bytes *boundary, const char **type)
+{
+    if (!kvg_riak_random_token(call->arena, boundary, call->err))
+        return false;
+    *type = kvg_arena_printf(call->arena, call->err, "multipart/mixed;boundary=%.*s",
+                             KVG_PRINT(*boundary));
+    return *type != NULL;
 }

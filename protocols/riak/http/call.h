@@ -40,6 +40,9 @@ kvg_riak_resource kvg_riak_http_props;
 kvg_riak_resource kvg_riak_http_keys;
 kvg_riak_resource kvg_riak_http_buckets;
 kvg_riak_resource kvg_riak_http_index;
+kvg_riak_resource kvg_riak_http_walk;
+kvg_riak_resource kvg_riak_http_preflist;
+kvg_riak_resource kvg_riak_http_mapreduce;
 kvg_riak_resource kvg_riak_http_ping;
 kvg_riak_resource kvg_riak_http_stats;
 kvg_riak_resource kvg_riak_http_resources;
@@ -53,21 +56,25 @@ bool kvg_riak_refuse(kvg_riak_call *call, int status, const char *cause);
 bool kvg_riak_parameter(kvg_riak_call *call, const char *name, kvg_bytes *out);
 /* Leaves *out alone if the parameter is absent. */
 bool kvg_riak_flag(kvg_riak_call *call, const char *name, bool *out);
-/* Checks the parameters that tune a cluster. One copy meets any quorum that n_val allows. */
+/* Takes the quorums and the time-out, and checks the other parameters that tune a cluster. */
 bool kvg_riak_check_tuning(kvg_riak_call *call);
 
 /* Reads a clock that a client hands back as `what`. *out is NULL if `text` is empty. */
 bool kvg_riak_read_clock(kvg_riak_call *call, const char *what, kvg_bytes text,
                          const kvg_riak_clock **out);
-void kvg_riak_put_clock(kvg_buffer *out, kvg_riak_clock clock, kvg_arena *arena);
 
 /* Appends the path of a bucket, or with a `key` that is not empty, of an object. */
 void kvg_riak_put_path(kvg_buffer *out, kvg_riak_url_style style, kvg_bytes bucket, kvg_bytes key);
-/* Makes up call->key. */
-bool kvg_riak_generate_key(kvg_riak_call *call);
 void kvg_riak_add_location(kvg_riak_call *call);
 
-/* The body as JSON, which the caller owns, or NULL with the parser's complaint in *problem. */
-json_t *kvg_riak_parse_json(kvg_bytes body, json_error_t *problem);
+/* A multipart body. A part's headers follow its beginning. */
+void kvg_riak_begin_part(kvg_buffer *out, kvg_bytes boundary);
+void kvg_riak_begin_json_part(kvg_buffer *out, kvg_bytes boundary);
+void kvg_riak_end_parts(kvg_buffer *out, kvg_bytes boundary);
+void kvg_riak_reply_parts(kvg_riak_call *call, int status, kvg_bytes boundary,
+                          const kvg_buffer *body);
+/* For one that is streamed: makes up its boundary, and its content type. */
+bool kvg_riak_choose_boundary(kvg_riak_call *call, kvg_bytes *boundary, const char **type);
+
 /* Appends `"props":{...}`. */
 bool kvg_riak_put_props(kvg_riak_call *call, kvg_buffer *out);

@@ -130,32 +130,45 @@ kvg_bytes kvg_riak_content_type(const kvg_riak_content *content)
     return content->type.size > 0 ? content->type : KVG_LITERAL("application/octet-stream");
 }
 
+/* Over Protocol Buffers, any bytes can have been written where HTTP takes only some. */
+
 typedef struct {
     kvg_riak_call *call;
-    kvg_buffer *part;
-    kvg_buffer line; /* The header that is being written: its name, a NUL, and its value. */
+    kvg_buffer *part; /* NULL for the reply's own headers. */
+    kvg_buffer line;  /* The header that is being written: its name, and then its value. */
+    size_t name_bytes;
 } describing;
 
 static kvg_buffer *begin_header(describing *d, const char *prefix, kvg_bytes name)
 {
     d->line = kvg_buffer_in(d->call->arena);
     kvg_buffer_put(&d->line, kvg_text(prefix));
-    kvg_buffer_put(&d->line, name);
-    kvg_buffer_put_byte(&d->line, '\0');
+    for (size_t i = 0; i < name.size; i++) {
+        const uint8_t byte = name.data[i];
+        if (isalnum(byte) || (byte != '\0' && strchr("-_.!#$%&'*+^`|~", byte) != NULL))
+            kvg_buffer_put_byte(&d->line, byte);
+        else
+            kvg_buffer_printf(&d->line, "%%%02X", byte);
+    }
+    d->name_bytes = d->line.size;
     return &d->line;
 }
 
 static void end_header(describing *d)
 {
-    kvg_bytes value = kvg_buffer_bytes(&d->line);
-    const kvg_bytes name = kvg_text_cut(&value, '\0');
     if (d->line.failed) {
         kvg_http_add_header_buffer(d->call->request, "", &d->line);
-    } else if (d->part == NULL) {
-        kvg_http_add_header(d->call->request, name, value);
-    } else {
-        kvg_buffer_printf(d->part, "%.*s: %.*s\r\n", KVG_PRINT(name), KVG_PRINT(value));
+        return;
     }
+    const kvg_bytes name = kvg_bytes_of(d->line.data, d->name_bytes);
+    const kvg_bytes value = kvg_bytes_after(kvg_buffer_bytes(&d->line), d->name_bytes);
+    uint8_t *text = d->line.data + d->name_bytes;
+    for (size_t i = 0; i < value.size; i++)
+        text[i] = text[i] < ' ' && text[i] != '\t' ? ' ' : text[i];
+    if (d->part == NULL)
+        kvg_http_add_header(d->call->request, name, value);
+    else
+        kvg_buffer_printf(d->part, "%.*s: %.*s\r\n", KVG_PRINT(name), KVG_PRINT(value));
 }
 
 static void describe_links(describing *d, kvg_bytes links)
@@ -163,15 +176,11 @@ static void describe_links(describing *d, kvg_bytes links)
     /* Riak keeps the type out of these paths. */
     const kvg_riak_url_style style = d->call->style;
     kvg_buffer *out = begin_header(d, "Link", (kvg_bytes){0});
-    kvg_bytes bucket;
-    kvg_bytes key;
-    kvg_bytes tag;
-    while (kvg_mp_read_bin(&links, &bucket) && kvg_mp_read_bin(&links, &key) &&
-           kvg_mp_read_bin(&links, &tag)) {
+    for (kvg_riak_link link; links.size > 0 && kvg_riak_link_next(&links, &link);) {
         kvg_buffer_put_byte(out, '<');
-        kvg_riak_put_path(out, style, bucket, key);
+        kvg_riak_put_path(out, style, link.bucket, link.key);
         kvg_buffer_put(out, KVG_LITERAL(">; riaktag=\""));
-        kvg_http_put_escaped(out, tag);
+        kvg_http_put_escaped(out, link.tag);
         kvg_buffer_put(out, KVG_LITERAL("\", "));
     }
     kvg_buffer_put_byte(out, '<');
@@ -180,12 +189,21 @@ static void describe_links(describing *d, kvg_bytes links)
     end_header(d);
 }
 
-/* One header for each run of pairs that have the same name. */
+static bool is_metadata(kvg_bytes name)
+{
+    const kvg_bytes prefix = KVG_LITERAL(METADATA_PREFIX);
+    return name.size >= prefix.size && kvg_text_same(kvg_bytes_of(name.data, prefix.size), prefix);
+}
+
+/* One header for each run of pairs that have the same name. Without a prefix, only those that are
+ * named as metadata is, lest a writer choose what else a reader is sent. */
 static void describe_pairs(describing *d, const char *prefix, kvg_bytes pairs)
 {
     kvg_bytes name;
     kvg_bytes value;
     while (kvg_mp_read_bin(&pairs, &name) && kvg_mp_read_bin(&pairs, &value)) {
+        if (prefix[0] == '\0' && !is_metadata(name))
+            continue;
         kvg_buffer *out = begin_header(d, prefix, name);
         kvg_buffer_put(out, value);
         kvg_bytes next_name;
@@ -200,8 +218,7 @@ static void describe_pairs(describing *d, const char *prefix, kvg_bytes pairs)
     }
 }
 
-void kvg_riak_content_describe(kvg_riak_call *call, const kvg_riak_content *content,
-                               kvg_buffer *part)
+static void describe(kvg_riak_call *call, const kvg_riak_content *content, kvg_buffer *part)
 {
     describing d = {.call = call, .part = part};
     kvg_buffer *type = begin_header(&d, "Content-Type", (kvg_bytes){0});
@@ -211,7 +228,7 @@ void kvg_riak_content_describe(kvg_riak_call *call, const kvg_riak_content *cont
         kvg_buffer_put(type, content->charset);
     }
     end_header(&d);
-    if (content->encoding.size > 0) {
+    if (content->encoding.size > 0 && !kvg_text_is(content->encoding, "identity")) {
         kvg_buffer_put(begin_header(&d, "Content-Encoding", (kvg_bytes){0}), content->encoding);
         end_header(&d);
     }
@@ -222,4 +239,21 @@ void kvg_riak_content_describe(kvg_riak_call *call, const kvg_riak_content *cont
     describe_links(&d, content->links);
     describe_pairs(&d, "", content->metadata);
     describe_pairs(&d, INDEX_PREFIX, content->indexes);
+}
+
+void kvg_riak_content_describe(kvg_riak_call *call, const kvg_riak_content *content)
+{
+    describe(call, content, NULL);
+}
+
+void kvg_riak_sibling_put_part(kvg_riak_call *call, const kvg_riak_sibling *sibling,
+                               kvg_buffer *out)
+{
+    describe(call, &sibling->content, out);
+    kvg_buffer_put(out, KVG_LITERAL("Etag: "));
+    kvg_riak_put_vtag(out, sibling);
+    kvg_buffer_put(out, KVG_LITERAL("\r\nLast-Modified: "));
+    kvg_http_put_date(out, sibling->dot.counter / KVG_SECOND_US);
+    kvg_buffer_put(out, KVG_LITERAL("\r\n\r\n"));
+    kvg_buffer_put(out, sibling->content.value);
 }

@@ -1,7 +1,7 @@
 /* The resources of data types, and of the counters that came before them. */
 #include "protocols/riak/http/call.h"
-#include "protocols/riak/http/datatype_json.h"
 #include "protocols/riak/model/integer.h"
+#include "protocols/riak/wire/datatype_json.h"
 
 /* Appends the data type's value as JSON. Fails with KVG_ABSENT if the object holds none. */
 static bool put_value(kvg_riak_call *call, const kvg_riak_object *object, kvg_riak_kind kind,
@@ -35,9 +35,9 @@ static bool show(kvg_riak_call *call, const kvg_riak_object *object, bool with_c
         return kvg_riak_answer(call, 404, KVG_RIAK_JSON, "{\"type\":\"%s\",\"error\":\"notfound\"}",
                                kvg_riak_kind_name(kind));
     }
-    if (with_context && (kind == KVG_RIAK_SET || kind == KVG_RIAK_MAP)) {
+    if (with_context && kvg_riak_kind_has_context(kind)) {
         kvg_buffer_put(&body, KVG_LITERAL(",\"context\":\""));
-        kvg_riak_put_clock(&body, context, call->arena);
+        kvg_riak_clock_put_base64(&body, context, call->arena);
         kvg_buffer_put_byte(&body, '"');
     }
     kvg_buffer_put_byte(&body, '}');
@@ -57,7 +57,7 @@ static bool update(kvg_riak_call *call, bool with_context)
         !kvg_riak_change_from_json(call->request->body, call->bucket.props.datatype, call->arena,
                                    &change, &context, call->err) ||
         !kvg_riak_read_clock(call, "context", context, &edit.context) ||
-        (creates_key && !kvg_riak_generate_key(call)) ||
+        (creates_key && !kvg_riak_random_token(call->arena, &call->key, call->err)) ||
         !kvg_riak_change_datatype(&call->bucket, call->key, &edit, returns_body ? &object : NULL,
                                   call->err))
         return false;
@@ -83,7 +83,7 @@ static bool redirect_to_counter(kvg_riak_call *call)
 bool kvg_riak_http_datatype(kvg_riak_call *call)
 {
     kvg_riak_bucket *bucket = &call->bucket;
-    if (bucket->type == call->client->service->settings->types)
+    if (kvg_riak_bucket_is_untyped(bucket))
         return redirect_to_counter(call);
     bool with_context = true;
     if (!kvg_riak_check_tuning(call) || !kvg_riak_flag(call, "include_context", &with_context) ||
@@ -94,8 +94,6 @@ bool kvg_riak_http_datatype(kvg_riak_call *call)
     if (bucket->props.datatype == KVG_RIAK_NO_DATATYPE)
         return kvg_riak_answer(call, 403, KVG_RIAK_TEXT,
                                "Bucket datatype 'undefined' is not a supported type.\n");
-    if (bucket->props.datatype == KVG_RIAK_HLL)
-        return kvg_fail(call->err, KVG_UNSUPPORTED, "HyperLogLogs are not implemented");
     if (call->request->method == KVG_HTTP_POST)
         return update(call, with_context);
     kvg_riak_object object;

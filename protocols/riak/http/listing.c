@@ -1,8 +1,5 @@
 /* The resources that list keys, buckets and index entries. Whatever its shape, a reply that is
  * longer than a page is streamed, so none takes more memory than that. */
-#include <ctype.h>
-
-#include "gateway/net/fiber.h"
 #include "protocols/riak/http/call.h"
 #include "protocols/riak/query.h"
 
@@ -13,6 +10,11 @@ typedef enum {
 } shape;
 
 typedef struct {
+    kvg_riak_reader reader;
+    kvg_riak_call *call;
+    const kvg_riak_query *query;
+    kvg_buffer page;
+    bool has_begun;
     shape shape;
     const char *type;
     const char *list;  /* The name of the JSON array. */
@@ -25,8 +27,7 @@ typedef struct {
 static void begin_document(const layout *form, kvg_buffer *out)
 {
     if (form->shape == DOCUMENT_PARTS)
-        kvg_buffer_printf(out, "\r\n--%.*s\r\nContent-Type: " KVG_RIAK_JSON "\r\n\r\n",
-                          KVG_PRINT(form->boundary));
+        kvg_riak_begin_json_part(out, form->boundary);
     kvg_buffer_put_byte(out, '{');
 }
 
@@ -60,7 +61,7 @@ static void put_hits(layout *form, const kvg_riak_hit *hits, size_t count, kvg_b
 static void end_parts(const layout *form, kvg_buffer *out)
 {
     if (form->shape == DOCUMENT_PARTS)
-        kvg_buffer_printf(out, "\r\n--%.*s--\r\n", KVG_PRINT(form->boundary));
+        kvg_riak_end_parts(out, form->boundary);
 }
 
 static void put_ending(const layout *form, const kvg_riak_query *query, kvg_buffer *out)
@@ -74,7 +75,7 @@ static void put_ending(const layout *form, const kvg_riak_query *query, kvg_buff
         else
             begin_document(form, out);
         kvg_buffer_put(out, KVG_LITERAL("\"continuation\":\""));
-        kvg_text_put_base64(out, kvg_buffer_bytes(&query->position));
+        kvg_riak_query_put_continuation(query, out);
         kvg_buffer_put_byte(out, '"');
     }
     if (one || query->wanted == 0)
@@ -82,26 +83,17 @@ static void put_ending(const layout *form, const kvg_riak_query *query, kvg_buff
     end_parts(form, out);
 }
 
-/* A stream says so in its last document. One document cannot, so it fails. */
-static bool put_timeout(const layout *form, kvg_buffer *out, kvg_error *err)
+static bool take_page(kvg_riak_reader *reader, const kvg_riak_hit *hits, size_t count,
+                      kvg_error *err)
 {
-    if (form->shape == ONE_DOCUMENT)
-        return kvg_fail(err, KVG_TIMEOUT, "request timed out");
-    begin_document(form, out);
-    kvg_buffer_put(out, KVG_LITERAL("\"error\":\"timeout\"}"));
-    end_parts(form, out);
-    return true;
-}
-
-static bool put_page(layout *form, kvg_riak_query *query, bool first, kvg_buffer *out,
-                     kvg_error *err)
-{
-    kvg_riak_hit *hits;
-    size_t count;
-    if (!kvg_riak_query_next(query, &hits, &count, err))
-        return false;
+    layout *form = (layout *)reader;
+    const kvg_riak_query *query = form->query;
+    kvg_buffer *out = &form->page;
+    *out = kvg_buffer_in(form->call->arena);
     const bool one = form->shape == ONE_DOCUMENT;
-    const bool begins = one ? first : count > 0 || (query->done && form->shape == DOCUMENTS);
+    const bool begins =
+        one ? !form->has_begun : count > 0 || (query->done && form->shape == DOCUMENTS);
+    form->has_begun = true;
     if (begins)
         begin_list(form, out);
     put_hits(form, hits, count, out);
@@ -112,34 +104,30 @@ static bool put_page(layout *form, kvg_riak_query *query, bool first, kvg_buffer
     return !out->failed || kvg_fail_memory(err);
 }
 
+static bool send_page(kvg_riak_reader *reader)
+{
+    const layout *form = (const layout *)reader;
+    form->call->answered =
+        !kvg_http_stream(form->call->request, form->type, kvg_buffer_bytes(&form->page));
+    return !form->call->answered;
+}
+
 static bool send_hits(kvg_riak_call *call, layout *form, kvg_riak_query *query)
 {
-    const uint64_t start_us = kvg_monotonic_us();
-    kvg_riak_meter_record(call->client->meters,
-                          call->rest_count > 0 ? KVG_RIAK_INDEX_QUERIES : KVG_RIAK_LISTINGS, 0,
-                          start_us);
-    const kvg_arena_mark mark = kvg_arena_save(call->arena);
-    for (bool first = true;; first = false) {
-        kvg_buffer page = kvg_buffer_in(call->arena);
-        const bool late = !first && call->timeout_ms > 0 &&
-                          (kvg_monotonic_us() - start_us) / 1000 >= call->timeout_ms;
-        if (late ? !put_timeout(form, &page, call->err)
-                 : !put_page(form, query, first, &page, call->err))
+    form->reader = (kvg_riak_reader){take_page, send_page};
+    form->call = call;
+    form->query = query;
+    if (!kvg_riak_query_run(query, call->timeout_ms, &form->reader, call->err)) {
+        /* A stream says that it timed out in its last document. One document cannot. */
+        if (call->err->code != KVG_TIMEOUT || form->shape == ONE_DOCUMENT)
             return false;
-        if (late || query->done) {
-            kvg_http_reply_buffer(call->request, 200, form->type, &page);
-            return true;
-        }
-        /* A slow reader must not keep what the engine has dropped from being freed. */
-        kvg_session_leave(call->client->session);
-        const bool open = kvg_http_stream(call->request, form->type, kvg_buffer_bytes(&page));
-        if (page.size == 0)
-            kvg_fiber_yield();
-        kvg_session_enter(call->client->session);
-        if (!open)
-            return true;
-        kvg_arena_rewind(call->arena, mark);
+        form->page = kvg_buffer_in(call->arena);
+        begin_document(form, &form->page);
+        kvg_buffer_put(&form->page, KVG_LITERAL("\"error\":\"timeout\"}"));
+        end_parts(form, &form->page);
     }
+    kvg_http_reply_buffer(call->request, 200, form->type, &form->page);
+    return true;
 }
 
 /* ---- Keys and buckets ---- */
@@ -196,13 +184,8 @@ static bool read_range(kvg_riak_call *call, kvg_riak_query *query)
     if (call->rest_count < 2 || call->rest_count > 3)
         return kvg_fail(call->err, KVG_INVALID,
                         "Invalid query: an index takes one value, or the two ends of a range");
-    kvg_buffer lower = kvg_buffer_in(call->arena);
-    for (size_t i = 0; i < call->rest[0].size; i++)
-        kvg_buffer_put_byte(&lower, (uint8_t)tolower(call->rest[0].data[i]));
-    kvg_bytes name;
-    return kvg_buffer_finish(&lower, &name, call->err) &&
-           kvg_riak_query_index(query, name, call->rest[1], call->rest[call->rest_count - 1],
-                                call->err);
+    return kvg_riak_query_index(query, call->rest[0], call->rest[1],
+                                call->rest[call->rest_count - 1], call->err);
 }
 
 static bool read_paging(kvg_riak_call *call, kvg_riak_query *query)
@@ -220,8 +203,6 @@ static bool read_paging(kvg_riak_call *call, kvg_riak_query *query)
     if (memchr(position.data, '+', position.size) == NULL &&
         !kvg_http_unescape(position, call->arena, &position, call->err))
         return false;
-    if (!kvg_text_read_base64(position, call->arena, &position, call->err))
-        return kvg_fail(call->err, call->err->code, "Invalid continuation: %s", call->err->message);
     return kvg_riak_query_resume(query, position, call->err);
 }
 
@@ -236,12 +217,8 @@ static bool read_layout(kvg_riak_call *call, const kvg_riak_query *query, layout
     form->type = KVG_RIAK_JSON;
     if (!streams)
         return true;
-    kvg_buffer boundary = kvg_buffer_in(call->arena);
-    kvg_riak_put_random_token(&boundary);
     form->shape = DOCUMENT_PARTS;
-    return kvg_buffer_finish(&boundary, &form->boundary, call->err) &&
-           (form->type = kvg_arena_printf(call->arena, call->err, "multipart/mixed;boundary=%.*s",
-                                          KVG_PRINT(form->boundary))) != NULL;
+    return kvg_riak_choose_boundary(call, &form->boundary, &form->type);
 }
 
 bool kvg_riak_http_index(kvg_riak_call *call)

@@ -4,9 +4,9 @@
 
 #include "gateway/net/http_negotiate.h"
 #include "protocols/riak/http/call.h"
+#include "protocols/riak/ring.h"
 
-/* Of the Riak whose interface this is. Clients turn features on by it, and need three integers. */
-#define VERSION "\"3.2.3\""
+#define VERSION "\"" KVG_RIAK_VERSION "\""
 #define NODE "\"" KVG_RIAK_NODE "\""
 
 bool kvg_riak_http_ping(kvg_riak_call *call)
@@ -24,6 +24,7 @@ static const struct {
     {"crdt", "/types"},        {"index", "/types"},   {"keylist", "/types"},
     {"link_walker", "/types"}, {"mapred", "/mapred"}, {"object", "/types"},
     {"ping", "/ping"},         {"props", "/types"},   {"stats", "/stats"},
+    {"preflist", "/types"},
 };
 
 bool kvg_riak_http_resources(kvg_riak_call *call)
@@ -63,6 +64,7 @@ static const struct {
     {KVG_RIAK_PUT_US, "vnode_puts", NULL},
     {KVG_RIAK_INDEX_QUERIES, "index_fsm_create", NULL},
     {KVG_RIAK_LISTINGS, "list_fsm_create", NULL},
+    {KVG_RIAK_PB_CONNECTS, "pbc_connects", NULL},
 };
 
 static void put_figure(kvg_buffer *out, const char *name, const char *suffix, uint64_t value)
@@ -73,18 +75,20 @@ static void put_figure(kvg_buffer *out, const char *name, const char *suffix, ui
 
 bool kvg_riak_http_stats(kvg_riak_call *call)
 {
-    /* One node that owns one partition, repairs nothing and has no Protocol Buffers clients. */
     static const char identity[] =
         "{\"nodename\":" NODE ",\"connected_nodes\":[],\"ring_members\":[" NODE "],"
-        "\"ring_num_partitions\":1,\"ring_creation_size\":1,"
-        "\"ring_ownership\":\"[{'" KVG_RIAK_NODE "',1}]\",\"storage_backend\":\"kvgate\","
+        "\"storage_backend\":\"kvgate\","
         "\"riak_kv_version\":" VERSION ",\"riak_core_version\":" VERSION ","
         "\"riak_api_version\":" VERSION ",\"riak_pb_version\":" VERSION ","
-        "\"read_repairs\":0,\"read_repairs_total\":0,"
-        "\"pbc_active\":0,\"pbc_connects\":0,\"pbc_connects_total\":0";
+        "\"read_repairs\":0,\"read_repairs_total\":0";
     const kvg_riak_service *service = call->client->service;
     kvg_buffer body = kvg_buffer_in(call->arena);
     kvg_buffer_put(&body, kvg_text(identity));
+    kvg_buffer_printf(&body, ",\"ring_ownership\":\"[{'" KVG_RIAK_NODE "',%d}]\"",
+                      KVG_RIAK_PARTITIONS);
+    put_figure(&body, "ring_num_partitions", "", KVG_RIAK_PARTITIONS);
+    put_figure(&body, "ring_creation_size", "", KVG_RIAK_PARTITIONS);
+    put_figure(&body, "pbc_active", "", service->pb_connections);
     for (size_t i = 0; i < KVG_COUNT(STATISTICS); i++) {
         const kvg_riak_reading reading = kvg_riak_meter_read(
             service->meters, service->env.worker_count, STATISTICS[i].meter, kvg_monotonic_us());

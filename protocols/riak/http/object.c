@@ -1,19 +1,10 @@
-/* The resource of one key: GET, HEAD, PUT, POST and DELETE. */
+/* The resources of one key: its object, and its preflist. */
 #include "gateway/net/http_negotiate.h"
 #include "protocols/riak/http/content.h"
 #include "protocols/riak/model/refusal.h"
+#include "protocols/riak/ring.h"
 
 #define MULTIPART KVG_LITERAL("multipart/mixed")
-
-static void put_vtag(kvg_buffer *out, const kvg_riak_sibling *sibling)
-{
-    kvg_riak_put_token(out, sibling->dot.counter, sibling->dot.actor);
-}
-
-static uint64_t modified_s(const kvg_riak_sibling *sibling)
-{
-    return sibling->dot.counter / KVG_SECOND_US;
-}
 
 /* Every write adds the last sibling, so that one's dot names the state of the whole object. */
 static bool version_of(const kvg_riak_object *object, kvg_arena *arena, kvg_http_version *out,
@@ -21,10 +12,10 @@ static bool version_of(const kvg_riak_object *object, kvg_arena *arena, kvg_http
 {
     const kvg_riak_sibling *latest = &object->siblings[object->count - 1];
     kvg_buffer tag = kvg_buffer_in(arena);
-    put_vtag(&tag, latest);
+    kvg_riak_put_vtag(&tag, latest);
     if (object->count > 1)
         kvg_buffer_put_byte(&tag, 's'); /* Lest a cache take the siblings for the latest one. */
-    out->modified_s = modified_s(latest);
+    out->modified_s = latest->dot.counter / KVG_SECOND_US;
     return kvg_buffer_finish(&tag, &out->tag, err);
 }
 
@@ -33,7 +24,7 @@ static bool version_of(const kvg_riak_object *object, kvg_arena *arena, kvg_http
 static void add_clock(kvg_riak_call *call, const kvg_riak_object *object)
 {
     kvg_buffer clock = kvg_buffer_in(call->arena);
-    kvg_riak_put_clock(&clock, object->clock, call->arena);
+    kvg_riak_clock_put_base64(&clock, object->clock, call->arena);
     kvg_http_add_header_buffer(call->request, "X-Riak-Vclock", &clock);
 }
 
@@ -51,7 +42,7 @@ static void show_sibling_list(kvg_riak_call *call, const kvg_riak_object *object
     kvg_buffer body = kvg_buffer_in(call->arena);
     kvg_buffer_put(&body, KVG_LITERAL("Siblings:\n"));
     for (size_t i = 0; i < object->count; i++) {
-        put_vtag(&body, &object->siblings[i]);
+        kvg_riak_put_vtag(&body, &object->siblings[i]);
         kvg_buffer_put_byte(&body, '\n');
     }
     kvg_http_reply_buffer(call->request, 300, KVG_RIAK_TEXT, &body);
@@ -59,27 +50,15 @@ static void show_sibling_list(kvg_riak_call *call, const kvg_riak_object *object
 
 static void show_sibling_parts(kvg_riak_call *call, const kvg_riak_object *object)
 {
-    kvg_buffer type = kvg_buffer_in(call->arena);
-    kvg_buffer_put(&type, KVG_LITERAL("multipart/mixed; boundary="));
-    const size_t boundary_at = type.size;
-    kvg_riak_put_random_token(&type);
-    const kvg_bytes boundary = kvg_bytes_after(kvg_buffer_bytes(&type), boundary_at);
-    kvg_http_add_header_buffer(call->request, "Content-Type", &type);
-
+    kvg_bytes boundary = {0};
     kvg_buffer body = kvg_buffer_in(call->arena);
+    body.failed = !kvg_riak_random_token(call->arena, &boundary, call->err);
     for (size_t i = 0; i < object->count; i++) {
-        const kvg_riak_sibling *sibling = &object->siblings[i];
-        kvg_buffer_printf(&body, "\r\n--%.*s\r\n", KVG_PRINT(boundary));
-        kvg_riak_content_describe(call, &sibling->content, &body);
-        kvg_buffer_put(&body, KVG_LITERAL("Etag: "));
-        put_vtag(&body, sibling);
-        kvg_buffer_put(&body, KVG_LITERAL("\r\nLast-Modified: "));
-        kvg_http_put_date(&body, modified_s(sibling));
-        kvg_buffer_put(&body, KVG_LITERAL("\r\n\r\n"));
-        kvg_buffer_put(&body, sibling->content.value);
+        kvg_riak_begin_part(&body, boundary);
+        kvg_riak_sibling_put_part(call, &object->siblings[i], &body);
     }
-    kvg_buffer_printf(&body, "\r\n--%.*s--\r\n", KVG_PRINT(boundary));
-    kvg_http_reply_buffer(call->request, 300, NULL, &body);
+    kvg_riak_end_parts(&body, boundary);
+    kvg_riak_reply_parts(call, 300, boundary, &body);
 }
 
 /* `status` is for an object with one value. */
@@ -94,7 +73,7 @@ static void show(kvg_riak_call *call, const kvg_riak_object *object, kvg_http_ve
     kvg_http_add_header_buffer(request, "Last-Modified", &date);
     if (object->count == 1) {
         const kvg_riak_content *content = &object->siblings[0].content;
-        kvg_riak_content_describe(call, content, NULL);
+        kvg_riak_content_describe(call, content);
         if (status == 200)
             kvg_http_reply_range(request, version, NULL, content->value);
         else
@@ -122,7 +101,8 @@ static bool is_acceptable(const kvg_http_request *request, const kvg_riak_object
         return accepts(request, "accept", MULTIPART) ||
                accepts(request, "accept", KVG_LITERAL(KVG_RIAK_TEXT));
     const kvg_riak_content *content = &object->siblings[0].content;
-    return accepts(request, "accept", kvg_riak_content_type(content)) &&
+    kvg_bytes type = kvg_riak_content_type(content);
+    return accepts(request, "accept", kvg_text_cut(&type, ';')) &&
            accepts(request, "accept-charset", content->charset) &&
            (kvg_text_is(content->encoding, "identity") ||
             accepts(request, "accept-encoding", content->encoding));
@@ -137,7 +117,7 @@ static bool pick_vtag(kvg_riak_call *call, kvg_riak_object *object)
     kvg_buffer vtag = kvg_buffer_in(call->arena);
     for (size_t i = 0; i < object->count; i++) {
         vtag.size = 0;
-        put_vtag(&vtag, &object->siblings[i]);
+        kvg_riak_put_vtag(&vtag, &object->siblings[i]);
         if (kvg_bytes_equal(kvg_buffer_bytes(&vtag), wanted)) {
             object->siblings += i;
             object->count = 1;
@@ -230,7 +210,8 @@ static bool put(kvg_riak_call *call)
     kvg_riak_content content;
     kvg_riak_object object;
     if (!kvg_riak_flag(call, "returnbody", &returns_body) ||
-        !kvg_riak_content_read(call, &content) || (creates_key && !kvg_riak_generate_key(call)) ||
+        !kvg_riak_content_read(call, &content) ||
+        (creates_key && !kvg_riak_random_token(call->arena, &call->key, call->err)) ||
         !write_object(call, content, returns_body ? &object : NULL))
         return false;
     if (creates_key)
@@ -257,5 +238,21 @@ bool kvg_riak_http_object(kvg_riak_call *call)
     if (!write_object(call, (kvg_riak_content){.deleted = true}, NULL))
         return false;
     kvg_http_reply(call->request, 204, NULL, (kvg_bytes){0});
+    return true;
+}
+
+bool kvg_riak_http_preflist(kvg_riak_call *call)
+{
+    kvg_riak_preflist list;
+    if (!kvg_riak_preflist_of(&call->bucket, call->key, &list, call->err))
+        return false;
+    kvg_buffer body = kvg_buffer_in(call->arena);
+    kvg_buffer_put(&body, KVG_LITERAL("{\"preflist\":["));
+    for (size_t i = 0; i < list.count; i++)
+        kvg_buffer_printf(&body,
+                          "%s{\"partition\":%u,\"node\":\"" KVG_RIAK_NODE "\",\"primary\":true}",
+                          i > 0 ? "," : "", list.partitions[i]);
+    kvg_buffer_put(&body, KVG_LITERAL("]}"));
+    kvg_http_reply_buffer(call->request, 200, KVG_RIAK_JSON, &body);
     return true;
 }

@@ -1,11 +1,15 @@
 /* The resources that hold the properties of a bucket or a bucket type. */
 #include "protocols/riak/http/call.h"
+#include "protocols/riak/wire/json.h"
 
 bool kvg_riak_put_props(kvg_riak_call *call, kvg_buffer *out)
 {
-    kvg_buffer_put(out, KVG_LITERAL("\"props\":"));
-    if (!kvg_riak_show_props(&call->bucket, out, call->err))
+    json_t *props = kvg_riak_show_props(&call->bucket, call->err);
+    if (props == NULL)
         return false;
+    kvg_buffer_put(out, KVG_LITERAL("\"props\":"));
+    kvg_riak_put_json(out, props);
+    json_decref(props);
     if (call->bucket.name.size > 0 && !out->failed) {
         /* Added here, inside the closing brace, since a name need not be UTF-8. */
         out->size--;
@@ -18,10 +22,9 @@ bool kvg_riak_put_props(kvg_riak_call *call, kvg_buffer *out)
 
 static bool change_props(kvg_riak_call *call)
 {
-    if (call->request->body.size > KVG_RIAK_MAX_LAYER_BYTES)
-        return kvg_fail(call->err, KVG_TOO_LARGE, "properties may come to %d bytes",
-                        KVG_RIAK_MAX_LAYER_BYTES);
-    json_t *body = kvg_riak_parse_json(call->request->body, NULL);
+    if (!kvg_riak_props_check_size(call->request->body.size, call->err))
+        return false;
+    json_t *body = kvg_riak_json_read(call->request->body, call->arena, call->err);
     json_t *changes = json_object_get(body, "props");
     const bool ok = json_is_object(changes)
                         ? kvg_riak_set_props(&call->bucket, changes, call->err)

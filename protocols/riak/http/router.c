@@ -1,27 +1,14 @@
 #include "protocols/riak/http/router.h"
 
-#include "gateway/base/log.h"
 #include "gateway/engine/access.h"
-#include "gateway/engine/meter.h"
-#include "protocols/riak/http/call.h"
+#include "protocols/riak/http/forward.h"
 #include "protocols/riak/model/refusal.h"
+#include "protocols/riak/types.h"
 
 enum { MAX_SEGMENTS = 64 };
 
 #define WRITES (KVG_HTTP_PUT | KVG_HTTP_POST | KVG_HTTP_DELETE)
 #define ANY_METHOD (KVG_HTTP_READS | WRITES | KVG_HTTP_OTHER)
-
-static bool refuse_mapreduce(kvg_riak_call *call)
-{
-    return kvg_fail(call->err, KVG_UNSUPPORTED, "MapReduce is not implemented");
-}
-
-static bool refuse_link_walk(kvg_riak_call *call)
-{
-    if (memchr(call->rest[0].data, ',', call->rest[0].size) == NULL)
-        return kvg_riak_refuse(call, 404, "There is no such resource. Write a key's / as %2F.");
-    return kvg_fail(call->err, KVG_UNSUPPORTED, "link walking is not implemented");
-}
 
 static bool refuse_search(kvg_riak_call *call)
 {
@@ -61,7 +48,8 @@ static const route BUCKET_ROUTES[] = {
     {{"buckets", "B", "props"},
      KVG_HTTP_READS | KVG_HTTP_PUT | KVG_HTTP_DELETE,
      kvg_riak_http_props},
-    {{"buckets", "B", "keys", "K", "*"}, ANY_METHOD, refuse_link_walk},
+    {{"buckets", "B", "keys", "K", "preflist"}, KVG_HTTP_READS, kvg_riak_http_preflist},
+    {{"buckets", "B", "keys", "K", "*"}, KVG_HTTP_READS, kvg_riak_http_walk},
     {{"buckets"}, KVG_HTTP_READS, kvg_riak_http_buckets},
     {{NULL}, 0, NULL},
 };
@@ -74,12 +62,12 @@ static const route TYPE_ROUTES[] = {
 static const route TOP_ROUTES[] = {
     {{"riak", "B", "K"}, KVG_HTTP_READS | WRITES, kvg_riak_http_object},
     {{"riak", "B"}, KVG_HTTP_READS | KVG_HTTP_PUT | KVG_HTTP_POST, old_bucket},
-    {{"riak", "B", "K", "*"}, ANY_METHOD, refuse_link_walk},
+    {{"riak", "B", "K", "*"}, KVG_HTTP_READS, kvg_riak_http_walk},
     {{"riak"}, KVG_HTTP_READS, kvg_riak_http_buckets},
     {{"buckets", "B", "counters", "K"}, KVG_HTTP_READS | KVG_HTTP_POST, kvg_riak_http_counter},
     {{"ping"}, KVG_HTTP_READS, kvg_riak_http_ping},
     {{"stats"}, KVG_HTTP_READS, kvg_riak_http_stats},
-    {{"mapred"}, ANY_METHOD, refuse_mapreduce},
+    {{"mapred"}, KVG_HTTP_READS | KVG_HTTP_POST, kvg_riak_http_mapreduce},
     {{"search", "*"}, ANY_METHOD, refuse_search},
     {{"solr", "*"}, ANY_METHOD, refuse_search},
     {{NULL}, KVG_HTTP_READS, kvg_riak_http_resources},
@@ -153,7 +141,7 @@ static bool refuse_unknown_type(kvg_riak_call *call, const route *found, kvg_byt
         method == KVG_HTTP_POST)
         return kvg_riak_answer(call, 404, KVG_RIAK_TEXT, "Unknown bucket type: %.*s",
                                KVG_PRINT(name));
-    return kvg_riak_refuse(call, 404, "Unknown bucket type. The configuration lists them.");
+    return kvg_riak_refuse(call, 404, "Unknown bucket type.");
 }
 
 static bool dispatch(kvg_riak_call *call)
@@ -162,14 +150,14 @@ static bool dispatch(kvg_riak_call *call)
     path url = {.segments = segments};
     if (!split_path(call, segments, &url.count))
         return false;
-    const kvg_riak_settings *settings = call->client->service->settings;
-    const kvg_riak_type *type = settings->types;
+    const kvg_riak_type *type = call->client->settings->types;
     kvg_bytes type_name = {0};
     call->style = KVG_RIAK_URL_BUCKETS;
     if (url.count > 2 && kvg_bytes_equal(segments[0], KVG_LITERAL("types"))) {
         call->style = KVG_RIAK_URL_TYPES;
         type_name = segments[1];
-        type = kvg_riak_find_type(settings, type_name);
+        if (!kvg_riak_type_find(call->client, type_name, call->arena, &type, call->err))
+            return false;
         url = (path){segments + 2, url.count - 2};
     } else if (url.count > 0 && kvg_bytes_equal(segments[0], KVG_LITERAL("riak"))) {
         call->style = KVG_RIAK_URL_RIAK;
@@ -186,12 +174,11 @@ static bool dispatch(kvg_riak_call *call)
         return true;
     if (type == NULL)
         return refuse_unknown_type(call, found, type_name);
-    if (named.key.size > KVG_MAX_KEY_BYTES)
-        return kvg_fail(call->err, KVG_TOO_LARGE, "a key may have %d bytes", KVG_MAX_KEY_BYTES);
     call->key = named.key;
     call->rest = named.rest.segments;
     call->rest_count = named.rest.count;
-    return kvg_riak_bucket_name(call->client, type, named.bucket, call->arena, &call->bucket,
+    return kvg_riak_check_key(named.key, call->err) &&
+           kvg_riak_bucket_name(call->client, type, named.bucket, call->arena, &call->bucket,
                                 call->err) &&
            found->resource(call);
 }
@@ -223,9 +210,14 @@ static bool answer_refusal(kvg_riak_call *call)
     case KVG_RIAK_BAD_PROPERTIES:
         return kvg_riak_answer(call, 400, KVG_RIAK_JSON, "%s", message);
     case KVG_RIAK_BAD_QUORUM:
+        kvg_fail(call->err, KVG_INVALID,
+                 "Specified w/dw/pw/node_confirms values invalid for bucket n value of %s",
+                 message);
         if (method == KVG_HTTP_DELETE)
             return kvg_riak_refuse(call, 400, message);
         return kvg_riak_answer(call, 400, method & WRITES ? KVG_RIAK_TEXT : NULL, "%s\n", message);
+    case KVG_RIAK_PHASE_FAILED:
+        return kvg_riak_answer(call, 500, KVG_RIAK_JSON, "%s", message);
     case KVG_RIAK_UNMET:
         return kvg_riak_refuse(call, 412, message);
     case KVG_RIAK_MODIFIED:
@@ -247,6 +239,8 @@ static int status_for(kvg_code code)
         return 404;
     case KVG_TOO_LARGE:
         return 413;
+    case KVG_READ_ONLY:
+        return KVG_RIAK_MISDIRECTED;
     case KVG_UNSUPPORTED:
         return 501;
     case KVG_FULL:
@@ -263,15 +257,22 @@ static int status_for(kvg_code code)
 static void answer_failure(kvg_riak_call *call)
 {
     const kvg_error *err = call->err;
-    if (err->code == KVG_IO || err->code == KVG_CORRUPT)
-        kvg_log(KVG_LOG_ERROR, "riak: %s", err->message);
-    if (err->code == KVG_UNSUPPORTED)
-        kvg_meter_unsupported(call->client->session, err->message);
     if (err->code == KVG_PROTOCOL)
         answer_refusal(call);
     else
         kvg_riak_answer(call, status_for(err->code), KVG_RIAK_TEXT, "%s%s\n",
                         err->code == KVG_OUTCOME_UNKNOWN ? "outcome unknown: " : "", err->message);
+}
+
+/* False if the failure has yet to be answered. */
+static bool serve_here(kvg_riak_call *call)
+{
+    kvg_session_enter(call->client->session);
+    const bool answered = (log_in(call) && dispatch(call)) || call->answered;
+    if (!answered)
+        kvg_riak_client_note_failure(call->client, call->err);
+    kvg_session_leave(call->client->session);
+    return answered;
 }
 
 static void serve(kvg_http_request *request)
@@ -288,10 +289,15 @@ static void serve(kvg_http_request *request)
     if (*request->state == NULL)
         kvg_session_attach(call.client->session, request->client);
     *request->state = call.client;
-    kvg_session_enter(call.client->session);
-    if (!(log_in(&call) && dispatch(&call)) && !call.answered)
-        answer_failure(&call);
-    kvg_session_leave(call.client->session);
+    while (!serve_here(&call)) {
+        const bool forwards = err.code == KVG_READ_ONLY && !kvg_riak_http_was_forwarded(request);
+        if (forwards && kvg_riak_http_forward(&call))
+            return;
+        if (!forwards || err.code != KVG_CONFLICT) {
+            answer_failure(&call);
+            return;
+        }
+    }
 }
 
 void kvg_riak_http_accept(void *context, int fd)

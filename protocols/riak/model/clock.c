@@ -1,6 +1,7 @@
 #include "protocols/riak/model/clock.h"
 
 #include "gateway/base/msgpack.h"
+#include "gateway/base/text.h"
 
 /* Where `actor` is, or would go. */
 static size_t position_of(kvg_riak_clock clock, uint64_t actor)
@@ -106,6 +107,27 @@ bool kvg_riak_clock_read(kvg_bytes *in, kvg_arena *arena, kvg_riak_clock *out, k
     return true;
 }
 
+void kvg_riak_clock_put_base64(kvg_buffer *out, kvg_riak_clock clock, kvg_arena *arena)
+{
+    kvg_buffer encoded = kvg_buffer_in(arena);
+    kvg_riak_clock_write(&encoded, clock);
+    kvg_text_put_base64(out, kvg_buffer_bytes(&encoded));
+    out->failed |= encoded.failed;
+}
+
+bool kvg_riak_clock_take_back(const char *what, kvg_bytes given, kvg_arena *arena,
+                              const kvg_riak_clock **out, kvg_error *err)
+{
+    *out = NULL;
+    if (given.size == 0)
+        return true;
+    kvg_riak_clock *clock = KVG_NEW(arena, kvg_riak_clock, 1, err);
+    if (clock == NULL || !kvg_riak_clock_read(&given, arena, clock, err))
+        return kvg_fail(err, err->code, "Invalid %s: %s", what, err->message);
+    *out = clock;
+    return true;
+}
+
 void kvg_riak_dot_write(kvg_buffer *out, kvg_riak_clock clock, kvg_riak_dot dot)
 {
     kvg_mp_put_uint(out, position_of(clock, dot.actor));
@@ -123,7 +145,7 @@ bool kvg_riak_dot_read(kvg_bytes *in, kvg_riak_clock clock, kvg_riak_dot *out)
 
 void kvg_riak_put_token(kvg_buffer *out, uint64_t first, uint64_t second)
 {
-    enum { BASE = 62, DIGITS = 11 };
+    enum { BASE = 62, DIGITS = KVG_RIAK_TOKEN_BYTES / 2 };
     static const char ALPHABET[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     char token[2 * DIGITS];
     for (size_t i = 0; i < DIGITS; i++, first /= BASE, second /= BASE) {

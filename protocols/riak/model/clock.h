@@ -13,7 +13,7 @@
 
 #include "gateway/base/buffer.h"
 
-enum { KVG_RIAK_MAX_ACTORS = 1024 };
+enum { KVG_RIAK_MAX_ACTORS = 1024, KVG_RIAK_TOKEN_BYTES = 22 };
 
 typedef struct {
     uint64_t actor;
@@ -57,6 +57,11 @@ bool kvg_riak_clock_tick(kvg_riak_clock *clock, uint64_t actor, uint64_t now_us,
  * hand it back as a vclock or a context. Reading fails with KVG_INVALID. */
 void kvg_riak_clock_write(kvg_buffer *out, kvg_riak_clock clock);
 bool kvg_riak_clock_read(kvg_bytes *in, kvg_arena *arena, kvg_riak_clock *out, kvg_error *err);
+
+void kvg_riak_clock_put_base64(kvg_buffer *out, kvg_riak_clock clock, kvg_arena *arena);
+/* Reads one that a client hands back as `what`. *out is NULL if `given` is empty. */
+bool kvg_riak_clock_take_back(const char *what, kvg_bytes given, kvg_arena *arena,
+                              const kvg_riak_clock **out, kvg_error *err);
 
 /* A dot that `clock` covers is two integers: its actor's position there, and its counter. */
 void kvg_riak_dot_write(kvg_buffer *out, kvg_riak_clock clock, kvg_riak_dot dot);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "protocols/riak/model/hll.h"
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/model/refusal.h"
 
@@ -34,6 +35,25 @@ int kvg_riak_label_compare(const kvg_riak_label *a, const kvg_riak_label *b)
 {
     const int order = kvg_bytes_compare(a->name, b->name);
     return order != 0 ? order : (int)a->kind - (int)b->kind;
+}
+
+kvg_riak_change *kvg_riak_change_add(kvg_riak_change *parent, kvg_riak_label label, bool remove,
+                                     kvg_arena *arena, kvg_error *err)
+{
+    parent->children = kvg_arena_extend(arena, parent->children, parent->child_count,
+                                        sizeof *parent->children, err);
+    if (parent->children == NULL)
+        return NULL;
+    kvg_riak_change *child = &parent->children[parent->child_count++];
+    *child = (kvg_riak_change){.label = label, .remove = remove};
+    return child;
+}
+
+bool kvg_riak_change_check_depth(unsigned depth, kvg_error *err)
+{
+    /* One level is left for members. */
+    return depth < KVG_RIAK_MAX_DEPTH ||
+           kvg_fail(err, KVG_TOO_LARGE, "fields may nest %d deep", KVG_RIAK_MAX_DEPTH - 1);
 }
 
 static int compare_changes(const void *left, const void *right)
@@ -235,6 +255,30 @@ static bool add_to_counter(const updating *u, kvg_bytes step, kvg_riak_node *nod
     return true;
 }
 
+/* At the lowest precision among the marks' and `precision`. */
+static bool unite_sketches(const kvg_riak_node *hll, unsigned precision, kvg_arena *arena,
+                           kvg_riak_sketch *out, kvg_error *err)
+{
+    for (size_t i = 0; i < hll->mark_count; i++)
+        precision = KVG_MIN(precision, kvg_riak_sketch_precision(hll->marks[i].payload));
+    if (!kvg_riak_sketch_open(precision, arena, out, err))
+        return false;
+    for (size_t i = 0; i < hll->mark_count; i++)
+        kvg_riak_sketch_absorb(out, hll->marks[i].payload);
+    return true;
+}
+
+static bool sketch_with(const updating *u, const kvg_riak_change *change, const kvg_riak_node *hll,
+                        kvg_bytes *out)
+{
+    kvg_riak_sketch sketch;
+    if (!unite_sketches(hll, change->precision, u->arena, &sketch, u->err))
+        return false;
+    for (size_t i = 0; i < change->child_count; i++)
+        kvg_riak_sketch_add(&sketch, change->children[i].label.name);
+    return kvg_riak_sketch_store(&sketch, u->arena, out, u->err);
+}
+
 static bool add_to(const updating *u, const kvg_riak_change *change, kvg_riak_node *node)
 {
     if (change->remove)
@@ -245,9 +289,12 @@ static bool add_to(const updating *u, const kvg_riak_change *change, kvg_riak_no
     if (mark == NULL)
         return false;
     *mark = (kvg_riak_mark){u->dot, change->payload};
+    const bool is_hll = node->label.kind == KVG_RIAK_HLL;
+    if (is_hll && !sketch_with(u, change, node, &mark->payload))
+        return false;
     node->marks = mark;
     node->mark_count = 1;
-    return step_children(u, add_to, change, node);
+    return is_hll || step_children(u, add_to, change, node);
 }
 
 static bool removes_anything(const kvg_riak_change *change)
@@ -291,6 +338,15 @@ bool kvg_riak_counter_value(const kvg_riak_node *counter, kvg_arena *arena, kvg_
     for (size_t i = 1; i < counter->mark_count; i++)
         if (!kvg_riak_integer_add(*out, counter->marks[i].payload, arena, out, err))
             return false;
+    return true;
+}
+
+bool kvg_riak_hll_value(const kvg_riak_node *hll, kvg_arena *arena, uint64_t *out, kvg_error *err)
+{
+    kvg_riak_sketch sketch;
+    if (!unite_sketches(hll, KVG_RIAK_MOST_PRECISION, arena, &sketch, err))
+        return false;
+    *out = kvg_riak_sketch_estimate(&sketch);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* crdt.h: counters, sets, grow-only sets and maps, as one state-based CRDT.
+/* crdt.h: counters, sets, grow-only sets, HyperLogLogs and maps, as one state-based CRDT.
  *
  * A state is a clock and a tree. A node is alive while it has marks, each left by the write whose
  * dot it bears:
@@ -8,6 +8,7 @@
  *        |-- flag       enabled while it has its one, nameless member
  *        |-- set ------ members
  *        '-- map ...
+ *   hll                 marks hold sketches (hll.h), and their union counts
  *
  * A dot that the clock covers but no node bears was removed. So a merge keeps a mark if both sides
  * have it or one has never seen it, and nothing is kept of what is gone. A write marks every node
@@ -27,7 +28,7 @@ typedef enum {
     KVG_RIAK_SET = 2,
     KVG_RIAK_GSET = 3,
     KVG_RIAK_MAP = 4,
-    KVG_RIAK_HLL = 5, /* A bucket type may name it, but it has no state here. */
+    KVG_RIAK_HLL = 5,
     KVG_RIAK_REGISTER = 6,
     KVG_RIAK_FLAG = 7,
     KVG_RIAK_MEMBER = 8,
@@ -69,13 +70,19 @@ typedef struct {
 typedef struct kvg_riak_change kvg_riak_change;
 struct kvg_riak_change {
     kvg_riak_label label;
-    bool remove;       /* Remove the node. Otherwise create or update it. */
-    kvg_bytes payload; /* A counter's step (integer.h), or a register's value. */
+    bool remove;        /* Remove the node. Otherwise create or update it. */
+    kvg_bytes payload;  /* A counter's step (integer.h), or a register's value. */
+    unsigned precision; /* The most that a HyperLogLog is to keep. Its members are children. */
     /* Sorted by kvg_riak_change_sort. One child may be both removed and updated. */
     kvg_riak_change *children;
     size_t child_count;
 };
 
+/* A new child, which is valid until the next is added. NULL without memory. */
+kvg_riak_change *kvg_riak_change_add(kvg_riak_change *parent, kvg_riak_label label, bool remove,
+                                     kvg_arena *arena, kvg_error *err);
+/* For a field that lies `depth` below the root. Fails with KVG_TOO_LARGE. */
+bool kvg_riak_change_check_depth(unsigned depth, kvg_error *err);
 void kvg_riak_change_sort(kvg_riak_change *change); /* Its children, and not theirs. */
 
 /* Associative, commutative and idempotent. Both states are of one kind. `out` may be either. */
@@ -91,7 +98,14 @@ bool kvg_riak_crdt_update(kvg_riak_crdt *state, const kvg_riak_change *change,
 
 bool kvg_riak_counter_value(const kvg_riak_node *counter, kvg_arena *arena, kvg_bytes *out,
                             kvg_error *err);
+bool kvg_riak_hll_value(const kvg_riak_node *hll, kvg_arena *arena, uint64_t *out, kvg_error *err);
 kvg_bytes kvg_riak_register_value(const kvg_riak_node *node);
+
+/* Whether clients are given a context with the value, as they need one to remove anything. */
+static inline bool kvg_riak_kind_has_context(kvg_riak_kind kind)
+{
+    return kind == KVG_RIAK_SET || kind == KVG_RIAK_MAP;
+}
 
 /*   state = [clock, node]
  *   node  = [kind, name, [actor's position, counter, payload, ...], child, child ...]

@@ -2,6 +2,7 @@
 #include "protocols/riak/model/crdt.h"
 
 #include "gateway/base/msgpack.h"
+#include "protocols/riak/model/hll.h"
 #include "protocols/riak/model/integer.h"
 
 enum { NODE_HEAD_ITEMS = 3, MARK_ITEMS = 3, LEAST_NODE_BYTES = 5 };
@@ -54,7 +55,8 @@ static bool read_marks(reading *r, kvg_riak_node *node)
     for (size_t i = 0; i < node->mark_count; i++) {
         if (!kvg_riak_dot_read(&r->in, r->clock, &marks[i].dot) ||
             !kvg_mp_read_bin(&r->in, &marks[i].payload) ||
-            (i > 0 && marks[i].dot.actor <= marks[i - 1].dot.actor))
+            (i > 0 && marks[i].dot.actor <= marks[i - 1].dot.actor) ||
+            (node->label.kind == KVG_RIAK_HLL && !kvg_riak_sketch_is_valid(marks[i].payload)))
             return fail_malformed(r->err);
         if (node->label.kind == KVG_RIAK_COUNTER &&
             !kvg_riak_integer_read(marks[i].payload, r->arena, &marks[i].payload, r->err))

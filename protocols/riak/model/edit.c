@@ -6,12 +6,13 @@ static const char *const STATE_TYPES[] = {
     [KVG_RIAK_SET] = "application/riak_set",
     [KVG_RIAK_GSET] = "application/riak_gset",
     [KVG_RIAK_MAP] = "application/riak_map",
+    [KVG_RIAK_HLL] = "application/riak_hll",
 };
 
 static kvg_riak_kind kind_of(const kvg_riak_content *content)
 {
     if (kvg_bytes_start_with(content->type, KVG_LITERAL("application/riak_")))
-        for (kvg_riak_kind kind = KVG_RIAK_COUNTER; kind <= KVG_RIAK_MAP; kind++)
+        for (kvg_riak_kind kind = KVG_RIAK_COUNTER; kind <= KVG_RIAK_HLL; kind++)
             if (kvg_bytes_equal(content->type, kvg_text(STATE_TYPES[kind])))
                 return kind;
     return KVG_RIAK_NO_DATATYPE;

@@ -29,7 +29,7 @@ extern const kvg_edit kvg_riak_put_edit;
 
 typedef struct {
     kvg_edit edit;
-    const kvg_riak_change *change; /* Its kind is the data type's. */
+    kvg_riak_change *change;       /* Its kind is the data type's. */
     const kvg_riak_clock *context; /* Optional. */
 } kvg_riak_update;
 

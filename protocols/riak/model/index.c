@@ -1,5 +1,6 @@
 #include "protocols/riak/model/index.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "gateway/base/msgpack.h"
@@ -7,6 +8,15 @@
 #include "gateway/ir/key.h"
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/model/object.h"
+
+bool kvg_riak_index_name(kvg_bytes given, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
+{
+    uint8_t *lower = kvg_arena_alloc(arena, given.size, err);
+    for (size_t i = 0; lower != NULL && i < given.size; i++)
+        lower[i] = (uint8_t)tolower(given.data[i]);
+    *out = kvg_bytes_of(lower, given.size);
+    return lower != NULL;
+}
 
 bool kvg_riak_index_is_integer(kvg_bytes name)
 {

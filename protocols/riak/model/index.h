@@ -17,6 +17,8 @@ typedef struct {
     kvg_bytes value;
 } kvg_riak_entry;
 
+/* Names ignore the case of letters, so this puts one in lower case. */
+bool kvg_riak_index_name(kvg_bytes given, kvg_arena *arena, kvg_bytes *out, kvg_error *err);
 bool kvg_riak_index_is_integer(kvg_bytes name);
 
 /* Checks that the name ends in `_bin` or `_int`, and puts an integer in its one form. Fails with

@@ -44,6 +44,39 @@ bool kvg_riak_integer_negate(kvg_bytes value, kvg_arena *arena, kvg_bytes *out, 
     return with_sign(!negative, kvg_bytes_after(value, negative), arena, out, err);
 }
 
+int kvg_riak_integer_compare(kvg_bytes a, kvg_bytes b)
+{
+    if (is_negative(a) != is_negative(b))
+        return is_negative(a) ? -1 : 1;
+    const int order = a.size != b.size ? (a.size < b.size ? -1 : 1) : kvg_bytes_compare(a, b);
+    return is_negative(a) ? -order : order;
+}
+
+bool kvg_riak_integer_of(int64_t number, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
+{
+    uint8_t text[sizeof "-9223372036854775808"];
+    size_t at = sizeof text;
+    uint64_t rest = number < 0 ? 0 - (uint64_t)number : (uint64_t)number;
+    do {
+        text[--at] = (uint8_t)('0' + rest % 10);
+        rest /= 10;
+    } while (rest > 0);
+    if (number < 0)
+        text[--at] = '-';
+    return kvg_arena_copy(arena, kvg_bytes_of(text + at, sizeof text - at), out, err);
+}
+
+bool kvg_riak_integer_narrow(kvg_bytes value, int64_t *out)
+{
+    const bool negative = is_negative(value);
+    uint64_t size;
+    if (!kvg_text_read_number(kvg_bytes_after(value, negative), &size) ||
+        size > (uint64_t)INT64_MAX + negative)
+        return false;
+    *out = (int64_t)(negative ? 0 - size : size);
+    return true;
+}
+
 static bool to_bignum(kvg_bytes value, kvg_arena *arena, BIGNUM **out)
 {
     const char *text = kvg_arena_printf(arena, NULL, "%.*s", KVG_PRINT(value));
@@ -53,6 +86,10 @@ static bool to_bignum(kvg_bytes value, kvg_arena *arena, BIGNUM **out)
 bool kvg_riak_integer_add(kvg_bytes a, kvg_bytes b, kvg_arena *arena, kvg_bytes *out,
                           kvg_error *err)
 {
+    int64_t left, right, total;
+    if (kvg_riak_integer_narrow(a, &left) && kvg_riak_integer_narrow(b, &right) &&
+        !__builtin_add_overflow(left, right, &total))
+        return kvg_riak_integer_of(total, arena, out, err);
     BIGNUM *sum = NULL;
     BIGNUM *addend = NULL;
     char *text =

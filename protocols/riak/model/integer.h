@@ -13,6 +13,13 @@ bool kvg_riak_integer_negate(kvg_bytes value, kvg_arena *arena, kvg_bytes *out, 
 bool kvg_riak_integer_add(kvg_bytes a, kvg_bytes b, kvg_arena *arena, kvg_bytes *out,
                           kvg_error *err);
 
+/* Negative, zero or positive, as `a` is below, at or above `b`. */
+int kvg_riak_integer_compare(kvg_bytes a, kvg_bytes b);
+
+bool kvg_riak_integer_of(int64_t number, kvg_arena *arena, kvg_bytes *out, kvg_error *err);
+/* False if it does not fit. */
+bool kvg_riak_integer_narrow(kvg_bytes value, int64_t *out);
+
 /* In the manner of gateway/ir/key.h: the count of digits, signed, and then the digits, inverted for
  * a negative number. Reading appends the integer to `out`, and is false if `in` holds none. */
 void kvg_riak_integer_put_key(kvg_buffer *out, kvg_bytes value);

@@ -1,5 +1,6 @@
 #include "protocols/riak/model/object.h"
 
+#include <stdlib.h>
 #include <xxhash.h>
 
 #include "gateway/base/msgpack.h"
@@ -88,6 +89,59 @@ bool kvg_riak_object_is_live(const kvg_riak_object *object)
         if (!object->siblings[i].content.deleted)
             return true;
     return false;
+}
+
+bool kvg_riak_link_next(kvg_bytes *links, kvg_riak_link *out)
+{
+    return kvg_mp_read_bin(links, &out->bucket) && kvg_mp_read_bin(links, &out->key) &&
+           kvg_mp_read_bin(links, &out->tag);
+}
+
+static int compare_links(const void *left, const void *right)
+{
+    const kvg_riak_link *a = left;
+    const kvg_riak_link *b = right;
+    int order = kvg_bytes_compare(a->bucket, b->bucket);
+    order = order != 0 ? order : kvg_bytes_compare(a->key, b->key);
+    return order != 0 ? order : kvg_bytes_compare(a->tag, b->tag);
+}
+
+size_t kvg_riak_links_settle(kvg_riak_link *links, size_t count)
+{
+    if (count < 2)
+        return count;
+    qsort(links, count, sizeof *links, compare_links);
+    size_t kept = 1;
+    for (size_t i = 1; i < count; i++)
+        if (compare_links(&links[kept - 1], &links[i]) != 0)
+            links[kept++] = links[i];
+    return kept;
+}
+
+static bool is_wanted(kvg_bytes wanted, kvg_bytes found)
+{
+    return kvg_bytes_equal(wanted, KVG_LITERAL("_")) || kvg_bytes_equal(wanted, found);
+}
+
+bool kvg_riak_object_links(const kvg_riak_object *object, kvg_bytes bucket, kvg_bytes tag,
+                           kvg_arena *arena, kvg_riak_link **out, size_t *count, kvg_error *err)
+{
+    *out = NULL;
+    *count = 0;
+    for (size_t i = 0; i < object->count; i++) {
+        kvg_riak_link link;
+        for (kvg_bytes rest = object->siblings[i].content.links;
+             kvg_riak_link_next(&rest, &link);) {
+            if (!is_wanted(bucket, link.bucket) || !is_wanted(tag, link.tag))
+                continue;
+            *out = kvg_arena_extend(arena, *out, *count, sizeof link, err);
+            if (*out == NULL)
+                return false;
+            (*out)[(*count)++] = link;
+        }
+    }
+    *count = kvg_riak_links_settle(*out, *count);
+    return true;
 }
 
 void kvg_riak_object_supersede(kvg_riak_object *object, kvg_riak_clock seen, kvg_riak_policy policy)

@@ -36,6 +36,18 @@ typedef struct {
     kvg_riak_content content;
 } kvg_riak_sibling;
 
+static inline void kvg_riak_put_vtag(kvg_buffer *out, const kvg_riak_sibling *sibling)
+{
+    kvg_riak_put_token(out, sibling->dot.counter, sibling->dot.actor);
+}
+
+typedef struct {
+    kvg_bytes bucket, key, tag;
+} kvg_riak_link;
+
+/* Takes the first of a content's `links`. False at their end. */
+bool kvg_riak_link_next(kvg_bytes *links, kvg_riak_link *out);
+
 /* Zeroed is a key that does not exist. */
 typedef struct {
     kvg_riak_clock clock;
@@ -48,6 +60,13 @@ bool kvg_riak_object_read(kvg_bytes value, kvg_arena *arena, kvg_riak_object *ou
 
 /* Whether it has a sibling that is not a tombstone. */
 bool kvg_riak_object_is_live(const kvg_riak_object *object);
+
+/* The links of all its siblings, sorted and without repeats, that have this bucket and this tag.
+ * "_" stands for any. */
+bool kvg_riak_object_links(const kvg_riak_object *object, kvg_bytes bucket, kvg_bytes tag,
+                           kvg_arena *arena, kvg_riak_link **out, size_t *count, kvg_error *err);
+/* Sorts them, drops the repeats, and returns how many are left. */
+size_t kvg_riak_links_settle(kvg_riak_link *links, size_t count);
 
 /* What becomes of the siblings that a write's clock does not cover. */
 typedef enum {

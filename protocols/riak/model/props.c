@@ -2,6 +2,7 @@
 
 #include "gateway/base/msgpack.h"
 #include "gateway/base/text.h"
+#include "protocols/riak/model/hll.h"
 #include "protocols/riak/model/refusal.h"
 
 /* ---- What each property may be ---- */
@@ -29,6 +30,14 @@ static const char *count(const json_t *value)
 static const char *positive(const json_t *value)
 {
     return json_integer_value(value) > 0 ? NULL : "not_integer";
+}
+
+static const char *precision(const json_t *value)
+{
+    return json_integer_value(value) >= KVG_RIAK_LEAST_PRECISION &&
+                   json_integer_value(value) <= KVG_RIAK_MOST_PRECISION
+               ? NULL
+               : "it must be an integer from 4 to 16";
 }
 
 static const char *quorum(const json_t *value)
@@ -78,7 +87,7 @@ static const char *anything(const json_t *value)
     X(datatype, datatype)                                                                          \
     X(dvv_enabled, boolean)                                                                        \
     X(dw, quorum)                                                                                  \
-    X(hll_precision, positive)                                                                     \
+    X(hll_precision, precision)                                                                    \
     X(last_write_wins, boolean)                                                                    \
     X(linkfun, anything)                                                                           \
     X(n_val, positive)                                                                             \
@@ -181,10 +190,13 @@ bool kvg_riak_props_check_change(const kvg_riak_props *before, const kvg_riak_pr
     const char *fault;
     if (after->datatype != before->datatype) {
         name = "datatype";
-        fault = "only the configuration of a bucket type sets it";
+        fault = "it is set once, when a bucket type is defined";
     } else if (after->write_once != before->write_once) {
         name = "write_once";
-        fault = "only the configuration of a bucket type sets it";
+        fault = "it is set once, when a bucket type is defined";
+    } else if (after->datatype == KVG_RIAK_HLL && after->hll_precision > before->hll_precision) {
+        name = "hll_precision";
+        fault = "it can be reduced, but never increased";
     } else if (after->datatype != KVG_RIAK_NO_DATATYPE && !after->allow_mult) {
         name = "allow_mult";
         fault = "it must be true in a bucket with a datatype";
@@ -213,6 +225,18 @@ static bool next_property(kvg_bytes *layer, kvg_bytes *name, kvg_bytes *json)
     return kvg_mp_read_str(layer, name) && kvg_mp_read_str(layer, json);
 }
 
+static void apply_number(kvg_riak_props *props, kvg_bytes name, uint32_t number)
+{
+    if (kvg_bytes_equal(name, KVG_LITERAL("n_val")))
+        props->n_val = number;
+    if (kvg_bytes_equal(name, KVG_LITERAL("hll_precision")))
+        props->hll_precision =
+            (uint8_t)KVG_MAX(KVG_RIAK_LEAST_PRECISION, KVG_MIN(number, KVG_RIAK_MOST_PRECISION));
+    for (size_t i = 0; i < KVG_RIAK_WRITE_QUORUMS; i++)
+        if (number != KVG_RIAK_DEFAULT && kvg_bytes_equal(name, kvg_text(kvg_riak_quorum_names[i])))
+            props->quorums[i] = number;
+}
+
 void kvg_riak_props_apply(kvg_riak_props *props, kvg_bytes layer)
 {
     const struct {
@@ -233,10 +257,13 @@ void kvg_riak_props_apply(kvg_riak_props *props, kvg_bytes layer)
             if (kvg_bytes_equal(name, flags[i].name))
                 *flags[i].flag = !kvg_bytes_equal(json, KVG_LITERAL("false")) &&
                                  !kvg_bytes_equal(json, KVG_LITERAL("[]"));
-        if (kvg_bytes_equal(name, KVG_LITERAL("datatype")) && json.size > 2)
-            props->datatype = datatype_named(kvg_bytes_of(json.data + 1, json.size - 2));
-        if (kvg_bytes_equal(name, KVG_LITERAL("n_val")))
-            kvg_text_read_number(json, &props->n_val);
+        if (kvg_text_strip_prefix(&json, "\""))
+            kvg_text_strip_suffix(&json, "\"");
+        uint32_t number;
+        if (kvg_bytes_equal(name, KVG_LITERAL("datatype")))
+            props->datatype = datatype_named(json);
+        else if (kvg_riak_quorum_read(json, &number))
+            apply_number(props, name, number);
     }
 }
 
@@ -265,6 +292,13 @@ void kvg_riak_put_json(kvg_buffer *out, const json_t *value)
         out->failed = true;
 }
 
+bool kvg_riak_props_check_size(size_t size, kvg_error *err)
+{
+    return size <= KVG_RIAK_MAX_LAYER_BYTES ||
+           kvg_fail(err, KVG_TOO_LARGE, "properties may come to %d bytes",
+                    KVG_RIAK_MAX_LAYER_BYTES);
+}
+
 bool kvg_riak_layer_write(json_t *props, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
 {
     kvg_buffer layer = kvg_buffer_in(arena);
@@ -276,11 +310,8 @@ bool kvg_riak_layer_write(json_t *props, kvg_arena *arena, kvg_bytes *out, kvg_e
         kvg_mp_put_str(&layer, kvg_text(json_object_iter_key(at)));
         kvg_mp_put_str(&layer, kvg_buffer_bytes(&text));
     }
-    if (layer.size > KVG_RIAK_MAX_LAYER_BYTES)
-        return kvg_fail(err, KVG_TOO_LARGE, "properties may come to %d bytes",
-                        KVG_RIAK_MAX_LAYER_BYTES);
     layer.failed |= text.failed;
-    return kvg_buffer_finish(&layer, out, err);
+    return kvg_riak_props_check_size(layer.size, err) && kvg_buffer_finish(&layer, out, err);
 }
 
 static bool apply_update(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
@@ -293,10 +324,13 @@ static bool apply_update(const kvg_edit *edit, kvg_edit_call *call, kvg_error *e
     json_decref(merged);
     if (!ok)
         return false;
+    kvg_riak_props before = update->base;
+    if (call->old != NULL)
+        kvg_riak_props_apply(&before, call->old->value);
     kvg_riak_props after = update->base;
     kvg_riak_props_apply(&after, call->value);
     call->action = KVG_EDIT_PUT;
-    return kvg_riak_props_check_change(&update->base, &after, err);
+    return kvg_riak_props_check_change(&before, &after, err);
 }
 
 const kvg_edit kvg_riak_props_edit = {"riak properties", apply_update};

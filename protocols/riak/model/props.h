@@ -12,15 +12,18 @@
 
 #include "protocols/riak/model/crdt.h"
 #include "protocols/riak/model/object.h"
+#include "protocols/riak/model/quorum.h"
 
-#define KVG_RIAK_NODE "kvgate@127.0.0.1" /* The name of the one node that clients are shown. */
+#define KVG_RIAK_NODE "riak@127.0.0.1" /* The one node that clients are shown: Riak's default. */
 
 enum { KVG_RIAK_MAX_LAYER_BYTES = 1024 * 1024 };
 
 /* The properties that change what a request does. */
 typedef struct {
     kvg_riak_kind datatype;
-    uint64_t n_val;
+    uint32_t n_val;
+    kvg_riak_quorum quorums[KVG_RIAK_WRITE_QUORUMS];
+    uint8_t hll_precision;
     bool allow_mult;
     bool last_write_wins;
     bool dvv_enabled;
@@ -48,9 +51,12 @@ bool kvg_riak_props_check(json_t *changes, kvg_error *err);
 bool kvg_riak_props_check_change(const kvg_riak_props *before, const kvg_riak_props *after,
                                  kvg_error *err);
 
+/* For properties in any encoding. Fails with KVG_TOO_LARGE past KVG_RIAK_MAX_LAYER_BYTES. */
+bool kvg_riak_props_check_size(size_t size, kvg_error *err);
+
 /* Sets the layer's properties in a JSON object. */
 bool kvg_riak_layer_read(kvg_bytes layer, json_t *into, kvg_error *err);
-/* Fails with KVG_TOO_LARGE past KVG_RIAK_MAX_LAYER_BYTES. */
+/* Fails as kvg_riak_props_check_size does. */
 bool kvg_riak_layer_write(json_t *props, kvg_arena *arena, kvg_bytes *out, kvg_error *err);
 
 /* Adds checked changes to a stored layer, which lies over `base`. */

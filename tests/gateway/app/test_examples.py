@@ -18,7 +18,7 @@ from tests.gateway.app.commands import kvgate, request
 from tests.protocols.fdb.launch import sanitizer_environment
 from tests.support.gateway import KVGATE, ROOT, free_port
 
-LISTENERS = ["tarantool", "riak_http", "aerospike", "fdb", "admin"]
+LISTENERS = ["tarantool", "riak_http", "riak_pb", "aerospike", "fdb", "admin"]
 PASSWORDS = {"APP_PASSWORD": "app: #1", "OPERATOR_PASSWORD": "op"}
 
 

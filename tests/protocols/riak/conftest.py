@@ -8,7 +8,9 @@ from tests.support.gateway import Gateway
 def gateway(store, tmp_path_factory):
     """One gateway for a module's tests, which keep apart by using fresh buckets."""
     folder = tmp_path_factory.mktemp("riak")
-    gateway = Gateway(folder, "riak_http", store=store, riak={"bucket_types": BUCKET_TYPES})
+    gateway = Gateway(
+        folder, "riak_http", "riak_pb", store=store, riak={"bucket_types": BUCKET_TYPES}
+    )
     yield gateway.start()
     gateway.stop()
 

@@ -164,19 +164,9 @@ def test_ranges_and_negotiation(riak, headers, status, body, content_range):
     assert body in (None, reply.body)
 
 
-@pytest.mark.parametrize(
-    ("method", "path", "feature"),
-    [
-        ("POST", "/mapred", "MapReduce"),
-        ("GET", "/buckets/b/keys/k/_,_,1", "link walking"),
-        ("GET", "/riak/b/k/_,_,1", "link walking"),
-        ("POST", "/types/hlls/buckets/b/datatypes/k", "HyperLogLogs"),
-        ("PUT", "/buckets/b/keys/k?asis=true", "asis"),
-    ],
-)
-def test_what_is_missing_is_refused_by_name(riak, method, path, feature):
-    reply = riak.send(method, path, "{}")
-    assert (reply.status, feature in reply.text) == (501, True)
+def test_what_is_missing_is_refused_by_name(riak):
+    reply = riak.put("/buckets/b/keys/k?asis=true")
+    assert (reply.status, "asis" in reply.text) == (501, True)
 
 
 def test_stats_count_requests(riak):

@@ -1,54 +1,11 @@
-#include "protocols/riak/http/datatype_json.h"
+#include "protocols/riak/wire/datatype_json.h"
 
-#include <ctype.h>
+#include <inttypes.h>
 
-#include "protocols/riak/http/call.h"
+#include "gateway/base/text.h"
 #include "protocols/riak/model/integer.h"
-
-enum { SAFE_DIGITS = 18 };
-
-/* ---- Integers beyond 64 bits ----
- *
- * jansson refuses them. So a body that has one is parsed again with each written as
- * [null,"DIGITS"], which no operation could otherwise contain. */
-
-static size_t token_size(kvg_bytes json)
-{
-    size_t size = 1;
-    if (json.data[0] == '"') {
-        while (size < json.size && json.data[size] != '"')
-            size += json.data[size] == '\\' ? 2 : 1;
-        return KVG_MIN(size + 1, json.size);
-    }
-    while ((isdigit(json.data[0]) || json.data[0] == '-') && size < json.size &&
-           (isalnum(json.data[size]) || json.data[size] == '.' || json.data[size] == '+' ||
-            json.data[size] == '-'))
-        size++;
-    return size;
-}
-
-static json_t *parse(kvg_bytes body, kvg_arena *arena, kvg_error *err)
-{
-    json_error_t problem;
-    json_t *json = kvg_riak_parse_json(body, &problem);
-    if (json == NULL && json_error_code(&problem) == json_error_numeric_overflow) {
-        kvg_buffer wrapped = kvg_buffer_in(arena);
-        while (body.size > 0) {
-            const kvg_bytes token = kvg_bytes_of(body.data, token_size(body));
-            if (token.size > SAFE_DIGITS && token.data[0] != '"')
-                kvg_buffer_printf(&wrapped, "[null,\"%.*s\"]", KVG_PRINT(token));
-            else
-                kvg_buffer_put(&wrapped, token);
-            body = kvg_bytes_after(body, token.size);
-        }
-        if (!kvg_buffer_finish(&wrapped, &body, err))
-            return NULL;
-        json = kvg_riak_parse_json(body, &problem);
-    }
-    if (json == NULL)
-        kvg_fail(err, KVG_INVALID, "Invalid JSON at byte %d: %s", problem.position, problem.text);
-    return json;
-}
+#include "protocols/riak/model/props.h"
+#include "protocols/riak/wire/json.h"
 
 /* ---- Changes ---- */
 
@@ -65,14 +22,9 @@ static bool fail_operation(const reading *r, const kvg_riak_change *change, cons
                     kvg_riak_kind_name(change->label.kind), KVG_PRINT(kvg_buffer_bytes(&text)));
 }
 
-static kvg_bytes text_of(const json_t *json)
-{
-    return kvg_bytes_of(json_string_value(json), json_string_length(json));
-}
-
 static bool is_word(const json_t *json, const char *word)
 {
-    return kvg_bytes_equal(text_of(json), kvg_text(word));
+    return kvg_bytes_equal(kvg_riak_json_text(json), kvg_text(word));
 }
 
 /* The member `name`, if it is the object's only one. */
@@ -81,17 +33,13 @@ static json_t *only_member(const json_t *json, const char *name)
     return json_object_size(json) == 1 ? json_object_get(json, name) : NULL;
 }
 
-/* The child is valid until the next is added. */
+/* The JSON does not last, so the name is copied. */
 static kvg_riak_change *add_child(const reading *r, kvg_riak_change *parent, kvg_riak_label label,
                                   bool remove)
 {
-    parent->children = kvg_arena_extend(r->arena, parent->children, parent->child_count,
-                                        sizeof *parent->children, r->err);
-    if (parent->children == NULL || !kvg_arena_copy(r->arena, label.name, &label.name, r->err))
-        return NULL;
-    kvg_riak_change *child = &parent->children[parent->child_count++];
-    *child = (kvg_riak_change){.label = label, .remove = remove};
-    return child;
+    return kvg_arena_copy(r->arena, label.name, &label.name, r->err)
+               ? kvg_riak_change_add(parent, label, remove, r->arena, r->err)
+               : NULL;
 }
 
 static bool read_counter(const reading *r, json_t *json, kvg_riak_change *out)
@@ -100,12 +48,10 @@ static bool read_counter(const reading *r, json_t *json, kvg_riak_change *out)
     const json_t *down = only_member(json, "decrement");
     const json_t *amount = up != NULL ? up : down != NULL ? down : json;
     kvg_buffer digits = kvg_buffer_in(r->arena);
-    if (json_is_integer(amount))
-        kvg_buffer_printf(&digits, "%" JSON_INTEGER_FORMAT, json_integer_value(amount));
-    else if (json_is_null(json_array_get(amount, 0)))
-        kvg_buffer_put(&digits, text_of(json_array_get(amount, 1)));
-    else if (is_word(json, "increment") || is_word(json, "decrement"))
+    if (is_word(json, "increment") || is_word(json, "decrement"))
         kvg_buffer_put(&digits, kvg_text(is_word(json, "increment") ? "1" : "-1"));
+    else
+        kvg_riak_json_put_digits(&digits, amount);
     if (!kvg_buffer_finish(&digits, &out->payload, r->err) ||
         !kvg_riak_integer_read(out->payload, r->arena, &out->payload, r->err))
         return r->err->code == KVG_INVALID && fail_operation(r, out, json);
@@ -115,8 +61,9 @@ static bool read_counter(const reading *r, json_t *json, kvg_riak_change *out)
 static bool read_register(const reading *r, json_t *json, kvg_riak_change *out)
 {
     const json_t *value = json_is_object(json) ? only_member(json, "assign") : json;
-    return json_is_string(value) ? kvg_arena_copy(r->arena, text_of(value), &out->payload, r->err)
-                                 : fail_operation(r, out, json);
+    return json_is_string(value)
+               ? kvg_arena_copy(r->arena, kvg_riak_json_text(value), &out->payload, r->err)
+               : fail_operation(r, out, json);
 }
 
 static bool read_flag(const reading *r, json_t *json, kvg_riak_change *out)
@@ -153,7 +100,7 @@ static bool read_names(const reading *r, const json_t *whole, const json_t *name
         kvg_riak_label label;
         if (!json_is_string(name))
             return fail_operation(r, out, whole);
-        if (!read_label(r, out->label.kind, text_of(name), &label) ||
+        if (!read_label(r, out->label.kind, kvg_riak_json_text(name), &label) ||
             add_child(r, out, label, remove) == NULL)
             return false;
     }
@@ -184,6 +131,7 @@ static bool is_object(const json_t *json)
 static bool read_collection(const reading *r, json_t *json, unsigned depth, kvg_riak_change *out)
 {
     const kvg_riak_kind kind = out->label.kind;
+    const bool removes = kvg_riak_kind_has_context(kind);
     if (!is_object(json))
         return fail_operation(r, out, json);
     for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
@@ -194,7 +142,7 @@ static bool read_collection(const reading *r, json_t *json, unsigned depth, kvg_
         bool ok;
         if (fits && kind != KVG_RIAK_MAP && kvg_bytes_equal(verb, KVG_LITERAL("add")))
             ok = read_names(r, json, value, false, out);
-        else if (fits && kind != KVG_RIAK_GSET && kvg_bytes_equal(verb, KVG_LITERAL("remove")))
+        else if (fits && removes && kvg_bytes_equal(verb, KVG_LITERAL("remove")))
             ok = read_names(r, json, value, true, out);
         else if (kind == KVG_RIAK_MAP && kvg_bytes_equal(verb, KVG_LITERAL("update")) &&
                  is_object(value))
@@ -210,9 +158,8 @@ static bool read_collection(const reading *r, json_t *json, unsigned depth, kvg_
 
 static bool read_change(const reading *r, json_t *json, unsigned depth, kvg_riak_change *out)
 {
-    /* One level is left for members. */
-    if (depth >= KVG_RIAK_MAX_DEPTH)
-        return kvg_fail(r->err, KVG_TOO_LARGE, "fields may nest %d deep", KVG_RIAK_MAX_DEPTH - 1);
+    if (!kvg_riak_change_check_depth(depth, r->err))
+        return false;
     switch (out->label.kind) {
     case KVG_RIAK_COUNTER:
         return read_counter(r, json, out);
@@ -228,13 +175,13 @@ static bool read_change(const reading *r, json_t *json, unsigned depth, kvg_riak
 bool kvg_riak_change_from_json(kvg_bytes body, kvg_riak_kind kind, kvg_arena *arena,
                                kvg_riak_change *out, kvg_bytes *context, kvg_error *err)
 {
-    json_t *json = parse(body, arena, err);
+    json_t *json = kvg_riak_json_read(body, arena, err);
     if (json == NULL)
         return false;
     *out = (kvg_riak_change){.label.kind = kind};
     const json_t *given = json_object_get(json, "context");
     bool ok = given == NULL || json_is_null(given) || json_is_string(given)
-                  ? kvg_arena_copy(arena, text_of(given), context, err)
+                  ? kvg_arena_copy(arena, kvg_riak_json_text(given), context, err)
                   : kvg_fail(err, KVG_INVALID, "Invalid context: it is not a string");
     json_object_del(json, "context");
     ok = ok && read_change(&(reading){arena, err}, json, 0, out);
@@ -255,11 +202,17 @@ bool kvg_riak_value_to_json(const kvg_riak_node *node, kvg_arena *arena, kvg_buf
                             kvg_error *err)
 {
     kvg_bytes total;
+    uint64_t estimate;
     switch (node->label.kind) {
     case KVG_RIAK_COUNTER:
         if (!kvg_riak_counter_value(node, arena, &total, err))
             return false;
         kvg_buffer_put(out, total);
+        return true;
+    case KVG_RIAK_HLL:
+        if (!kvg_riak_hll_value(node, arena, &estimate, err))
+            return false;
+        kvg_buffer_printf(out, "%" PRIu64, estimate);
         return true;
     case KVG_RIAK_FLAG:
         kvg_buffer_put(out, kvg_text(node->child_count > 0 ? "true" : "false"));

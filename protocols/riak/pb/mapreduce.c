@@ -1,0 +1,58 @@
+/* The request that runs a MapReduce job. Its results are in the encoding that it came in. */
+#include "protocols/riak/mapreduce/job.h"
+#include "protocols/riak/pb/request.h"
+#include "protocols/riak/wire/term_codec.h"
+
+enum { JOB = 1, CONTENT_TYPE };
+enum { PHASE = 1, RESULTS, DONE }; /* Of the reply. */
+
+typedef struct {
+    kvg_riak_outlet outlet;
+    kvg_riak_request *request;
+    bool is_erlang;
+} reply;
+
+static bool put_results(kvg_riak_outlet *outlet, size_t phase, kvg_riak_term results,
+                        kvg_error *err)
+{
+    const reply *self = (const reply *)outlet;
+    kvg_buffer *out = kvg_conn_output(self->request->conn);
+    const size_t frame = kvg_riak_pb_begin_reply(self->request);
+    kvg_riak_pb_put_number(out, PHASE, phase);
+    const kvg_riak_pb_mark mark = kvg_riak_pb_begin(out, RESULTS, 0);
+    (self->is_erlang ? kvg_riak_term_to_erlang : kvg_riak_term_to_json)(out, results);
+    kvg_riak_pb_end(out, mark);
+    kvg_riak_pb_end_frame(out, frame);
+    return true;
+}
+
+static bool send_results(kvg_riak_outlet *outlet)
+{
+    return kvg_conn_drain(((const reply *)outlet)->request->conn);
+}
+
+bool kvg_riak_pb_mapreduce(kvg_riak_request *request)
+{
+    kvg_error *err = request->err;
+    const kvg_bytes type = kvg_riak_pb_bytes(&request->message, CONTENT_TYPE);
+    reply self = {{put_results, send_results, .streams = true},
+                  request,
+                  kvg_bytes_equal(type, KVG_LITERAL("application/x-erlang-binary"))};
+    if (!self.is_erlang && !kvg_bytes_equal(type, KVG_LITERAL("application/json")))
+        return kvg_fail(err, KVG_INVALID, "{unknown_content_type,<<\"%.*s\">>}", KVG_PRINT(type));
+    kvg_riak_term written;
+    if (!(self.is_erlang ? kvg_riak_term_from_erlang : kvg_riak_term_from_json)(
+            kvg_riak_pb_bytes(&request->message, JOB), request->arena, &written, err))
+        return false;
+    kvg_riak_job job;
+    const bool ok = kvg_riak_job_read(written, request->arena, &job, err) &&
+                    kvg_riak_job_run(&job, request->client, request->arena, &self.outlet, err);
+    kvg_riak_job_close(&job);
+    if (!ok)
+        return false;
+    kvg_buffer *out = kvg_conn_output(request->conn);
+    const size_t frame = kvg_riak_pb_begin_reply(request);
+    kvg_riak_pb_put_number(out, DONE, true);
+    kvg_riak_pb_end_frame(out, frame);
+    return true;
+}

@@ -1,0 +1,14 @@
+/* term_codec.h: terms as JSON, and in Erlang's external format. */
+#pragma once
+
+#include "protocols/riak/model/term.h"
+
+/* *out lives in `arena`. Both fail with KVG_INVALID, or KVG_TOO_LARGE past
+ * KVG_RIAK_MAX_TERM_DEPTH; the second also with KVG_UNSUPPORTED, for a fun and the like. */
+bool kvg_riak_term_from_json(kvg_bytes text, kvg_arena *arena, kvg_riak_term *out, kvg_error *err);
+bool kvg_riak_term_from_erlang(kvg_bytes encoded, kvg_arena *arena, kvg_riak_term *out,
+                               kvg_error *err);
+
+/* As in Riak, a list of nothing but pairs is an object. A tuple that names an object is a list. */
+void kvg_riak_term_to_json(kvg_buffer *out, kvg_riak_term term);
+void kvg_riak_term_to_erlang(kvg_buffer *out, kvg_riak_term term);
