@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "gateway/app/command.h"
+#include "gateway/app/tarantool.h"
 #include "gateway/base/setting.h"
 #include "gateway/base/text.h"
 
@@ -98,6 +99,8 @@ static int run(const kvg_command *command, const kvg_arguments *given)
 
 int main(int argc, char **argv)
 {
+    if (argc > 0 && strcmp(basename(argv[0]), "tarantool") == 0)
+        return kvg_run_as_tarantool(argv);
     const bool helps_with = argc > 2 && asks_for_help(argv[1]);
     if (argc < 2 || (argc == 2 && asks_for_help(argv[1]))) {
         kvg_help_list(argc < 2 ? stderr : stdout, NULL);

@@ -18,6 +18,11 @@ unsigned kvg_cluster_copies(const kvg_engine *engine)
     return 1 + engine->options.gate->peers_in_touch;
 }
 
+uint64_t kvg_cluster_position(const kvg_engine *engine)
+{
+    return kvg_engine_position(engine);
+}
+
 void kvg_cluster_get(kvg_engine *engine, kvg_cluster *out)
 {
     pthread_mutex_lock(&engine->cluster_lock);

@@ -48,6 +48,9 @@ uint64_t kvg_cluster_generation(const kvg_engine *engine);
 /* How many nodes a write can be waited for on just now, this one included. */
 unsigned kvg_cluster_copies(const kvg_engine *engine);
 
+/* The version of the last local commit, which is the same on a replica that has caught up. */
+uint64_t kvg_cluster_position(const kvg_engine *engine);
+
 void kvg_cluster_get(kvg_engine *engine, kvg_cluster *out);
 /* NULL if the node has no such listener. */
 const kvg_node_listener *kvg_node_find(const kvg_node *node, const char *name);

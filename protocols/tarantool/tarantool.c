@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "gateway/base/clock.h"
 #include "protocols/tarantool/connection.h"
 
 typedef struct {
@@ -19,8 +18,7 @@ static bool configure(const kvg_setting *section, kvg_arena *arena, const void *
     kvg_tnt_lua_settings *lua = KVG_NEW(arena, kvg_tnt_lua_settings, 1, err);
     if (lua == NULL)
         return false;
-    lua->eval_timeout_us = 10 * KVG_SECOND_US;
-    lua->eval_memory_bytes = 256 * 1024 * 1024;
+    *lua = kvg_tnt_lua_defaults;
     *settings = lua;
     if (!kvg_setting_check_map(section, KEYS, err))
         return false;
@@ -42,6 +40,13 @@ static bool configure(const kvg_setting *section, kvg_arena *arena, const void *
            kvg_setting_fail(init, err, "%s", kvg_arena_printf(arena, NULL, "%s", err->message));
 }
 
+static void advise(const void *settings, void (*tell)(const char *sentence))
+{
+    const kvg_tnt_lua_settings *lua = settings;
+    if (lua->init.text[0] != '\0')
+        kvg_tnt_lua_find_missing(lua->init.text, tell);
+}
+
 static void stop(void *opened)
 {
     tarantool_service *service = opened;
@@ -50,19 +55,42 @@ static void stop(void *opened)
     free(service);
 }
 
+static tarantool_service *new_service(kvg_loop *loop, const kvg_tnt_lua_settings *settings,
+                                      kvg_error *err)
+{
+    tarantool_service *service = malloc(sizeof *service);
+    if (service == NULL) {
+        (void)kvg_fail_memory(err);
+        return NULL;
+    }
+    kvg_tnt_box_init(&service->box);
+    if ((service->lua = kvg_tnt_lua_new(&service->box, loop, settings, err)) != NULL)
+        return service;
+    stop(service);
+    return NULL;
+}
+
 static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
 {
-    tarantool_service *service = calloc(1, sizeof *service);
-    if (service == NULL)
-        return kvg_fail_memory(err);
-    service->box.engine = env->engine;
-    if (!kvg_tnt_lua_open(&service->box, env->own_loop, settings, env->endpoints[0].address.text,
-                          &service->lua, err)) {
-        stop(service);
-        return false;
-    }
-    *out = service;
-    return true;
+    tarantool_service *service = *out = new_service(env->own_loop, settings, err);
+    if (service == NULL || kvg_tnt_lua_start(service->lua, env, err))
+        return service != NULL;
+    stop(service);
+    return false;
+}
+
+bool kvg_tnt_launch(kvg_tnt_program *program, kvg_loop *loop, kvg_error *err)
+{
+    tarantool_service *service = program->service = new_service(loop, &kvg_tnt_lua_defaults, err);
+    if (service != NULL)
+        kvg_tnt_lua_launch(service->lua, program);
+    return service != NULL;
+}
+
+static bool reload(void *opened, kvg_error *err)
+{
+    const tarantool_service *service = opened;
+    return kvg_tnt_lua_reload(service->lua, err);
 }
 
 static void interrupt(void *opened, uint64_t grace_us)
@@ -75,7 +103,7 @@ static void accept_client(void *context, int fd)
 {
     const kvg_endpoint *endpoint = context;
     tarantool_service *service = endpoint->service;
-    kvg_tnt_connection_open(fd, endpoint->origin, &service->box, service->lua);
+    kvg_tnt_connection_open(fd, endpoint->origin, NULL, &service->box, service->lua);
 }
 
 static void suggest(const kvg_endpoint *endpoint, const char *python, kvg_buffer *out)
@@ -99,7 +127,9 @@ const kvg_protocol kvg_tarantool_protocol = {
     .endpoint_type_count = 1,
     .own_loop_name = "kvg-lua",
     .configure = configure,
+    .advise = advise,
     .start = start,
+    .reload = reload,
     .stop = stop,
     .interrupt = interrupt,
 };

@@ -2,8 +2,10 @@
 
 #include <openssl/rand.h>
 
+#include "gateway/base/clock.h"
+#include "gateway/engine/cluster.h"
 #include "gateway/ir/key.h"
-#include "protocols/tarantool/box/views.h"
+#include "protocols/tarantool/box/system.h"
 
 bool kvg_tnt_list_spaces(const kvg_tnt_context *context, const kvg_collection_info ***out,
                          size_t *count, kvg_error *err)
@@ -35,7 +37,8 @@ bool kvg_tnt_deny(const kvg_session *session, const char *right, const char *obj
                         kvg_tnt_label_of(kvg_tnt_user_name(session)).text);
 }
 
-void kvg_tnt_run_trusted(const kvg_tnt_context *context, kvg_bytes collection, kvg_op *op)
+void kvg_tnt_run_trusted(const kvg_tnt_context *context, kvg_bytes collection, bool joins,
+                         kvg_op *op)
 {
     static const kvg_error NO_MEMORY = {.code = KVG_NO_MEMORY, .message = "out of memory"};
     kvg_error *err = kvg_arena_alloc(context->arena, sizeof *err, NULL);
@@ -50,7 +53,13 @@ void kvg_tnt_run_trusted(const kvg_tnt_context *context, kvg_bytes collection, k
         op->collection = info->collection;
         op->schema = NULL;
         op->result.error = NULL;
-        kvg_run(session, op, context->arena);
+        if (joins)
+            kvg_session_exchange_identity(context->session, session);
+        kvg_run(joins ? context->session : session, op, context->arena);
+        if (joins)
+            kvg_session_exchange_identity(context->session, session);
+    } else if (err->code == KVG_READ_ONLY && (op->kind == KVG_OP_GET || op->kind == KVG_OP_SCAN)) {
+        op->result.error = NULL; /* The primary has not made the collection yet. */
     }
     kvg_session_leave(session);
     kvg_session_close(session);
@@ -67,10 +76,18 @@ bool kvg_tnt_run_record(const kvg_tnt_context *context, const char *kind, kvg_by
         (op->kind == KVG_OP_SCAN &&
          !kvg_range_of_prefix(op->key, context->arena, &op->scan.range, err)))
         return false;
-    kvg_tnt_run_trusted(context, KVG_TNT_RECORDS, op);
+    kvg_tnt_run_trusted(context, KVG_TNT_RECORDS, false, op);
     if (op->result.error != NULL)
         *err = *op->result.error;
     return op->result.error == NULL;
+}
+
+void kvg_tnt_node_uuid(const kvg_tnt_box *box, uint64_t node_id, char out[KVG_TNT_UUID_TEXT_BYTES])
+{
+    uint8_t uuid[KVG_TNT_UUID_BYTES];
+    memcpy(uuid, box->set_uuid, sizeof uuid);
+    kvg_store_be64(uuid + 8, kvg_load_be64(uuid + 8) ^ node_id >> 2);
+    kvg_tnt_uuid_text(uuid, out);
 }
 
 static bool find_uuid(const kvg_tnt_context *context, kvg_error *err)
@@ -82,15 +99,23 @@ static bool find_uuid(const kvg_tnt_context *context, kvg_error *err)
     uuid[6] = 0x40 | (uuid[6] & 0x0f);
     uuid[8] = 0x80 | (uuid[8] & 0x3f);
 
-    kvg_op op = {.kind = KVG_OP_PUT,
-                 .guard.kind = KVG_GUARD_ABSENT,
-                 .put.value = kvg_bytes_of(fresh, sizeof fresh)};
-    if (!kvg_tnt_run_record(context, "instance", KVG_LITERAL("uuid"), &op, err)) {
-        if (err->code != KVG_EXISTS || op.result.old.value.size != sizeof fresh)
-            return false;
-        kvg_bytes_copy(fresh, op.result.old.value);
-    }
-    kvg_tnt_uuid_text(uuid, context->box->uuid);
+    kvg_tnt_box *box = context->box;
+    kvg_op op = {.kind = KVG_OP_GET};
+    if (kvg_cluster_is_primary(box->engine))
+        op = (kvg_op){.kind = KVG_OP_PUT,
+                      .guard.kind = KVG_GUARD_ABSENT,
+                      .put.value = kvg_bytes_of(fresh, sizeof fresh)};
+    if (!kvg_tnt_run_record(context, "instance", KVG_LITERAL("uuid"), &op, err) &&
+        err->code != KVG_EXISTS)
+        return false;
+    if (op.result.record.value.size == sizeof fresh)
+        memmove(fresh, op.result.record.value.data, sizeof fresh);
+    memcpy(box->set_uuid, uuid, sizeof box->set_uuid);
+    kvg_cluster *cluster = KVG_NEW(context->arena, kvg_cluster, 1, err);
+    if (cluster == NULL)
+        return false;
+    kvg_cluster_get(box->engine, cluster);
+    kvg_tnt_node_uuid(box, cluster->nodes[0].id, box->uuid);
     return true;
 }
 
@@ -107,11 +132,18 @@ static bool empty_temporary_spaces(const kvg_tnt_context *context, kvg_error *er
     return true;
 }
 
+void kvg_tnt_box_init(kvg_tnt_box *box)
+{
+    *box = (kvg_tnt_box){.max_tuple_bytes = KVG_TNT_DEFAULT_TUPLE_BYTES,
+                         .shutdown_timeout_us = 3 * KVG_SECOND_US,
+                         .events = KVG_TNT_EVENTS_INITIALIZER,
+                         .roster = KVG_TNT_ROSTER_INITIALIZER};
+}
+
 bool kvg_tnt_box_open(const kvg_tnt_context *context, kvg_error *err)
 {
-    context->box->max_tuple_bytes = KVG_TNT_DEFAULT_TUPLE_BYTES;
     return kvg_tnt_compile_system_spaces(context->box, err) && find_uuid(context, err) &&
-           empty_temporary_spaces(context, err);
+           (!kvg_cluster_is_primary(context->box->engine) || empty_temporary_spaces(context, err));
 }
 
 void kvg_tnt_box_close(kvg_tnt_box *box)
@@ -120,4 +152,6 @@ void kvg_tnt_box_close(kvg_tnt_box *box)
         if (box->system_spaces[i] != NULL)
             kvg_tnt_model.release(box->system_spaces[i]);
     kvg_arena_free(&box->arena);
+    kvg_tnt_events_free(&box->events);
+    kvg_tree_clear(&box->roster.members, NULL);
 }

@@ -30,10 +30,13 @@ bool kvg_tnt_login(kvg_session *session, const kvg_tnt_request *request,
     uint8_t of_nothing[KVG_VERIFIER_BYTES];
     kvg_user_verifier(KVG_LITERAL(""), of_nothing);
     const bool known = user != NULL && user->verifier.size == KVG_VERIFIER_BYTES;
-    if (!kvg_tnt_scramble_matches(scramble.data, salt, known ? user->verifier.data : of_nothing) ||
-        !(known || guest))
-        return kvg_tnt_fail(err, CREDS_MISMATCH);
-    return kvg_session_become(session, guest ? KVG_ANONYMOUS : request->text, err) ||
-           kvg_tnt_fail(err, ACCESS_DENIED, "Session", "universe", "",
-                        kvg_tnt_label_of(request->text).text);
+    const bool matches =
+        kvg_tnt_scramble_matches(scramble.data, salt, known ? user->verifier.data : of_nothing);
+    if (guest && matches)
+        return kvg_session_become(session, KVG_ANONYMOUS, err);
+    const bool proved = known && matches, disabled = proved && user->disabled;
+    return kvg_session_conclude_login(session, request->text, proved ? user : NULL, err) ||
+           (disabled ? kvg_tnt_fail(err, ACCESS_DENIED, "Session", "universe", "",
+                                    kvg_tnt_label_of(request->text).text)
+                     : kvg_tnt_fail(err, CREDS_MISMATCH));
 }

@@ -76,6 +76,12 @@ bool kvg_tnt_sequence_tuple(const kvg_tnt_context *context, const kvg_tnt_space 
                             kvg_bytes *tuple, kvg_error *err)
 {
     kvg_bytes field = kvg_tnt_tuple_field(*tuple, space->sequence.field), value;
+    kvg_tnt_step step;
+    for (kvg_tnt_path path = {.text = space->sequence.path}; path.at < path.text.size;)
+        if (!kvg_tnt_path_next(&path, &step) ||
+            !kvg_tnt_step_into(&field, &step, &(const uint8_t *){NULL}))
+            return true;
+    field.size = kvg_mp_measure(field, 1);
     int64_t given;
     if (kvg_mp_read_int(&field, &given))
         return run_step(context, space->sequence.name, &given, &value, err);

@@ -2,10 +2,15 @@
 
 #include <stdio.h>
 
+#include "gateway/base/text.h"
 #include "gateway/ir/key.h"
+#include "protocols/tarantool/box/search.h"
 #include "protocols/tarantool/box/sequence.h"
+#include "protocols/tarantool/box/system.h"
+#include "protocols/tarantool/box/transaction.h"
 #include "protocols/tarantool/box/views.h"
 #include "protocols/tarantool/model/key.h"
+#include "protocols/tarantool/model/terms.h"
 #include "protocols/tarantool/model/tuple.h"
 #include "protocols/tarantool/model/update.h"
 
@@ -53,15 +58,17 @@ bool kvg_tnt_find_target(const kvg_tnt_context *context, const kvg_tnt_request *
 }
 
 static bool resume_scan(const kvg_tnt_context *context, const kvg_tnt_space *space,
-                        const kvg_tnt_index *index, const kvg_tnt_request *request, kvg_scan *scan,
-                        kvg_error *err)
+                        const kvg_tnt_index *index, const kvg_tnt_request *request,
+                        kvg_tnt_read_mode mode, kvg_scan *scan, kvg_error *err)
 {
     kvg_bytes position = request->after_position;
     if (request->after_tuple.size > 0 &&
         !kvg_tnt_tuple_position(space, index, request->after_tuple, context->arena, &position, err))
         return false;
-    if (!kvg_range_contains(&scan->range, position))
-        return kvg_tnt_fail(err, ILLEGAL_PARAMS, "Iterator position is invalid");
+    const bool encoded = request->after_tuple.size == 0 && mode != KVG_TNT_READ_ON;
+    if ((encoded && !kvg_text_read_base64(position, context->arena, &position, err)) ||
+        !kvg_range_contains(&scan->range, position))
+        return kvg_tnt_fail(err, ITERATOR_POSITION);
     return kvg_range_resume(&scan->range, scan->reverse, position, context->arena, err);
 }
 
@@ -79,7 +86,7 @@ static bool prepare_select(const kvg_tnt_context *context, const kvg_tnt_target 
         if (index->id == 0 && target->info != NULL)
             return true;
     }
-    if (pages && index->hash && mode != KVG_TNT_READ_ON)
+    if (pages && index->kind == KVG_TNT_HASH && mode != KVG_TNT_READ_ON)
         return kvg_tnt_index_lacks(target->space, index, "pagination", err);
 
     op->kind = KVG_OP_SCAN;
@@ -93,7 +100,7 @@ static bool prepare_select(const kvg_tnt_context *context, const kvg_tnt_target 
     }
     return kvg_tnt_key_range(target->space, index, request->iterator, request->key, context->arena,
                              &op->scan.range, &op->scan.reverse, err) &&
-           (!resumes || resume_scan(context, target->space, index, request, &op->scan, err));
+           (!resumes || resume_scan(context, target->space, index, request, mode, &op->scan, err));
 }
 
 static bool prepare_edit(const kvg_tnt_context *context, const kvg_tnt_space *space,
@@ -130,7 +137,7 @@ static bool prepare_store(const kvg_tnt_context *context, const kvg_tnt_target *
         return false;
     /* The engine has the model check what is stored, but an upsert's tuple may not be. */
     if (request->type == KVG_TNT_UPSERT)
-        return kvg_tnt_check_tuple(space, tuple, arena, err) &&
+        return kvg_tnt_index_tuple(space, tuple, &(kvg_terms){.arena = arena}, err) &&
                prepare_edit(context, space, request, tuple, op, err);
     op->kind = KVG_OP_PUT;
     op->put.value = tuple;
@@ -165,7 +172,8 @@ bool kvg_tnt_prepare(const kvg_tnt_context *context, const kvg_tnt_target *targe
 {
     const kvg_tnt_index *index =
         kvg_tnt_find_index(target->space, request->index_id, request->index_name, err);
-    return index != NULL && prepare(context, target, index, request, KVG_TNT_READ_ROWS, op, err);
+    return index != NULL && index->kind < KVG_TNT_BITSET &&
+           prepare(context, target, index, request, KVG_TNT_READ_ROWS, op, err);
 }
 
 static bool fail_taken(const kvg_tnt_context *context, const kvg_tnt_space *space, uint32_t number,
@@ -214,25 +222,31 @@ static bool explain(const kvg_tnt_context *context, const kvg_tnt_target *target
     }
 }
 
+static bool encode_position(kvg_bytes position, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
+{
+    kvg_buffer text = kvg_buffer_in(arena);
+    kvg_text_put_base64(&text, position);
+    return kvg_buffer_finish(&text, out, err);
+}
+
 bool kvg_tnt_conclude(const kvg_tnt_context *context, const kvg_tnt_target *target,
                       const kvg_tnt_request *request, const kvg_op *op, kvg_tnt_answer *out,
                       kvg_error *err)
 {
     const kvg_result *result = &op->result;
-    *out = (kvg_tnt_answer){0};
+    *out = (kvg_tnt_answer){.written = result->written};
     if (result->error != NULL)
         return explain(context, target, request, op, err);
     switch (op->kind) {
     case KVG_OP_SCAN:
         if (result->more && result->count < request->limit)
-            return kvg_fail(err, KVG_TOO_LARGE, "a select may return at most %d bytes",
-                            KVG_TNT_MAX_REPLY_BYTES);
+            return kvg_tnt_fail_too_many(err);
         out->rows = result->rows;
         out->count =
             op->flags & KVG_OP_COUNT ? result->count : KVG_MIN(result->count, request->limit);
-        if (request->fetch_position && out->count > 0)
-            out->position = out->rows[out->count - 1].position;
-        break;
+        return !request->fetch_position || out->count == 0 ||
+               encode_position(out->rows[out->count - 1].position, context->arena, &out->position,
+                               err);
     case KVG_OP_GET:
         out->count = result->found && request->limit > 0;
         out->tuple = result->record.value;
@@ -242,7 +256,8 @@ bool kvg_tnt_conclude(const kvg_tnt_context *context, const kvg_tnt_target *targ
         out->tuple = op->put.value;
         break;
     default:
-        out->count = result->found && request->type != KVG_TNT_UPSERT;
+        out->count = result->found && request->type != KVG_TNT_UPSERT &&
+                     !(request->type == KVG_TNT_DELETE && target->space->vinyl);
         out->tuple = op->kind == KVG_OP_DELETE ? result->old.value : result->record.value;
     }
     return true;
@@ -268,44 +283,148 @@ static void run_by_term(const kvg_tnt_context *context, const kvg_tnt_index *ind
     kvg_run(context->session, op, context->arena);
 }
 
+static bool is_keyed(const kvg_tnt_request *request)
+{
+    return request->type == KVG_TNT_UPDATE || request->type == KVG_TNT_DELETE;
+}
+
+static bool in_transaction(const kvg_tnt_context *context)
+{
+    return context->transaction != NULL && kvg_txn_is_open(context->session);
+}
+
+/* The checks that come before any effect, so that a stranger takes no lock and moves no sequence.
+ * Returns the index that the statement goes by, or NULL. */
+static inline const kvg_tnt_index *admit(const kvg_tnt_context *context,
+                                         const kvg_tnt_request *request, kvg_tnt_target *target,
+                                         kvg_error *err)
+{
+    if ((in_transaction(context) && !kvg_tnt_check_transaction(context, err)) ||
+        !kvg_tnt_find_target(context, request, target, err))
+        return NULL;
+    const kvg_tnt_space *space = target->space;
+    const bool writes = request->type != KVG_TNT_SELECT;
+    bool ok =
+        target->info == NULL ||
+        (kvg_session_rights(context->session, target->info->name) & right_for(request)) != 0 ||
+        deny(context, request, space->name, err);
+    if (ok && writes && context->box->read_only && !space->unreplicated)
+        ok = kvg_fail_protocol(err, KVG_TNT_ER_READONLY, "%s - box.cfg.read_only is true",
+                               KVG_TNT_FORMAT_READONLY);
+    if (ok && space->rekeying)
+        ok = context->locks ? kvg_fail(err, KVG_UNAVAILABLE,
+                                       "space '%s' is being given another primary key", space->name)
+                            : kvg_tnt_leave_to_lua(err);
+    if (!ok || (context->locks && target->info != NULL &&
+                !kvg_session_lock(context->session, target->info->collection, err)))
+        return NULL;
+    return writes && !is_keyed(request)
+               ? kvg_tnt_find_index(space, 0, (kvg_bytes){0}, err)
+               : kvg_tnt_find_index(space, request->index_id, request->index_name, err);
+}
+
+static inline bool draw_from_sequence(const kvg_tnt_context *context, const kvg_tnt_space *space,
+                                      kvg_tnt_request *request, kvg_error *err)
+{
+    return space->sequence.name == NULL || request->type == KVG_TNT_SELECT || is_keyed(request) ||
+           kvg_tnt_sequence_tuple(context, space, &request->tuple, err);
+}
+
+/* Fails only if it did not get as far as op->result. */
+static inline bool run(const kvg_tnt_context *context, const kvg_tnt_target *target,
+                       const kvg_tnt_index *index, kvg_op *op, kvg_error *err)
+{
+    kvg_range term;
+    if (target->info == NULL)
+        return kvg_tnt_run_on_system_space(context, target->space, index, op, err);
+    if (index->id == 0 || op->kind == KVG_OP_SCAN)
+        kvg_run(context->session, op, context->arena);
+    else if (kvg_range_of_prefix(op->key, context->arena, &term, err))
+        run_by_term(context, index, op, term);
+    else
+        return false;
+    if (op->result.written && in_transaction(context))
+        kvg_tnt_note_change(context, target->space->id, op->result.old.value,
+                            op->kind == KVG_OP_DELETE ? (kvg_bytes){0} : op->result.record.value);
+    return true;
+}
+
 static bool attempt(const kvg_tnt_context *context, kvg_tnt_request request, kvg_tnt_read_mode mode,
                     kvg_tnt_answer *out, kvg_error *err)
 {
     kvg_tnt_target target;
-    if (!kvg_tnt_find_target(context, &request, &target, err))
+    const kvg_tnt_index *index = admit(context, &request, &target, err);
+    if (index == NULL)
         return false;
-    const kvg_tnt_space *space = target.space;
-    if (target.info != NULL) {
-        /* Before the engine would, so that a stranger takes no lock and moves no sequence. */
-        if ((kvg_session_rights(context->session, target.info->name) & right_for(&request)) == 0)
-            return deny(context, &request, space->name, err);
-        if (context->locks && !kvg_session_lock(context->session, target.info->collection, err))
-            return false;
-    }
-    const bool keyed = request.type == KVG_TNT_UPDATE || request.type == KVG_TNT_DELETE;
-    const bool stores = !keyed && request.type != KVG_TNT_SELECT;
-    const kvg_tnt_index *index =
-        stores ? kvg_tnt_find_index(space, 0, (kvg_bytes){0}, err)
-               : kvg_tnt_find_index(space, request.index_id, request.index_name, err);
+    if (request.type == KVG_TNT_SELECT && index->kind >= KVG_TNT_BITSET)
+        return kvg_tnt_search(context, &target, index, &request, mode, out, err);
+    if (request.type != KVG_TNT_SELECT && target.info != NULL &&
+        kvg_tnt_is_scripted(context->box, target.space))
+        return kvg_tnt_leave_to_lua(err);
     kvg_op op;
-    if (index == NULL ||
-        (stores && space->sequence.name != NULL &&
-         !kvg_tnt_sequence_tuple(context, space, &request.tuple, err)) ||
-        !prepare(context, &target, index, &request, mode, &op, err))
+    return draw_from_sequence(context, target.space, &request, err) &&
+           prepare(context, &target, index, &request, mode, &op, err) &&
+           run(context, &target, index, &op, err) &&
+           kvg_tnt_conclude(context, &target, &request, &op, out, err);
+}
+
+static bool keep_as_it_is(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
+{
+    return true;
+}
+
+bool kvg_tnt_preview(const kvg_tnt_context *context, const kvg_tnt_request *request,
+                     kvg_tnt_change *out, kvg_error *err)
+{
+    /* An edit, since the writer may have no right to read. */
+    static const kvg_edit LOOK = {"tarantool preview", keep_as_it_is};
+    kvg_tnt_request filled = *request;
+    kvg_tnt_target target;
+    const kvg_tnt_index *index = admit(context, request, &target, err);
+    kvg_op op;
+    if (index == NULL || !draw_from_sequence(context, target.space, &filled, err) ||
+        !prepare(context, &target, index, &filled, KVG_TNT_READ_ROWS, &op, err))
+        return false;
+    kvg_op look = {KVG_OP_EDIT, 0, op.collection, op.schema, .key = op.key, .edit = &LOOK};
+    if (!run(context, &target, index, &look, err) ||
+        !kvg_tnt_conclude(context, &target, request, &look, &(kvg_tnt_answer){0}, err))
         return false;
 
-    if (target.info == NULL) {
-        if (!kvg_tnt_run_on_system_space(context, space, index, &op, err))
-            return false;
-    } else if (keyed && index->id != 0) {
-        kvg_range term;
-        if (!kvg_range_of_prefix(op.key, context->arena, &term, err))
-            return false;
-        run_by_term(context, index, &op, term);
-    } else {
-        kvg_run(context->session, &op, context->arena);
-    }
-    return kvg_tnt_conclude(context, &target, &request, &op, out, err);
+    *out = (kvg_tnt_change){.old = look.result.old.value};
+    kvg_edit_call call = {look.key, look.result.found ? &look.result.old : NULL,
+                          .arena = context->arena};
+    if (op.kind == KVG_OP_EDIT && !op.edit->apply(op.edit, &call, err))
+        return false;
+    if (op.kind != KVG_OP_DELETE)
+        out->new = op.kind == KVG_OP_PUT         ? op.put.value
+                   : call.action == KVG_EDIT_PUT ? call.value
+                                                 : out->old;
+    return true;
+}
+
+bool kvg_tnt_make_change(const kvg_tnt_context *context, uint32_t space_id, kvg_tnt_change change,
+                         kvg_error *err)
+{
+    const kvg_tnt_request request = {
+        .type = change.old.size > 0 ? KVG_TNT_REPLACE : KVG_TNT_INSERT,
+        .space_id = space_id,
+        .tuple = change.new.size > 0 ? change.new : change.old,
+    };
+    kvg_tnt_target target;
+    const kvg_tnt_index *index = admit(context, &request, &target, err);
+    kvg_op op;
+    kvg_bytes old_key;
+    if (index == NULL || !prepare(context, &target, index, &request, KVG_TNT_READ_ROWS, &op, err))
+        return false;
+    if (change.old.size > 0 &&
+        !(kvg_tnt_tuple_key(target.space, index, change.old, context->arena, &old_key, err) &&
+          (kvg_bytes_equal(old_key, op.key) ||
+           kvg_tnt_fail(err, CANT_UPDATE_PRIMARY_KEY, target.space->name))))
+        return false;
+    if (change.new.size == 0)
+        op.kind = KVG_OP_DELETE;
+    return run(context, &target, index, &op, err) &&
+           kvg_tnt_conclude(context, &target, &request, &op, &(kvg_tnt_answer){0}, err);
 }
 
 bool kvg_tnt_execute(const kvg_tnt_context *context, const kvg_tnt_request *request,

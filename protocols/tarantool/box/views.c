@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
-#include "protocols/tarantool/model/json.h"
-#include "protocols/tarantool/model/tuple.h"
+#include "protocols/tarantool/box/statement.h"
+#include "protocols/tarantool/box/system.h"
+#include "protocols/tarantool/model/terms.h"
 
 typedef struct {
     const kvg_tnt_context *context;
@@ -59,7 +60,7 @@ static bool describe_space(listing *list, const kvg_tnt_space *space, kvg_error 
 static void put_parts(kvg_buffer *out, const kvg_tnt_index *index)
 {
     for (uint32_t i = 0; i < index->part_count; i++) {
-        if (index->parts[i].nullable || index->parts[i].descending) {
+        if (index->parts[i].has_options) {
             kvg_buffer_put(out, index->written_parts);
             return;
         }
@@ -72,6 +73,24 @@ static void put_parts(kvg_buffer *out, const kvg_tnt_index *index)
     }
 }
 
+static void put_options(kvg_buffer *out, const kvg_tnt_index *index)
+{
+    enum { USUAL_DIMENSION = 2 };
+    const bool computed = index->formula.body.size > 0;
+    const bool unusual = index->kind == KVG_TNT_RTREE && index->dimension != USUAL_DIMENSION;
+    kvg_mp_put_map(out, 1 + computed + unusual + index->manhattan);
+    kvg_mp_put_str(out, KVG_LITERAL("unique"));
+    kvg_mp_put_bool(out, index->unique);
+    if (computed || unusual) {
+        kvg_mp_put_str(out, kvg_text(computed ? "func" : "dimension"));
+        kvg_mp_put_uint(out, computed ? index->formula.id : index->dimension);
+    }
+    if (index->manhattan) {
+        kvg_mp_put_str(out, KVG_LITERAL("distance"));
+        kvg_mp_put_str(out, KVG_LITERAL("manhattan"));
+    }
+}
+
 static bool describe_indexes(listing *list, const kvg_tnt_space *space, kvg_error *err)
 {
     for (uint32_t i = 0; i < space->index_count; i++) {
@@ -80,9 +99,7 @@ static bool describe_indexes(listing *list, const kvg_tnt_space *space, kvg_erro
         kvg_mp_put_uint(&tuple, index->id);
         kvg_mp_put_str(&tuple, kvg_text(index->name));
         kvg_mp_put_str(&tuple, kvg_text(index->type));
-        kvg_mp_put_map(&tuple, 1);
-        kvg_mp_put_str(&tuple, KVG_LITERAL("unique"));
-        kvg_mp_put_bool(&tuple, index->unique);
+        put_options(&tuple, index);
         put_parts(&tuple, index);
         if (!add_row(list, &tuple, err))
             return false;
@@ -98,118 +115,54 @@ static bool describe_sequence(listing *list, const kvg_tnt_space *space, kvg_err
     kvg_mp_put_uint(&tuple, space->sequence.id);
     kvg_mp_put_bool(&tuple, space->sequence.generated);
     kvg_mp_put_uint(&tuple, space->sequence.field);
-    kvg_mp_put_str(&tuple, KVG_LITERAL(""));
+    kvg_mp_put_str(&tuple, space->sequence.path);
     return add_row(list, &tuple, err);
 }
 
-/* The one collation that there is, which compares bytes. */
-static bool describe_collations(listing *list, const kvg_tnt_space *space, kvg_error *err)
+static bool list_collations(listing *list, kvg_error *err)
 {
-    kvg_buffer tuple = kvg_buffer_in(list->context->arena);
-    return space != list->view ||
-           (kvg_tnt_read_json(KVG_LITERAL("[0, \"none\", 1, \"BINARY\", \"\", {}]"), &tuple, err) &&
-            add_row(list, &tuple, err));
-}
-
-#define JSON(...) #__VA_ARGS__
-// clang-format off
-#define SPACES JSON(                                                                               \
-    "format": [{"name": "id", "type": "unsigned"}, {"name": "owner", "type": "unsigned"},          \
-               {"name": "name", "type": "string"}, {"name": "engine", "type": "string"},           \
-               {"name": "field_count", "type": "unsigned"}, {"name": "flags", "type": "map"},      \
-               {"name": "format", "type": "array"}],                                               \
-    "indexes": [{"id": 0, "name": "primary", "type": "tree", "unique": true,                       \
-                 "parts": [{"field": 0, "type": "unsigned"}]},                                     \
-                {"id": 1, "name": "owner", "type": "tree", "unique": false,                        \
-                 "parts": [{"field": 1, "type": "unsigned"}]},                                     \
-                {"id": 2, "name": "name", "type": "tree", "unique": true,                          \
-                 "parts": [{"field": 2, "type": "string"}]}])
-#define INDEXES JSON(                                                                              \
-    "format": [{"name": "id", "type": "unsigned"}, {"name": "iid", "type": "unsigned"},            \
-               {"name": "name", "type": "string"}, {"name": "type", "type": "string"},             \
-               {"name": "opts", "type": "map"}, {"name": "parts", "type": "array"}],               \
-    "indexes": [{"id": 0, "name": "primary", "type": "tree", "unique": true,                       \
-                 "parts": [{"field": 0, "type": "unsigned"}, {"field": 1, "type": "unsigned"}]},   \
-                {"id": 2, "name": "name", "type": "tree", "unique": true,                          \
-                 "parts": [{"field": 0, "type": "unsigned"}, {"field": 2, "type": "string"}]}])
-#define COLLATIONS JSON(                                                                           \
-    "format": [{"name": "id", "type": "unsigned"}, {"name": "name", "type": "string"},             \
-               {"name": "owner", "type": "unsigned"}, {"name": "type", "type": "string"},          \
-               {"name": "locale", "type": "string"}, {"name": "opts", "type": "map"}],             \
-    "indexes": [{"id": 0, "name": "primary", "type": "tree", "unique": true,                       \
-                 "parts": [{"field": 0, "type": "unsigned"}]},                                     \
-                {"id": 1, "name": "name", "type": "tree", "unique": true,                          \
-                 "parts": [{"field": 1, "type": "string"}]}])
-#define SEQUENCES JSON(                                                                            \
-    "format": [{"name": "id", "type": "unsigned"}, {"name": "sequence_id", "type": "unsigned"},    \
-               {"name": "is_generated", "type": "boolean"}, {"name": "field", "type": "unsigned"}, \
-               {"name": "path", "type": "string"}],                                                \
-    "indexes": [{"id": 0, "name": "primary", "type": "tree", "unique": true,                       \
-                 "parts": [{"field": 0, "type": "unsigned"}]},                                     \
-                {"id": 1, "name": "sequence", "type": "tree", "unique": false,                     \
-                 "parts": [{"field": 1, "type": "unsigned"}]}])
-#define SETTINGS JSON(                                                                             \
-    "format": [{"name": "key", "type": "string"},                                                  \
-               {"name": "value", "type": "any", "is_nullable": true}],                             \
-    "indexes": [{"id": 0, "name": "primary", "type": "tree", "unique": true,                       \
-                 "parts": [{"field": 0, "type": "string"}]}])
-// clang-format on
-
-static const struct {
-    const char *name;
-    const char *shape;
-    describer *describe; /* NULL for the one that is stored. */
-    uint32_t id;
-    bool filtered; /* Anyone may read it. */
-} SYSTEM_SPACES[KVG_TNT_SYSTEM_SPACES] = {
-    {"_schema", SETTINGS, NULL, 272, false},
-    {"_collation", COLLATIONS, describe_collations, 276, false},
-    {"_vcollation", COLLATIONS, describe_collations, 277, true},
-    {"_space", SPACES, describe_space, 280, false},
-    {"_vspace", SPACES, describe_space, 281, true},
-    {"_index", INDEXES, describe_indexes, 288, false},
-    {"_vindex", INDEXES, describe_indexes, 289, true},
-    {"_space_sequence", SEQUENCES, describe_sequence, 340, false},
-    {"_vspace_sequence", SEQUENCES, describe_sequence, 341, true},
-};
-
-bool kvg_tnt_compile_system_spaces(kvg_tnt_box *box, kvg_error *err)
-{
-    for (size_t i = 0; i < KVG_TNT_SYSTEM_SPACES; i++) {
-        const char *json = kvg_arena_printf(
-            &box->arena, err,
-            "{\"id\": %u, \"name\": \"%s\", \"engine\": \"%s\", \"flags\": {}, %s}",
-            SYSTEM_SPACES[i].id, SYSTEM_SPACES[i].name,
-            SYSTEM_SPACES[i].filtered ? "sysview" : "memtx", SYSTEM_SPACES[i].shape);
-        kvg_buffer definition = kvg_buffer_in(&box->arena);
-        if (json == NULL || !kvg_tnt_read_json(kvg_text(json), &definition, err) ||
-            !kvg_tnt_model.compile(kvg_buffer_bytes(&definition), &box->system_spaces[i], err))
+    static const char *const STRENGTHS[] = {NULL, "primary", "secondary", "tertiary"};
+    for (uint32_t id = 0; id < KVG_TNT_COLLATIONS; id++) {
+        const kvg_tnt_collation collation = kvg_tnt_collation_of(id);
+        kvg_buffer tuple = begin_row(list, 6, id);
+        kvg_mp_put_str(&tuple, kvg_text(collation.name));
+        kvg_mp_put_uint(&tuple, ADMIN_ID);
+        kvg_mp_put_str(&tuple, kvg_text(collation.strength > 0 ? "ICU" : "BINARY"));
+        kvg_mp_put_str(&tuple, kvg_text(collation.locale));
+        kvg_mp_put_map(&tuple, collation.strength > 0);
+        if (collation.strength > 0) {
+            kvg_mp_put_str(&tuple, KVG_LITERAL("strength"));
+            kvg_mp_put_str(&tuple, kvg_text(STRENGTHS[collation.strength]));
+        }
+        if (!add_row(list, &tuple, err))
             return false;
-        box->system_spaces[i]->definition = kvg_buffer_bytes(&definition);
     }
     return true;
 }
 
-static size_t place_of(uint32_t id, kvg_bytes name)
+static bool list_from_lua(listing *list, kvg_error *err)
 {
-    size_t i = 0;
-    while (i < KVG_TNT_SYSTEM_SPACES &&
-           !(name.data == NULL ? SYSTEM_SPACES[i].id == id
-                               : kvg_bytes_equal(name, kvg_text(SYSTEM_SPACES[i].name))))
-        i++;
-    return i;
+    const kvg_tnt_context *context = list->context;
+    kvg_bytes rows, row;
+    if (context->describe == NULL)
+        return kvg_tnt_leave_to_lua(err);
+    if (!context->describe(context, list->view, &rows, err))
+        return false;
+    kvg_mp_read_array(&rows, &(uint32_t){0});
+    while (kvg_mp_read_raw(&rows, &row))
+        if (!add_row(list, &(kvg_buffer){(uint8_t *)row.data, .size = row.size}, err))
+            return false;
+    return true;
 }
 
-const kvg_tnt_space *kvg_tnt_find_system_space(const kvg_tnt_box *box, uint32_t id, kvg_bytes name)
+static bool is_filtered(const kvg_tnt_space *view)
 {
-    const size_t place = place_of(id, name);
-    return place < KVG_TNT_SYSTEM_SPACES ? kvg_tnt_space_of(box->system_spaces[place]) : NULL;
+    return strcmp(view->engine, "sysview") == 0;
 }
 
-static bool gather(listing *list, size_t place, kvg_error *err)
+static bool list_spaces(listing *list, describer *describe, kvg_error *err)
 {
-    describer *describe = SYSTEM_SPACES[place].describe;
-    const bool filtered = SYSTEM_SPACES[place].filtered;
+    const bool filtered = is_filtered(list->view);
     const kvg_tnt_context *context = list->context;
     for (size_t i = 0; i < KVG_TNT_SYSTEM_SPACES; i++)
         if (!describe(list, kvg_tnt_space_of(context->box->system_spaces[i]), err))
@@ -227,6 +180,24 @@ static bool gather(listing *list, size_t place, kvg_error *err)
     return true;
 }
 
+static bool gather(listing *list, kvg_error *err)
+{
+    switch (kvg_tnt_contents_of(list->view)) {
+    case KVG_TNT_OF_COLLATIONS:
+        return list_collations(list, err);
+    case KVG_TNT_OF_SPACES:
+        return list_spaces(list, describe_space, err);
+    case KVG_TNT_OF_INDEXES:
+        return list_spaces(list, describe_indexes, err);
+    case KVG_TNT_OF_SPACE_SEQUENCES:
+        return list_spaces(list, describe_sequence, err);
+    case KVG_TNT_FROM_LUA:
+        return list_from_lua(list, err);
+    default:
+        return true;
+    }
+}
+
 static int ascending(const void *a, const void *b)
 {
     return kvg_bytes_compare(((const kvg_row *)a)->position, ((const kvg_row *)b)->position);
@@ -237,10 +208,10 @@ static int descending(const void *a, const void *b)
     return ascending(b, a);
 }
 
-static bool read_view(listing *list, size_t place, kvg_op *op, kvg_error *err)
+static bool read_view(listing *list, kvg_op *op, kvg_error *err)
 {
     const kvg_scan *scan = &op->scan;
-    if (!gather(list, place, err))
+    if (!gather(list, err))
         return false;
     if (list->count <= scan->offset)
         return true;
@@ -253,23 +224,18 @@ static bool read_view(listing *list, size_t place, kvg_op *op, kvg_error *err)
 bool kvg_tnt_run_on_system_space(const kvg_tnt_context *context, const kvg_tnt_space *space,
                                  const kvg_tnt_index *index, kvg_op *op, kvg_error *err)
 {
-    const size_t place = place_of(space->id, (kvg_bytes){0});
     const bool reads = op->kind == KVG_OP_SCAN;
     const uint32_t needed = reads ? KVG_RIGHT_READ : KVG_RIGHT_WRITE;
     kvg_bytes name;
     if (!kvg_tnt_full_name(kvg_text(space->name), context->arena, &name, err))
         return false;
-    if (!SYSTEM_SPACES[place].filtered &&
-        (kvg_session_rights(context->session, name) & needed) == 0)
+    if (!is_filtered(space) && (kvg_session_rights(context->session, name) & needed) == 0)
         return kvg_tnt_deny(context->session, reads ? "Read" : "Write", "space", space->name, err);
 
-    if (SYSTEM_SPACES[place].describe != NULL) {
+    if (kvg_tnt_contents_of(space) != KVG_TNT_STORED) {
         listing list = {context, space, index, op->scan.range, NULL, 0};
-        return reads ? read_view(&list, place, op, err)
-                     : kvg_tnt_fail(err, VIEW_IS_RO, space->name);
+        return reads ? read_view(&list, op, err) : kvg_tnt_fail(err, VIEW_IS_RO, space->name);
     }
-    if (!reads && kvg_txn_is_open(context->session))
-        return kvg_tnt_refuse(err, "writing to _schema in a transaction");
-    kvg_tnt_run_trusted(context, KVG_TNT_SCHEMA_SPACE, op);
+    kvg_tnt_run_trusted(context, KVG_TNT_SCHEMA_SPACE, true, op);
     return true;
 }

@@ -2,7 +2,7 @@
 #include "gateway/base/clock.h"
 #include "protocols/tarantool/lua/fiber.h"
 
-enum { INSTRUCTIONS_BETWEEN_CHECKS = 200, MAX_STACK_BYTES = KVG_FIBER_STACK_BYTES / 2 };
+enum { INSTRUCTIONS_BETWEEN_CHECKS = 200 };
 
 const char kvg_tnt_stopping[] = "the server is stopping";
 
@@ -72,7 +72,7 @@ static void check_caps(lua_State *L, lua_Debug *unused)
 {
     const kvg_tnt_lua *lua = kvg_tnt_lua_of(L);
     kvg_tnt_fiber *fiber = lua->running;
-    if (fiber->stack_start - (const char *)__builtin_frame_address(0) > MAX_STACK_BYTES)
+    if ((const char *)__builtin_frame_address(0) < fiber->stack_limit)
         fiber->killed = "the Lua code nests its calls too deeply";
     kvg_tnt_fiber_check_time(L);
 
@@ -99,8 +99,8 @@ static void apply_caps(const kvg_tnt_fiber *fiber)
     lua->capped = false;
     lua_pushliteral(L, "");
     lua_getmetatable(L, -1);
-    kvg_tnt_push_export(L, fiber->sandboxed ? KVG_TNT_EXPORT_BOUNDED_STRING_METHODS
-                                            : KVG_TNT_EXPORT_STRING_METHODS);
+    kvg_tnt_push_export(L, fiber->sandboxed ? KVG_TNT_EXPORT_bounded_string_methods
+                                            : KVG_TNT_EXPORT_string_methods);
     lua_setfield(L, -2, "__index");
     lua_pop(L, 2);
     lua->capped = fiber->sandboxed;

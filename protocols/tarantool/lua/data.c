@@ -1,6 +1,7 @@
-#include "protocols/tarantool/box/statement.h"
 #include "protocols/tarantool/lua/core.h"
 #include "protocols/tarantool/lua/tuple.h"
+#include "protocols/tarantool/model/key.h"
+#include "protocols/tarantool/model/terms.h"
 
 /* Every statement starts with (space id, index id, field names). */
 enum { SPACE = 1, INDEX, NAMES, FIRST, SECOND };
@@ -58,24 +59,26 @@ static int push_first(lua_State *L, const kvg_tnt_answer *answer)
 /* get(..., key) -> a tuple, or nothing */
 static int get(lua_State *L)
 {
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     kvg_tnt_request request = begin_request(L, KVG_TNT_SELECT);
     request.key = encode_key(L, fiber->context.arena);
     const kvg_tnt_answer answer = execute(L, fiber, &request, KVG_TNT_READ_EXACT);
     return push_first(L, &answer);
 }
 
-/* (..., key, iterator, offset, limit, after, fetch_position) -> tuples, position; or a count */
+/* (..., key, iterator, offset, limit, after, fetch_position) -> tuples, position; or a count. A
+ * walk gives a list of every row's position, if its last argument is true. */
 static int read_rows(lua_State *L, kvg_tnt_read_mode mode)
 {
     enum { ITERATOR = SECOND, OFFSET, LIMIT, AFTER, FETCH_POSITION };
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     kvg_tnt_request request = begin_request(L, KVG_TNT_SELECT);
     request.key = encode_key(L, fiber->context.arena);
     request.iterator = kvg_tnt_check_u32(L, ITERATOR);
     request.offset = kvg_tnt_check_u32(L, OFFSET);
     request.limit = kvg_tnt_check_u32(L, LIMIT);
-    request.fetch_position = lua_toboolean(L, FETCH_POSITION);
+    const bool lists_positions = mode == KVG_TNT_READ_ON && lua_toboolean(L, FETCH_POSITION);
+    request.fetch_position = !lists_positions && lua_toboolean(L, FETCH_POSITION);
     if (lua_type(L, AFTER) == LUA_TSTRING)
         request.after_position = kvg_tnt_check_bytes(L, AFTER);
     else if (!lua_isnoneornil(L, AFTER))
@@ -90,6 +93,14 @@ static int read_rows(lua_State *L, kvg_tnt_read_mode mode)
     for (size_t i = 0; i < answer.count; i++) {
         kvg_tnt_push_tuple(L, kvg_tnt_answer_tuple(&answer, i), NAMES);
         lua_rawseti(L, -2, (int)i + 1);
+    }
+    if (lists_positions) {
+        lua_createtable(L, (int)answer.count, 0);
+        for (size_t i = 0; answer.rows != NULL && i < answer.count; i++) {
+            kvg_tnt_push_bytes(L, answer.rows[i].position);
+            lua_rawseti(L, -2, (int)i + 1);
+        }
+        return 2;
     }
     if (answer.position.size == 0)
         return 1;
@@ -112,25 +123,131 @@ static int count(lua_State *L)
     return read_rows(L, KVG_TNT_READ_COUNT);
 }
 
-/* (..., tuple or key, operations) -> a tuple, or nothing */
-static int write_row(lua_State *L, kvg_tnt_request_type type)
+/* position(..., tuple) -> where it would stand in the index */
+static int position(lua_State *L)
 {
-    kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    const kvg_tnt_context *context = &kvg_tnt_box_enter(L)->context;
+    const kvg_tnt_request request = begin_request(L, KVG_TNT_SELECT);
+    const kvg_bytes tuple = check_array(L, kvg_tnt_encode(L, FIRST));
+    kvg_tnt_target target;
+    const kvg_tnt_index *index;
+    kvg_bytes found;
+    kvg_error err;
+    if (!kvg_tnt_find_target(context, &request, &target, &err) ||
+        (index = kvg_tnt_find_index(target.space, request.index_id, (kvg_bytes){0}, &err)) ==
+            NULL ||
+        !(index->kind == KVG_TNT_TREE ||
+          kvg_tnt_index_lacks(target.space, index, "pagination", &err)) ||
+        !kvg_tnt_tuple_position(target.space, index, tuple, context->arena, &found, &err))
+        return kvg_tnt_raise(L, &err);
+    kvg_tnt_push_bytes(L, found);
+    return 1;
+}
+
+static inline kvg_tnt_request read_write(lua_State *L, kvg_arena *arena, kvg_tnt_request_type type)
+{
     kvg_tnt_request request = begin_request(L, type);
     if (type == KVG_TNT_UPDATE || type == KVG_TNT_DELETE)
-        request.key = encode_key(L, fiber->context.arena);
+        request.key = encode_key(L, arena);
     else
         request.tuple = check_array(L, kvg_tnt_encode(L, FIRST));
     if (type == KVG_TNT_UPDATE || type == KVG_TNT_UPSERT)
         request.operations = check_array(L, kvg_tnt_encode(L, SECOND));
+    return request;
+}
 
-    const kvg_tnt_answer answer = execute(L, fiber, &request, KVG_TNT_READ_ROWS);
+/* Leaves the tuple that the script answers with, or nil. It gets the arrays as tuples, so that
+ * their bytes stay as they are. */
+static void write_scripted(lua_State *L, const kvg_tnt_request *request)
+{
+    lua_newtable(L);
+    const int no_names = lua_gettop(L);
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_write_scripted);
+    lua_pushnumber(L, request->type);
+    lua_pushnumber(L, request->space_id);
+    lua_pushnumber(L, request->index_id);
+    lua_pushnumber(L, request->index_base);
+    const bool keyed = request->type == KVG_TNT_UPDATE || request->type == KVG_TNT_DELETE;
+    kvg_tnt_push_tuple(L, keyed ? request->key : request->tuple, no_names);
+    kvg_tnt_push_tuple(L, request->operations, no_names);
+    lua_call(L, 6, 1);
+}
+
+/* (..., tuple or key, operations) -> a tuple, or nothing */
+static int write_row(lua_State *L, kvg_tnt_request_type type)
+{
+    kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
+    const kvg_tnt_request request = read_write(L, fiber->context.arena, type);
+    kvg_tnt_answer answer;
+    kvg_error err;
+    if (!kvg_tnt_execute(&fiber->context, &request, KVG_TNT_READ_ROWS, &answer, &err)) {
+        if (!kvg_tnt_needs_lua(&err))
+            return kvg_tnt_raise(L, &err);
+        write_scripted(L, &request);
+        return !lua_isnil(L, -1);
+    }
     const int results = push_first(L, &answer);
     /* A statement that found nothing to write is no yield, so the locks stay. */
-    if (!kvg_txn_is_open(fiber->context.session) && (results > 0 || type == KVG_TNT_UPSERT))
+    if (!kvg_txn_is_open(fiber->context.session) && answer.written)
         kvg_tnt_fiber_committed(fiber);
     fiber->lua->epoch++;
     return results;
+}
+
+void kvg_tnt_run_statement(lua_State *L, const kvg_tnt_request *request, kvg_tnt_answer *out)
+{
+    const kvg_tnt_context *context = &kvg_tnt_box_enter(L)->context;
+    kvg_error err;
+    if (kvg_tnt_execute(context, request, KVG_TNT_READ_ROWS, out, &err))
+        return;
+    kvg_tnt_target target;
+    const kvg_tnt_index *index;
+    if (!kvg_tnt_needs_lua(&err) || !kvg_tnt_find_target(context, request, &target, &err) ||
+        (index = kvg_tnt_find_index(target.space, request->index_id, request->index_name, &err)) ==
+            NULL) {
+        kvg_tnt_raise(L, &err);
+        return;
+    }
+    kvg_tnt_request by_ids = *request;
+    by_ids.space_id = target.space->id;
+    by_ids.index_id = index->id;
+    write_scripted(L, &by_ids);
+    *out = (kvg_tnt_answer){0};
+    out->count = kvg_tnt_test_tuple(L, -1, &out->tuple);
+}
+
+/* preview(..., tuple or key, operations, type, index base) -> the old tuple and the new, or nil */
+static int preview(lua_State *L)
+{
+    const kvg_tnt_context *context = &kvg_tnt_box_enter(L)->context;
+    kvg_tnt_request request = read_write(L, context->arena, kvg_tnt_check_u32(L, SECOND + 1));
+    request.index_base = kvg_tnt_check_u32(L, SECOND + 2);
+    kvg_tnt_change change;
+    kvg_error err;
+    if (!kvg_tnt_preview(context, &request, &change, &err))
+        return kvg_tnt_raise(L, &err);
+    const kvg_bytes tuples[] = {change.old, change.new};
+    for (size_t i = 0; i < KVG_COUNT(tuples); i++) {
+        if (tuples[i].size > 0)
+            kvg_tnt_push_tuple(L, tuples[i], NAMES);
+        else
+            lua_pushnil(L);
+    }
+    return KVG_COUNT(tuples);
+}
+
+/* make_change(space id, the old tuple or nil, the new one or nil) */
+static int make_change(lua_State *L)
+{
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
+    kvg_tnt_change change = {0};
+    kvg_tnt_test_tuple(L, 2, &change.old);
+    kvg_tnt_test_tuple(L, 3, &change.new);
+    kvg_error err;
+    fiber->lua->epoch++;
+    return kvg_tnt_make_change(&fiber->context, kvg_tnt_check_u32(L, SPACE), change, &err)
+               ? 0
+               : kvg_tnt_raise(L, &err);
 }
 
 static int insert(lua_State *L)
@@ -161,7 +278,7 @@ static int delete_row(lua_State *L)
 /* measure(space id) -> records, bytes; nothing for a system space */
 static int measure(lua_State *L)
 {
-    const kvg_tnt_context *context = &kvg_tnt_fiber_enter(L)->context;
+    const kvg_tnt_context *context = &kvg_tnt_box_enter(L)->context;
     const kvg_tnt_request request = {.type = KVG_TNT_SELECT,
                                      .space_id = kvg_tnt_check_u32(L, SPACE)};
     kvg_tnt_target target;
@@ -181,64 +298,41 @@ static int measure(lua_State *L)
     return 2;
 }
 
-void kvg_tnt_require_no_transaction(lua_State *L, const kvg_tnt_fiber *fiber, const char *what)
-{
-    if (kvg_txn_is_open(fiber->context.session)) {
-        kvg_error err;
-        kvg_fail(&err, KVG_UNSUPPORTED, "kvgate does not support %s in a transaction", what);
-        kvg_tnt_raise(L, &err);
-    }
-}
+typedef struct {
+    const kvg_tnt_space *view;
+    kvg_bytes *rows;
+} description;
 
-static int in_transaction(lua_State *L)
+static int call_describe_view(lua_State *L)
 {
-    lua_pushboolean(L, kvg_txn_is_open(kvg_tnt_fiber_enter(L)->context.session));
-    return 1;
-}
-
-static int begin(lua_State *L)
-{
-    kvg_error err;
-    return kvg_txn_begin(kvg_tnt_fiber_enter(L)->context.session, &err) ? 0
-                                                                        : kvg_tnt_raise(L, &err);
-}
-
-static int commit(lua_State *L)
-{
-    kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    kvg_error err;
-    const bool committed = kvg_txn_commit(fiber->context.session, fiber->context.arena, &err);
-    kvg_tnt_fiber_committed(fiber);
-    if (committed)
-        return 0;
-    if (kvg_tnt_error_code(&err) == KVG_TNT_ER_TRANSACTION_CONFLICT)
-        kvg_tnt_fail(&err, TRANSACTION_CONFLICT);
-    return kvg_tnt_raise(L, &err);
-}
-
-/* rollback(savepoint or nil) */
-static int rollback(lua_State *L)
-{
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    if (lua_isnoneornil(L, 1))
-        kvg_txn_rollback(fiber->context.session);
-    else
-        kvg_txn_rollback_to(fiber->context.session, (size_t)lua_tonumber(L, 1));
-    fiber->lua->epoch++;
+    const description *wanted = lua_touserdata(L, 1);
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_describe_view);
+    lua_pushstring(L, wanted->view->name);
+    lua_call(L, 1, 1);
+    *wanted->rows = kvg_tnt_encode(L, lua_gettop(L));
     return 0;
 }
 
-static int savepoint(lua_State *L)
+bool kvg_tnt_describe_view(const kvg_tnt_context *context, const kvg_tnt_space *view,
+                           kvg_bytes *rows, kvg_error *err)
 {
-    lua_pushnumber(L, (lua_Number)kvg_txn_savepoint(kvg_tnt_fiber_enter(L)->context.session));
-    return 1;
+    kvg_tnt_fiber *fiber = KVG_CONTAINER(context, kvg_tnt_fiber, context);
+    lua_State *L = fiber->lua->L;
+    fiber->callback_depth++;
+    const int status = lua_cpcall(L, call_describe_view, &(description){view, rows});
+    fiber->callback_depth--;
+    if (status == 0)
+        return true;
+    lua_pop(L, 1);
+    return kvg_fail(err, KVG_UNAVAILABLE, "%s could not be read", view->name);
 }
 
 const luaL_Reg kvg_tnt_data_functions[] = {
-    {"get", get},         {"select", select_rows},  {"walk", walk},
-    {"count", count},     {"insert", insert},       {"replace", replace},
-    {"update", update},   {"upsert", upsert},       {"delete", delete_row},
-    {"measure", measure}, {"begin", begin},         {"in_transaction", in_transaction},
-    {"commit", commit},   {"savepoint", savepoint}, {"rollback", rollback},
-    {NULL, NULL},
+    {"get", get},           {"select", select_rows},
+    {"walk", walk},         {"count", count},
+    {"insert", insert},     {"replace", replace},
+    {"update", update},     {"upsert", upsert},
+    {"delete", delete_row}, {"measure", measure},
+    {"preview", preview},   {"make_change", make_change},
+    {"position", position}, {NULL, NULL},
 };

@@ -1,11 +1,13 @@
 #include "protocols/tarantool/lua/fiber.h"
 
+#include <fcntl.h>
 #include <luajit-2.1/luajit.h>
 #include <math.h>
+#include <unistd.h>
 
 #include "gateway/base/clock.h"
 #include "gateway/base/log.h"
-#include "protocols/tarantool/lua/value.h"
+#include "protocols/tarantool/lua/core.h"
 
 enum { LONGEST_UNPOLLED_US = 1000 };
 
@@ -14,7 +16,8 @@ enum { LONGEST_UNPOLLED_US = 1000 };
 /* For a fiber that has just been given the turn. */
 static void take_turn(kvg_tnt_fiber *fiber)
 {
-    kvg_session_enter(fiber->context.session);
+    if (fiber->context.session != NULL)
+        kvg_session_enter(fiber->context.session);
     fiber->turn_start_us = kvg_monotonic_us();
     fiber->lua->epoch++;
     kvg_tnt_caps_begin_turn(fiber);
@@ -23,8 +26,12 @@ static void take_turn(kvg_tnt_fiber *fiber)
 static void pass_turn(kvg_tnt_fiber *fiber)
 {
     kvg_tnt_lua *lua = fiber->lua;
-    kvg_session_unlock_all(fiber->context.session);
-    kvg_session_leave(fiber->context.session);
+    if (fiber->context.session != NULL) {
+        kvg_session_unlock_all(fiber->context.session);
+        kvg_session_leave(fiber->context.session);
+    }
+    if (fiber->context.hold != &lua->hold)
+        kvg_hold_merge(&lua->hold, *fiber->context.hold);
     lua->running = TAILQ_FIRST(&lua->ready);
     if (lua->running != NULL) {
         TAILQ_REMOVE(&lua->ready, lua->running, ready_link);
@@ -119,15 +126,22 @@ static bool has_room(const kvg_tnt_lua *lua, kvg_error *err)
 bool kvg_tnt_fiber_begin(kvg_tnt_fiber *fiber, kvg_tnt_lua *lua, kvg_session *session,
                          kvg_error *err)
 {
+    kvg_tnt_context *context = &fiber->context;
     if (!has_room(lua, err)) {
-        kvg_session_close(session);
+        kvg_session_close(context->transaction == NULL ? session : NULL);
         return false;
     }
     fiber->lua = lua;
-    fiber->context = (kvg_tnt_context){lua->box, session, &lua->hold, kvg_fiber_arena(), true};
+    *context = (kvg_tnt_context){lua->box,
+                                 session,
+                                 context->hold ?: &lua->hold,
+                                 kvg_fiber_arena(),
+                                 context->transaction ?: &fiber->transaction,
+                                 true,
+                                 kvg_tnt_describe_view};
     fiber->self = kvg_fiber_self();
     fiber->timer.fire = time_out;
-    fiber->stack_start = __builtin_frame_address(0);
+    fiber->stack_limit = (const char *)__builtin_frame_address(0) - KVG_FIBER_STACK_BYTES / 2;
     fiber->least_heap_bytes = lua->heap_bytes;
     LIST_INSERT_HEAD(&lua->fibers, fiber, link);
     lua->fiber_count++;
@@ -139,10 +153,35 @@ bool kvg_tnt_fiber_begin(kvg_tnt_fiber *fiber, kvg_tnt_lua *lua, kvg_session *se
     return kvg_fail_memory(err);
 }
 
+static int roll_back_hooks(lua_State *L)
+{
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_end_transaction);
+    lua_pushstring(L, lua_touserdata(L, 1));
+    lua_call(L, 1, 0);
+    return 0;
+}
+
+/* A fiber that was killed runs no more of its own code, but its changes of schema are undone. */
+static void abandon_transaction(kvg_tnt_fiber *fiber)
+{
+    const char *killed = fiber->killed;
+    if (fiber->transaction.hooks != 0) {
+        fiber->killed = NULL;
+        kvg_tnt_fiber_sandbox(fiber, false);
+        lua_cpcall(fiber->L, roll_back_hooks, killed != NULL ? "abandon" : "rollback");
+        fiber->killed = killed;
+    }
+    kvg_tnt_rollback(&fiber->context);
+}
+
 void kvg_tnt_fiber_end(kvg_tnt_fiber *fiber)
 {
     kvg_tnt_lua *lua = fiber->lua;
     lua_State *L = lua->L;
+    kvg_session *own =
+        fiber->context.transaction == &fiber->transaction ? fiber->context.session : NULL;
+    if (own != NULL && kvg_txn_is_open(own))
+        abandon_transaction(fiber);
     if (fiber->sandboxed)
         kvg_tnt_fiber_sandbox(fiber, false);
     if (fiber->handle_ref != 0) {
@@ -157,10 +196,9 @@ void kvg_tnt_fiber_end(kvg_tnt_fiber *fiber)
     if (fiber->killed != NULL && fiber->killed != kvg_tnt_stopping)
         lua_gc(L, LUA_GCCOLLECT, 0);
     pass_turn(fiber);
-    kvg_session_close(fiber->context.session);
+    kvg_session_close(own);
     LIST_REMOVE(fiber, link);
-    if (--lua->fiber_count == 0 && lua->closer != NULL)
-        kvg_fiber_wake(lua->closer);
+    lua->fiber_count--;
 }
 
 /* ---- For the scripts ----
@@ -228,17 +266,20 @@ static void run_spawned(void *argument)
     kvg_tnt_fiber_end(&fiber);
 }
 
-/* spawn(body, sandboxed) -> the handle of a fiber that is ready to run */
+/* spawn(body, sandboxed) -> the handle of a fiber that is ready to run. With nil it is sandboxed if
+ * this one is. */
 static int spawn(lua_State *L)
 {
     kvg_tnt_fiber *parent = kvg_tnt_fiber_enter(L);
-    birth b = {.lua = parent->lua, .sandboxed = parent->sandboxed || lua_toboolean(L, 2)};
+    birth b = {.lua = parent->lua,
+               .sandboxed = lua_isnoneornil(L, 2) ? parent->sandboxed : lua_toboolean(L, 2)};
     const int ref = new_handle(L, b.lua);
     lua_pushvalue(L, 1);
     lua_setfield(L, -2, "body");
     kvg_error err;
     if (!has_room(b.lua, &err) ||
-        !kvg_session_fork(parent->context.session, &b.lua->hold, &b.session, &err) ||
+        (parent->context.session != NULL &&
+         !kvg_session_fork(parent->context.session, &b.lua->hold, &b.session, &err)) ||
         !kvg_fiber_start(run_spawned, &b, &err)) {
         kvg_session_close(b.session);
         luaL_unref(L, LUA_REGISTRYINDEX, ref);
@@ -271,13 +312,10 @@ static int test_cancel(lua_State *L)
     return kvg_tnt_raise(L, &err);
 }
 
-/* wait(seconds or nil) -> whether it was woken. Raises an error once the fiber is cancelled. */
-static int wait(lua_State *L)
+enum { LONGEST_S = 100 * 365 * 24 * 60 * 60LL / 2 };
+
+static void pause_for(kvg_tnt_fiber *fiber, lua_Number seconds)
 {
-    enum { LONGEST_S = 100 * 365 * 24 * 60 * 60LL / 2 };
-    const lua_Number seconds = luaL_optnumber(L, 1, LONGEST_S);
-    test_cancel(L);
-    kvg_tnt_fiber *fiber = kvg_tnt_lua_of(L)->running;
     fiber->woken = false;
     if (seconds > 0) {
         fiber->waiting = true;
@@ -288,8 +326,52 @@ static int wait(lua_State *L)
     } else {
         yield_to_loop(fiber);
     }
+}
+
+/* wait(seconds or nil) -> whether it was woken. Raises an error once the fiber is cancelled. */
+static int wait(lua_State *L)
+{
+    const lua_Number seconds = luaL_optnumber(L, 1, LONGEST_S);
+    test_cancel(L);
+    kvg_tnt_fiber *fiber = kvg_tnt_lua_of(L)->running;
+    pause_for(fiber, seconds);
     test_cancel(L);
     lua_pushboolean(L, fiber->woken);
+    return 1;
+}
+
+typedef struct {
+    kvg_io io;
+    kvg_tnt_fiber *fiber;
+    bool is_ready;
+} descriptor_wait;
+
+static void descriptor_ready(kvg_io *io, uint32_t events)
+{
+    descriptor_wait *w = (descriptor_wait *)io;
+    w->is_ready = true;
+    kvg_io_watch(io, 0, NULL);
+    end_wait(w->fiber);
+}
+
+/* wait_for(fd, EPOLL* bits, seconds or nil) -> whether it is ready. It watches a copy, so that two
+ * fibers can wait on one descriptor. What cannot be watched, such as a file, is ready. */
+static int wait_for(lua_State *L)
+{
+    const uint32_t events = kvg_tnt_check_u32(L, 2);
+    const lua_Number seconds = luaL_optnumber(L, 3, LONGEST_S);
+    test_cancel(L);
+    descriptor_wait w = {
+        {.fd = fcntl(luaL_checkint(L, 1), F_DUPFD_CLOEXEC, 0), .ready = descriptor_ready},
+        .fiber = kvg_tnt_lua_of(L)->running};
+    kvg_error unwatchable;
+    w.is_ready = w.io.fd < 0 || !kvg_io_watch(&w.io, events, &unwatchable);
+    pause_for(w.fiber, w.is_ready ? 0 : seconds);
+    kvg_io_watch(&w.io, 0, NULL);
+    if (w.io.fd >= 0)
+        close(w.io.fd);
+    test_cancel(L);
+    lua_pushboolean(L, w.is_ready);
     return 1;
 }
 
@@ -312,6 +394,36 @@ static int sandbox(lua_State *L)
     return 0;
 }
 
+/* call_sandboxed(function, ...) -> its results. For a client's trigger in the operator's fiber. */
+static int call_sandboxed(lua_State *L)
+{
+    kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    const bool was_sandboxed = fiber->sandboxed;
+    if (!was_sandboxed) {
+        fiber->spent_us = fiber->grown_bytes = 0;
+        fiber->turn_start_us = kvg_monotonic_us();
+    }
+    kvg_tnt_fiber_sandbox(fiber, true);
+    const int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+    kvg_tnt_fiber_sandbox(fiber, was_sandboxed);
+    return status == 0 ? lua_gettop(L) : lua_error(L);
+}
+
+/* handles() -> those of the fibers that have one */
+static int handles(lua_State *L)
+{
+    lua_newtable(L);
+    int count = 0;
+    const kvg_tnt_fiber *fiber;
+    LIST_FOREACH (fiber, &kvg_tnt_lua_of(L)->fibers, link) {
+        if (fiber->handle_ref != 0) {
+            lua_rawgeti(L, LUA_REGISTRYINDEX, fiber->handle_ref);
+            lua_rawseti(L, -2, ++count);
+        }
+    }
+    return 1;
+}
+
 static int check_time(lua_State *L)
 {
     kvg_tnt_fiber_enter(L);
@@ -326,8 +438,9 @@ static int epoch(lua_State *L)
 }
 
 const luaL_Reg kvg_tnt_fiber_functions[] = {
-    {"self", self},   {"spawn", spawn},     {"run_first", run_first},
-    {"wait", wait},   {"wake", wake},       {"test_cancel", test_cancel},
-    {"epoch", epoch}, {"sandbox", sandbox}, {"check_time", check_time},
+    {"self", self},       {"spawn", spawn},       {"run_first", run_first},
+    {"wait", wait},       {"wake", wake},         {"test_cancel", test_cancel},
+    {"epoch", epoch},     {"sandbox", sandbox},   {"check_time", check_time},
+    {"handles", handles}, {"wait_for", wait_for}, {"call_sandboxed", call_sandboxed},
     {NULL, NULL},
 };

@@ -12,22 +12,27 @@
 #include <luajit-2.1/lauxlib.h>
 #include <luajit-2.1/lua.h>
 
+#include "gateway/engine/cluster.h"
 #include "gateway/net/fiber.h"
+#include "protocols/tarantool/box/transaction.h"
 #include "protocols/tarantool/lua/lua.h"
 
-enum { KVG_TNT_MAX_FIBERS = 16000 };
+enum { KVG_TNT_MAX_FIBERS = 16000, KVG_TNT_MAX_LISTENERS = 20 };
 /* Past this size of the whole heap, a client's code can allocate nothing. */
 #define KVG_TNT_MAX_HEAP_BYTES (UINT64_C(2) << 30)
 
 typedef struct kvg_tnt_fiber kvg_tnt_fiber;
 struct kvg_tnt_fiber {
     kvg_tnt_lua *lua;
-    kvg_tnt_context context;
+    kvg_tnt_context context; /* It has no session until the box is open. */
     lua_State *L;
+    kvg_tnt_transaction transaction; /* Unused if the context is a stream's. */
     /* For a request. */
     uint64_t session_id;
     kvg_bytes login;
     void (*first_yield)(kvg_tnt_fiber *fiber);
+    bool errors_as_text; /* In what is being encoded. */
+    bool has_switched;   /* To another user, for good. */
 
     const char *killed; /* Why it must end, which it cannot catch. */
     bool sandboxed;
@@ -40,40 +45,46 @@ struct kvg_tnt_fiber {
     kvg_timer timer;
     uint64_t turn_start_us, spent_us;
     size_t grown_bytes, collected_at_bytes, least_heap_bytes;
-    const char *stack_start;
+    const char *stack_limit;
     TAILQ_ENTRY(kvg_tnt_fiber) ready_link;
     LIST_ENTRY(kvg_tnt_fiber) link;
 };
 
-/* What the scripts hand to C, by these names in lower case, for kvg_tnt_push_export. */
-typedef enum {
-    KVG_TNT_EXPORT_NULL,
-    KVG_TNT_EXPORT_NEW_INTEGER,
-    KVG_TNT_EXPORT_SERIALIZE,
-    KVG_TNT_EXPORT_NEW_ERROR,
-    KVG_TNT_EXPORT_DESCRIBE_ERROR,
-    KVG_TNT_EXPORT_FIND_PROCEDURE,
-    KVG_TNT_EXPORT_COMPILE,
-    KVG_TNT_EXPORT_RUN_INIT,
-    KVG_TNT_EXPORT_REFRESH_SPACES,
-    KVG_TNT_EXPORT_SESSIONS,
-    KVG_TNT_EXPORT_STRING_METHODS,
-    KVG_TNT_EXPORT_BOUNDED_STRING_METHODS,
-    KVG_TNT_EXPORT_RAISED, /* A slot in which C passes itself an error. */
-    KVG_TNT_EXPORTS
-} kvg_tnt_export;
+/* What the scripts hand to C, for kvg_tnt_push_export. In `raised`, C passes itself an error. */
+// clang-format off
+#define KVG_TNT_EXPORT_NAMES(X)                                                                    \
+    X(null) X(new_integer) X(new_extension) X(serialize) X(new_error) X(describe_error) X(raised)  \
+    X(string_methods) X(bounded_string_methods) X(sessions) X(find_procedure) X(compile)           \
+    X(refresh) X(tell_session) X(write_scripted) X(end_transaction) X(describe_view)               \
+    X(run_init) X(run_program) X(reload) X(follow_role) X(shut_down) X(run_formula) X(find_missing)
+// clang-format on
+#define KVG_TNT_EXPORT_NUMBER(name) KVG_TNT_EXPORT_##name,
+typedef enum { KVG_TNT_EXPORT_NAMES(KVG_TNT_EXPORT_NUMBER) KVG_TNT_EXPORTS } kvg_tnt_export;
+
+/* A call of an export that any thread can ask for, without waiting. */
+typedef struct {
+    kvg_task task;
+    kvg_tnt_lua *lua;
+    kvg_tnt_export export;
+    atomic_bool posted, has_run;
+} kvg_tnt_notice;
 
 struct kvg_tnt_lua {
     kvg_tnt_box *box;
     const kvg_tnt_lua_settings *settings;
-    const char *address;
+    const kvg_service_env *env; /* NULL until there is an engine. */
+    kvg_tnt_program *program;   /* NULL unless it runs as `tarantool`. */
     kvg_loop *loop;
     /* One for all fibers, since they can show each other what they have read. */
     kvg_hold hold;
-    _Atomic uint64_t last_session_id;
     _Atomic uint64_t deadline_us; /* When every fiber must end; 0 until the gateway stops. */
     kvg_task interruption;
     kvg_timer deadline;
+    kvg_cluster_observer observer;
+    kvg_tnt_notice launched, role_changed, shutting_down;
+    size_t notices_running;
+    pthread_mutex_t listeners_lock;
+    kvg_listener *listeners[KVG_TNT_MAX_LISTENERS]; /* Those of box.cfg. */
 
     lua_State *L;
     int exports[KVG_TNT_EXPORTS];
@@ -90,7 +101,6 @@ struct kvg_tnt_lua {
     uint64_t last_fiber_id;
     uint64_t caught_up; /* From kvg_catalog_catch_up, when box.space was last listed. */
     uint32_t epoch;     /* Moves whenever what Lua has read may have changed. */
-    kvg_fiber *closer;  /* Waits for the last fiber to end. */
 };
 
 static inline kvg_tnt_lua *kvg_tnt_lua_of(lua_State *L)
@@ -113,7 +123,8 @@ void kvg_tnt_caps_begin_turn(kvg_tnt_fiber *fiber);
 extern const char kvg_tnt_stopping[]; /* The one reason to kill that is no fault of the fiber's. */
 
 /* Makes the calling kvg_fiber a Lua fiber, and parks until it has the turn. `fiber` is zeroed but
- * for the members that a request has. It takes `session`, which uses lua->hold, also on failure. */
+ * for the members that a request has. It takes `session`, which uses lua->hold, also on failure;
+ * but it only borrows a stream's, whose hold and transaction are already in fiber->context. */
 bool kvg_tnt_fiber_begin(kvg_tnt_fiber *fiber, kvg_tnt_lua *lua, kvg_session *session,
                          kvg_error *err);
 void kvg_tnt_fiber_end(kvg_tnt_fiber *fiber);

@@ -1,76 +1,144 @@
 #include "protocols/tarantool/lua/lua.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "gateway/base/clock.h"
+#include "gateway/base/log.h"
 #include "protocols/tarantool/lua/core.h"
 
-bool kvg_tnt_lua_check_syntax(const char *path, kvg_error *err)
-{
-    lua_State *L = luaL_newstate();
-    if (L == NULL)
-        return kvg_fail_memory(err);
-    const bool compiles =
-        luaL_loadfile(L, path) == 0 || kvg_fail(err, KVG_INVALID, "%s", lua_tostring(L, -1));
-    lua_close(L);
-    return compiles;
-}
+const kvg_tnt_lua_settings kvg_tnt_lua_defaults = {.eval_timeout_us = 10 * KVG_SECOND_US,
+                                                   .eval_memory_bytes = 256 * 1024 * 1024};
 
-static int run_scripts(lua_State *L)
-{
-    kvg_tnt_load_scripts(L);
-    const char *init = kvg_tnt_lua_of(L)->settings->init.text;
-    if (init[0] != '\0') {
-        kvg_tnt_push_export(L, KVG_TNT_EXPORT_RUN_INIT);
-        lua_pushstring(L, init);
-        lua_call(L, 1, 0);
-    }
-    return 0;
-}
-
-static bool boot(kvg_tnt_lua *lua, kvg_error *err)
-{
-    lua->L = luaL_newstate();
-    if (lua->L == NULL)
-        return kvg_fail_memory(err);
-    kvg_tnt_meter_heap(lua);
-    kvg_session *session;
-    kvg_tnt_fiber fiber = {0};
-    if (!kvg_session_open(lua->box->engine, &kvg_tnt_model, KVG_ORIGIN_TRUSTED, &lua->hold,
-                          &session, err) ||
-        !kvg_tnt_fiber_begin(&fiber, lua, session, err))
-        return false;
-    const bool ran = kvg_tnt_box_open(&fiber.context, err) &&
-                     (lua_cpcall(fiber.L, run_scripts, NULL) == 0 ||
-                      kvg_fail(err, KVG_INVALID, "the init script failed: %s",
-                               lua_tostring(fiber.L, -1) ?: "unknown error"));
-    kvg_tnt_fiber_end(&fiber);
-    return ran && kvg_fiber_await_durable(lua->hold, err);
-}
+/* ---- Errands: the gateway's own calls of the scripts, each on a trusted fiber ---- */
 
 typedef struct {
     kvg_tnt_lua *lua;
-    kvg_error *err;
-    bool booted;
-} opening;
+    kvg_tnt_export export;
+    kvg_error err;
+    bool done;
+} errand;
 
-static void open_on_loop(void *argument)
+static int call_export(lua_State *L)
 {
-    opening *o = argument;
-    o->booted = boot(o->lua, o->err);
+    const errand *e = lua_touserdata(L, 1);
+    if (e->lua->exports[KVG_TNT_EXPORT_null] == 0)
+        kvg_tnt_load_scripts(L);
+    kvg_tnt_push_export(L, e->export);
+    lua_call(L, 0, 0);
+    return 0;
 }
 
-bool kvg_tnt_lua_open(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
-                      const char *address, kvg_tnt_lua **out, kvg_error *err)
+static void run_errand(void *argument)
 {
-    kvg_tnt_lua *lua = *out = malloc(sizeof *lua);
-    if (lua == NULL)
-        return kvg_fail_memory(err);
+    errand *e = argument;
+    kvg_tnt_lua *lua = e->lua;
+    kvg_session *session = NULL;
+    kvg_tnt_fiber fiber = {0};
+    if ((lua->box->engine != NULL &&
+         !kvg_session_open(lua->box->engine, &kvg_tnt_model, KVG_ORIGIN_TRUSTED, &lua->hold,
+                           &session, &e->err)) ||
+        !kvg_tnt_fiber_begin(&fiber, lua, session, &e->err))
+        return;
+    e->done = lua_cpcall(fiber.L, call_export, e) == 0 ||
+              kvg_fail(&e->err, KVG_INVALID, "%s", lua_tostring(fiber.L, -1) ?: "unknown error");
+    kvg_tnt_fiber_end(&fiber);
+    e->done = e->done && kvg_fiber_await_durable(lua->hold, &e->err);
+}
+
+static bool await_errand(kvg_tnt_lua *lua, kvg_tnt_export export, kvg_error *err)
+{
+    errand e = {lua, export, .done = false};
+    if (!kvg_fiber_call(lua->loop, run_errand, &e, err))
+        return false;
+    *err = e.err;
+    return e.done;
+}
+
+static void run_notice(void *argument)
+{
+    kvg_tnt_notice *notice = argument;
+    errand e = {notice->lua, notice->export, .done = false};
+    notice->posted = false;
+    notice->lua->notices_running++;
+    run_errand(&e);
+    notice->lua->notices_running--;
+    if (!e.done && notice->lua->deadline_us == 0)
+        kvg_log(KVG_LOG_ERROR, "tarantool: %s", e.err.message);
+    notice->has_run = true;
+}
+
+static void start_notice(kvg_task *task)
+{
+    kvg_tnt_notice *notice = KVG_CONTAINER(task, kvg_tnt_notice, task);
+    kvg_error no_fiber;
+    if (!kvg_fiber_start(run_notice, notice, &no_fiber))
+        kvg_loop_post(notice->lua->loop, task);
+}
+
+/* Any thread. Those that come before it starts count as one. */
+static void post_notice(kvg_tnt_notice *notice)
+{
+    if (!atomic_exchange(&notice->posted, true))
+        kvg_loop_post(notice->lua->loop, &notice->task);
+}
+
+/* ---- Life ---- */
+
+static void note_role(kvg_cluster_observer *observer)
+{
+    post_notice(&KVG_CONTAINER(observer, kvg_tnt_lua, observer)->role_changed);
+}
+
+kvg_tnt_lua *kvg_tnt_lua_new(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
+                             kvg_error *err)
+{
+    kvg_tnt_lua *lua = malloc(sizeof *lua);
+    lua_State *L = lua != NULL ? luaL_newstate() : NULL;
+    if (L == NULL) {
+        free(lua);
+        (void)kvg_fail_memory(err);
+        return NULL;
+    }
     *lua = (kvg_tnt_lua){
-        .box = box, .loop = loop, .settings = settings, .address = address, .last_fiber_id = 100};
+        .box = box,
+        .loop = loop,
+        .settings = settings,
+        .L = L,
+        .last_fiber_id = 100,
+        .listeners_lock = PTHREAD_MUTEX_INITIALIZER,
+        .observer.changed = note_role,
+        .launched = {{.run = start_notice}, lua, .export = KVG_TNT_EXPORT_run_program},
+        .role_changed = {{.run = start_notice}, lua, .export = KVG_TNT_EXPORT_follow_role},
+        .shutting_down = {{.run = start_notice}, lua, .export = KVG_TNT_EXPORT_shut_down},
+    };
     TAILQ_INIT(&lua->ready);
-    opening o = {lua, err, false};
-    return kvg_fiber_call(lua->loop, open_on_loop, &o, err) && o.booted;
+    kvg_tnt_meter_heap(lua);
+    return lua;
+}
+
+void kvg_tnt_lua_attach(kvg_tnt_lua *lua, const kvg_service_env *env)
+{
+    lua->env = env;
+    lua->box->engine = env->engine;
+    kvg_cluster_observe(env->engine, &lua->observer);
+}
+
+bool kvg_tnt_lua_start(kvg_tnt_lua *lua, const kvg_service_env *env, kvg_error *err)
+{
+    kvg_tnt_lua_attach(lua, env);
+    return await_errand(lua, KVG_TNT_EXPORT_run_init, err);
+}
+
+void kvg_tnt_lua_launch(kvg_tnt_lua *lua, kvg_tnt_program *program)
+{
+    lua->program = program;
+    post_notice(&lua->launched);
+}
+
+bool kvg_tnt_lua_reload(kvg_tnt_lua *lua, kvg_error *err)
+{
+    return lua->settings->init.text[0] == '\0' || await_errand(lua, KVG_TNT_EXPORT_reload, err);
 }
 
 static void reach_deadline(kvg_timer *timer)
@@ -88,37 +156,53 @@ static void start_grace(kvg_task *task)
 
 void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us)
 {
+    enum { POLL_US = 2000 };
     /* A busy loop is caught by the time, and a sleeping fiber by the timer. */
-    lua->deadline_us = kvg_monotonic_us() + grace_us;
+    const uint64_t start_us = kvg_monotonic_us();
+    lua->deadline_us = start_us + grace_us;
     lua->interruption.run = start_grace;
     kvg_loop_post(lua->loop, &lua->interruption);
+    kvg_tnt_stop_listening(lua);
+
+    /* A driver that watches the key finishes what it has begun, and then hangs up. */
+    kvg_tnt_box *box = lua->box;
+    const kvg_bytes key = KVG_LITERAL("box.shutdown");
+    kvg_error no_memory;
+    kvg_tnt_broadcast(&box->events, key, KVG_LITERAL("\xc3"), (kvg_hold){0}, &no_memory);
+    post_notice(&lua->shutting_down);
+    while ((!lua->shutting_down.has_run || kvg_tnt_is_watched(&box->events, key)) &&
+           kvg_monotonic_us() - start_us < KVG_MIN(box->shutdown_timeout_us, grace_us))
+        usleep(POLL_US);
+}
+
+void kvg_tnt_lua_free(kvg_tnt_lua *lua)
+{
+    lua_sethook(lua->L, NULL, 0, 0);
+    kvg_tnt_unmeter_heap(lua);
+    lua_close(lua->L);
+    free(lua);
 }
 
 static void close_on_loop(void *argument)
 {
     kvg_tnt_lua *lua = argument;
     kvg_timer_stop(&lua->deadline);
-    if (lua->L == NULL)
-        return;
     kvg_tnt_kill_fibers(lua);
-    if (lua->fiber_count > 0) {
-        lua->closer = kvg_fiber_self();
-        kvg_fiber_park();
-    }
-    lua_sethook(lua->L, NULL, 0, 0);
-    kvg_tnt_unmeter_heap(lua);
-    lua_close(lua->L);
+    while (lua->fiber_count > 0 || lua->notices_running > 0)
+        kvg_fiber_sleep(1);
+    kvg_tnt_lua_free(lua);
 }
 
 void kvg_tnt_lua_close(kvg_tnt_lua *lua)
 {
     if (lua == NULL)
         return;
+    if (lua->env != NULL)
+        kvg_cluster_ignore(lua->env->engine, &lua->observer);
     lua->deadline_us = 1; /* A client's busy fiber would keep the loop from getting to the call. */
     kvg_error err;
     if (!kvg_fiber_call(lua->loop, close_on_loop, lua, &err))
         abort(); /* Its fibers would go on using an engine that is about to close. */
-    free(lua);
 }
 
 typedef struct {
@@ -132,7 +216,8 @@ static void forget_session(kvg_task *task)
 {
     farewell *f = KVG_CONTAINER(task, farewell, task);
     lua_State *L = f->lua->L;
-    kvg_tnt_push_export(L, KVG_TNT_EXPORT_SESSIONS);
+    const int top = lua_gettop(L);
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_sessions);
     lua_pushnumber(L, (lua_Number)f->session);
     lua_pushvalue(L, -1);
     lua_rawget(L, -3);
@@ -141,7 +226,7 @@ static void forget_session(kvg_task *task)
         lua_pushnil(L);
         lua_rawset(L, -3);
     }
-    lua_settop(L, 0);
+    lua_settop(L, top);
     free(f);
 }
 

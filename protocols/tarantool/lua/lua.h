@@ -5,7 +5,9 @@
 #pragma once
 
 #include "gateway/base/setting.h"
+#include "gateway/engine/protocol.h"
 #include "protocols/tarantool/box/box.h"
+#include "protocols/tarantool/tarantool.h"
 
 typedef struct kvg_tnt_lua kvg_tnt_lua;
 
@@ -16,27 +18,50 @@ typedef struct {
     uint64_t eval_memory_bytes; /* How far either may grow Lua's heap. */
 } kvg_tnt_lua_settings;
 
-/* Compiles the file, and runs nothing. */
+extern const kvg_tnt_lua_settings kvg_tnt_lua_defaults;
+
+/* These two run none of the script. The second tells of each module and each part of `box` that it,
+ * or a file that it requires, names in vain. */
 bool kvg_tnt_lua_check_syntax(const char *path, kvg_error *err);
+void kvg_tnt_lua_find_missing(const char *path, void (*tell)(const char *sentence));
 
-/* These block. Opening opens the box and runs the init script to its end; *out must be closed even
- * if that fails. All the arguments are borrowed. `address` is what box.info.listen reports. */
-bool kvg_tnt_lua_open(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
-                      const char *address, kvg_tnt_lua **out, kvg_error *err);
-void kvg_tnt_lua_close(kvg_tnt_lua *lua); /* Ends every fiber. Accepts NULL. */
-/* Ends every fiber that is still running `grace_us` from now. Call it once. */
+/* The arguments are borrowed. It runs nothing yet. */
+kvg_tnt_lua *kvg_tnt_lua_new(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
+                             kvg_error *err);
+/* Blocks while it opens the box and runs the init script to its end. */
+bool kvg_tnt_lua_start(kvg_tnt_lua *lua, const kvg_service_env *env, kvg_error *err);
+/* Instead: starts the script that the command line names, whose box.cfg opens the box. */
+void kvg_tnt_lua_launch(kvg_tnt_lua *lua, kvg_tnt_program *program);
+/* Blocks while it runs the init script again, if that or a file that it has required has changed.
+ */
+bool kvg_tnt_lua_reload(kvg_tnt_lua *lua, kvg_error *err);
+/* Ends every fiber that is still running `grace_us` from now, and meanwhile gives box.shutdown's
+ * watchers and box.ctl.on_shutdown's triggers their time. Blocks. Call it once. */
 void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us);
+void kvg_tnt_lua_close(kvg_tnt_lua *lua); /* Blocks, and ends every fiber. Accepts NULL. */
 
-/* Each is called once, in this order, on the loop that made the call and outside any fiber. */
 typedef struct {
-    void (*started)(void *owner); /* It has yielded or ended. */
-    /* `reply` is a whole packet, which must wait for `hold`. */
-    void (*ended)(void *owner, const kvg_buffer *reply, kvg_hold hold);
-} kvg_tnt_caller;
+    kvg_buffer reply; /* A whole packet, which must wait for `hold`. */
+    kvg_hold hold;
+    bool succeeded;
+    kvg_session *identity; /* Who the client now is, if it called box.session.su. */
+} kvg_tnt_outcome;
 
-/* Checks the user's right to a CALL, CALL_16 or EVAL, and sends a copy of it off. *session names
- * the connection's box.session, and is given a value if it is 0. */
-bool kvg_tnt_lua_call(kvg_tnt_lua *lua, const kvg_tnt_context *context, uint64_t *session,
-                      const kvg_tnt_request *request, const kvg_tnt_caller *caller, void *owner,
-                      kvg_error *err);
+/* Each function is called once, in this order, on the loop that made the call and outside any
+ * fiber. */
+typedef struct kvg_tnt_sender kvg_tnt_sender;
+struct kvg_tnt_sender {
+    void (*started)(const kvg_tnt_sender *sender); /* It has yielded or ended. */
+    void (*ended)(const kvg_tnt_sender *sender, const kvg_tnt_outcome *outcome);
+    void *owner, *waiter; /* The sender's own. */
+    kvg_conn *conn;       /* For box.session.push. It must last until `ended`. */
+    uint64_t session_id;
+    bool takes_errors;
+};
+
+/* Checks the user's right to a CALL, CALL_16 or EVAL, and sends a copy of it off. It also takes a
+ * statement that needs Lua, the end of a transaction that has hooks, and a connection's news. A
+ * context that can have a transaction lends Lua its session until the end. */
+bool kvg_tnt_lua_call(kvg_tnt_lua *lua, const kvg_tnt_context *context,
+                      const kvg_tnt_request *request, const kvg_tnt_sender *sender, kvg_error *err);
 void kvg_tnt_lua_end_session(kvg_tnt_lua *lua, uint64_t session);

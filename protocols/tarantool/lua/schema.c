@@ -1,16 +1,14 @@
 #include <xxhash.h>
 
+#include "protocols/tarantool/box/rekey.h"
 #include "protocols/tarantool/box/sequence.h"
-#include "protocols/tarantool/box/statement.h"
-#include "protocols/tarantool/box/views.h"
+#include "protocols/tarantool/box/system.h"
 #include "protocols/tarantool/lua/core.h"
-
-static const char SCHEMA_CHANGE[] = "changing the schema";
 
 /* definition(space id) -> its MessagePack, and its collection's id; or nothing */
 static int definition(lua_State *L)
 {
-    const kvg_tnt_context *context = &kvg_tnt_fiber_enter(L)->context;
+    const kvg_tnt_context *context = &kvg_tnt_box_enter(L)->context;
     const uint32_t id = kvg_tnt_check_u32(L, 1);
     const kvg_collection_info *info = kvg_catalog_find_number(context->session, id);
     const kvg_tnt_space *space = info != NULL
@@ -31,7 +29,7 @@ static void append_number(lua_State *L, uint32_t number)
 
 static int space_ids(lua_State *L)
 {
-    const kvg_tnt_context *context = &kvg_tnt_fiber_enter(L)->context;
+    const kvg_tnt_context *context = &kvg_tnt_box_enter(L)->context;
     const kvg_collection_info **spaces;
     size_t count;
     kvg_error err;
@@ -48,7 +46,6 @@ static int space_ids(lua_State *L)
 /* The user's space whose id is the first argument. */
 static const kvg_collection_info *check_space(lua_State *L, const kvg_tnt_fiber *fiber)
 {
-    kvg_tnt_require_no_transaction(L, fiber, SCHEMA_CHANGE);
     const kvg_tnt_request request = {.space_id = kvg_tnt_check_u32(L, 1)};
     kvg_tnt_target target;
     kvg_error err;
@@ -74,8 +71,7 @@ static kvg_definition read_definition(lua_State *L, const kvg_tnt_fiber *fiber)
 
 static int create_space(lua_State *L)
 {
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    kvg_tnt_require_no_transaction(L, fiber, SCHEMA_CHANGE);
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     const kvg_definition wanted = read_definition(L, fiber);
     kvg_error err;
     if (kvg_catalog_create(fiber->context.session, &wanted, fiber->context.arena, NULL, &err))
@@ -90,7 +86,7 @@ static int create_space(lua_State *L)
 static int id_by_name(lua_State *L)
 {
     enum { LEAST_ID = 1 << 30, IDS = 1 << 29 };
-    const kvg_tnt_context *context = &kvg_tnt_fiber_enter(L)->context;
+    const kvg_tnt_context *context = &kvg_tnt_box_enter(L)->context;
     kvg_bytes name;
     kvg_error err;
     if (!kvg_tnt_full_name(kvg_tnt_check_bytes(L, 1), context->arena, &name, &err))
@@ -101,14 +97,27 @@ static int id_by_name(lua_State *L)
     return 1;
 }
 
-/* Keeps the space empty until the fiber yields, or fails. */
-static bool lock_empty(kvg_session *session, const kvg_collection_info *info, kvg_error *err)
+/* lock_space(id) -> how many tuples it has. No other comes until the fiber yields. */
+static int lock_space(lua_State *L)
 {
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
+    kvg_collection *collection = check_space(L, fiber)->collection;
     kvg_table_size size;
-    return kvg_session_lock(session, info->collection, err) &&
-           kvg_catalog_measure(session, info->collection, &size, err) &&
-           (size.records == 0 ||
-            kvg_tnt_refuse(err, "changing the primary key of a space that has tuples"));
+    kvg_error err;
+    if (!kvg_session_lock(fiber->context.session, collection, &err) ||
+        !kvg_catalog_measure(fiber->context.session, collection, &size, &err))
+        return kvg_tnt_raise(L, &err);
+    lua_pushnumber(L, (lua_Number)size.records);
+    return 1;
+}
+
+static int move_to_keys(lua_State *L)
+{
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
+    kvg_error err;
+    return kvg_tnt_move_to_keys(&fiber->context, check_space(L, fiber), &err)
+               ? 0
+               : kvg_tnt_raise(L, &err);
 }
 
 static bool redefine(const kvg_tnt_context *context, const kvg_collection_info *info,
@@ -125,18 +134,14 @@ static bool redefine(const kvg_tnt_context *context, const kvg_collection_info *
     return false;
 }
 
-/* alter_space(id, name, definition, effect), where the effect on stored tuples is "none", "terms"
- * or "keys". Only "terms" yields, since it reads them all. */
+/* alter_space(id, name, definition, rebuilds). Only a rebuild yields, as it reads every tuple. */
 static int alter_space(lua_State *L)
 {
-    static const char *const EFFECTS[] = {"none", "terms", "keys", NULL};
-    enum { NONE, TERMS, KEYS };
-    kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     kvg_session *session = fiber->context.session;
-    const int effect = luaL_checkoption(L, 4, NULL, EFFECTS);
     kvg_definition wanted = read_definition(L, fiber);
     const kvg_collection_info *info = check_space(L, fiber);
-    wanted.rebuild = effect == TERMS;
+    wanted.rebuild = lua_toboolean(L, 4);
 
     kvg_error err;
     bool done;
@@ -147,8 +152,7 @@ static int alter_space(lua_State *L)
         kvg_tnt_fiber_resume(fiber);
         kvg_session_leave(session);
     } else {
-        done = (effect == NONE || lock_empty(session, info, &err)) &&
-               redefine(&fiber->context, info, &wanted, &err);
+        done = redefine(&fiber->context, info, &wanted, &err);
     }
     fiber->lua->epoch++;
     return done ? 0 : kvg_tnt_raise(L, &err);
@@ -157,7 +161,7 @@ static int alter_space(lua_State *L)
 static int end_tuples(lua_State *L,
                       bool (*end)(kvg_session *, kvg_collection *, kvg_arena *, kvg_error *))
 {
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     const kvg_collection_info *info = check_space(L, fiber);
     kvg_error err;
     fiber->lua->epoch++;
@@ -178,7 +182,7 @@ static int drop_space(lua_State *L)
 
 static int schema_version(lua_State *L)
 {
-    lua_pushnumber(L, kvg_tnt_schema_version(kvg_tnt_fiber_enter(L)->context.session));
+    lua_pushnumber(L, kvg_tnt_schema_version(kvg_tnt_box_enter(L)->context.session));
     return 1;
 }
 
@@ -194,7 +198,7 @@ static void run_record(lua_State *L, const kvg_tnt_fiber *fiber, kvg_bytes name,
 static int get_record(lua_State *L)
 {
     kvg_op op = {.kind = KVG_OP_GET};
-    run_record(L, kvg_tnt_fiber_enter(L), kvg_tnt_check_bytes(L, 2), &op);
+    run_record(L, kvg_tnt_box_enter(L), kvg_tnt_check_bytes(L, 2), &op);
     if (op.result.found)
         kvg_tnt_push_value(L, &op.result.record.value);
     return op.result.found;
@@ -203,7 +207,7 @@ static int get_record(lua_State *L)
 /* put_record(kind, name, value or nil) */
 static int put_record(lua_State *L)
 {
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     kvg_op op = {.kind = lua_isnoneornil(L, 3) ? KVG_OP_DELETE : KVG_OP_PUT};
     if (op.kind == KVG_OP_PUT)
         op.put.value = kvg_tnt_encode(L, 3);
@@ -215,7 +219,7 @@ static int put_record(lua_State *L)
 static int list_records(lua_State *L)
 {
     kvg_op op = {.kind = KVG_OP_SCAN};
-    run_record(L, kvg_tnt_fiber_enter(L), (kvg_bytes){0}, &op);
+    run_record(L, kvg_tnt_box_enter(L), (kvg_bytes){0}, &op);
     lua_newtable(L);
     for (size_t i = 0; i < op.result.count; i++) {
         kvg_tnt_push_bytes(L, kvg_bytes_after(op.result.rows[i].key, op.key.size));
@@ -229,31 +233,11 @@ static int next_in_sequence(lua_State *L)
 {
     int64_t value;
     kvg_error err;
-    if (!kvg_tnt_sequence_next(&kvg_tnt_fiber_enter(L)->context, luaL_checkstring(L, 1), &value,
+    if (!kvg_tnt_sequence_next(&kvg_tnt_box_enter(L)->context, luaL_checkstring(L, 1), &value,
                                &err))
         return kvg_tnt_raise(L, &err);
     kvg_tnt_push_integer(L, (uint64_t)value, value < 0);
     return 1;
-}
-
-/* It yields, as Tarantool's snapshot does. */
-static int await_disk(lua_State *L)
-{
-    kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    kvg_error err;
-    if (!kvg_session_hold_all(fiber->context.session, &err))
-        return kvg_tnt_raise(L, &err);
-    kvg_tnt_fiber_suspend(fiber);
-    const bool synced = kvg_fiber_await_durable(*fiber->context.hold, &err);
-    kvg_tnt_fiber_resume(fiber);
-    return synced ? 0 : kvg_tnt_raise(L, &err);
-}
-
-static int set_max_tuple_size(lua_State *L)
-{
-    const uint32_t size = kvg_tnt_check_u32(L, 1);
-    kvg_tnt_lua_of(L)->box->max_tuple_bytes = KVG_MIN(size, KVG_TNT_MAX_TUPLE_BYTES);
-    return 0;
 }
 
 const luaL_Reg kvg_tnt_schema_functions[] = {
@@ -269,7 +253,7 @@ const luaL_Reg kvg_tnt_schema_functions[] = {
     {"put_record", put_record},
     {"list_records", list_records},
     {"next_in_sequence", next_in_sequence},
-    {"set_max_tuple_size", set_max_tuple_size},
-    {"await_disk", await_disk},
+    {"lock_space", lock_space},
+    {"move_to_keys", move_to_keys},
     {NULL, NULL},
 };

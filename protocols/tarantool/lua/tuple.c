@@ -54,6 +54,27 @@ static int push_field(lua_State *L, tuple *t, lua_Number number)
     return 1;
 }
 
+/* For a name that is neither a field's nor a method's. `names` is a stack index. */
+static int push_at_path(lua_State *L, const tuple *t, int names)
+{
+    kvg_tnt_path path = {.text = kvg_tnt_check_bytes(L, 2)};
+    kvg_bytes value = kvg_bytes_of(t->bytes, t->size_bytes);
+    for (bool first = true; first || path.at < path.text.size; first = false) {
+        kvg_tnt_step step;
+        if (!kvg_tnt_path_next(&path, &step))
+            return 0;
+        if (first && step.kind == KVG_TNT_STEP_KEY) {
+            kvg_tnt_push_bytes(L, step.key);
+            lua_rawget(L, names);
+            step = (kvg_tnt_step){KVG_TNT_STEP_INDEX, .index = (uint32_t)lua_tointeger(L, -1) - 1};
+        }
+        if (!kvg_tnt_step_into(&value, &step, &(const uint8_t *){NULL}))
+            return 0;
+    }
+    kvg_tnt_push_value(L, &value);
+    return 1;
+}
+
 /* The metatable is hidden, so these two are only ever called on a tuple. */
 static int index_tuple(lua_State *L)
 {
@@ -66,8 +87,8 @@ static int index_tuple(lua_State *L)
     if (!lua_isnil(L, -1))
         return push_field(L, t, lua_tonumber(L, -1));
     lua_pushvalue(L, 2);
-    lua_gettable(L, lua_upvalueindex(1));
-    return 1;
+    lua_rawget(L, lua_upvalueindex(1));
+    return lua_isnil(L, -1) && lua_type(L, 2) == LUA_TSTRING ? push_at_path(L, t, 3) : 1;
 }
 
 static int count_fields(lua_State *L)
@@ -126,8 +147,9 @@ static int update_tuple(lua_State *L)
     const int names = lua_gettop(L);
     lua_rawgeti(L, names, 0);
     const kvg_collection_info *info =
-        lua_isnil(L, -1) ? NULL
-                         : kvg_catalog_find_number(context->session, (uint32_t)lua_tonumber(L, -1));
+        lua_isnil(L, -1) || context->session == NULL
+            ? NULL
+            : kvg_catalog_find_number(context->session, (uint32_t)lua_tonumber(L, -1));
     update.space = info != NULL ? kvg_tnt_space_of(info->schema) : NULL;
     kvg_error err;
     if (!kvg_tnt_apply(&update, bytes, context->arena, &bytes, &err))

@@ -4,7 +4,8 @@
 static int rights(lua_State *L)
 {
     kvg_session *session = kvg_tnt_fiber_enter(L)->context.session;
-    lua_pushnumber(L, lua_isnoneornil(L, 1)
+    lua_pushnumber(L, session == NULL ? KVG_LEVEL_ADMIN
+                      : lua_isnoneornil(L, 1)
                           ? kvg_session_rights_everywhere(session)
                           : kvg_session_rights(session, kvg_tnt_check_bytes(L, 1)));
     return 1;
@@ -14,29 +15,25 @@ static int rights(lua_State *L)
 static int identity(lua_State *L)
 {
     const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    const kvg_bytes effective = kvg_tnt_user_name(fiber->context.session);
+    const kvg_session *session = fiber->context.session;
+    const kvg_bytes effective = session != NULL ? kvg_tnt_user_name(session) : KVG_LITERAL("admin");
     kvg_tnt_push_bytes(L, effective);
-    kvg_tnt_push_bytes(L, fiber->session_id != 0 ? fiber->login : effective);
+    kvg_tnt_push_bytes(L,
+                       fiber->session_id != 0 && !fiber->has_switched ? fiber->login : effective);
     lua_pushnumber(L, (lua_Number)fiber->session_id);
     return 3;
-}
-
-static void set_flag(lua_State *L, const char *name, bool value)
-{
-    lua_pushboolean(L, value);
-    lua_setfield(L, -2, name);
 }
 
 /* find_user(name) -> {is_role, disabled, verifier, notes}, with no notes unless Lua saved it */
 static int find_user(lua_State *L)
 {
     const kvg_user *user =
-        kvg_user_find(kvg_tnt_fiber_enter(L)->context.session, kvg_tnt_check_bytes(L, 1));
+        kvg_user_find(kvg_tnt_box_enter(L)->context.session, kvg_tnt_check_bytes(L, 1));
     if (user == NULL)
         return 0;
     lua_newtable(L);
-    set_flag(L, "is_role", user->is_role);
-    set_flag(L, "disabled", user->disabled);
+    kvg_tnt_set_flag(L, "is_role", user->is_role);
+    kvg_tnt_set_flag(L, "disabled", user->disabled);
     kvg_tnt_push_bytes(L, user->verifier);
     lua_setfield(L, -2, "verifier");
     if (!user->configured && kvg_bytes_equal(user->protocol, kvg_text(kvg_tnt_model.name))) {
@@ -50,7 +47,7 @@ static int find_user(lua_State *L)
 static int user_names(lua_State *L)
 {
     size_t count;
-    const kvg_user *users = kvg_user_list(kvg_tnt_fiber_enter(L)->context.session, &count);
+    const kvg_user *users = kvg_user_list(kvg_tnt_box_enter(L)->context.session, &count);
     lua_createtable(L, (int)count, 0);
     for (size_t i = 0; i < count; i++) {
         kvg_tnt_push_bytes(L, users[i].name);
@@ -93,8 +90,7 @@ static bool read_roles(kvg_bytes in, kvg_arena *arena, kvg_user *user, kvg_error
 /* save_user(name, is_role, disabled, verifier, grants, roles, notes) */
 static int save_user(lua_State *L)
 {
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    kvg_tnt_require_no_transaction(L, fiber, "changing users");
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     kvg_arena *arena = fiber->context.arena;
     kvg_user user = {.name = kvg_tnt_check_bytes(L, 1),
                      .is_role = lua_toboolean(L, 2),
@@ -111,8 +107,7 @@ static int save_user(lua_State *L)
 
 static int remove_user(lua_State *L)
 {
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    kvg_tnt_require_no_transaction(L, fiber, "changing users");
+    const kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     kvg_error err;
     if (!kvg_user_remove(fiber->context.session, kvg_tnt_check_bytes(L, 1), fiber->context.arena,
                          &err))
@@ -120,8 +115,8 @@ static int remove_user(lua_State *L)
     return 0;
 }
 
-static bool open_as(const kvg_tnt_context *context, kvg_bytes user, kvg_session **out,
-                    kvg_error *err)
+bool kvg_tnt_open_as(const kvg_tnt_context *context, kvg_bytes user, kvg_session **out,
+                     kvg_error *err)
 {
     if (kvg_bytes_equal(user, KVG_LITERAL("admin")))
         return kvg_session_open(context->box->engine, &kvg_tnt_model, KVG_ORIGIN_TRUSTED,
@@ -135,45 +130,44 @@ static bool open_as(const kvg_tnt_context *context, kvg_bytes user, kvg_session 
     if (became)
         return true;
     kvg_session_close(*out);
+    *out = NULL;
     return kvg_tnt_fail(err, NO_SUCH_USER, kvg_tnt_label_of(user).text);
 }
 
-static kvg_session *swap_session(kvg_tnt_fiber *fiber, kvg_session *session)
+/* Returns a session that is who the fiber was. The fiber keeps its locks and its transaction. */
+static kvg_session *switch_to(lua_State *L, const kvg_tnt_fiber *fiber, kvg_bytes user)
 {
-    kvg_session *before = fiber->context.session;
-    kvg_session_unlock_all(before);
-    kvg_session_leave(before);
-    fiber->context.session = session;
-    kvg_session_enter(session);
+    kvg_session *other = NULL;
+    kvg_error err;
+    if (!kvg_tnt_open_as(&fiber->context, user, &other, &err))
+        kvg_tnt_raise(L, &err);
+    kvg_session_exchange_identity(fiber->context.session, other);
     fiber->lua->epoch++;
-    return before;
+    return other;
 }
 
 void kvg_tnt_call_as(lua_State *L, kvg_bytes user, int count)
 {
-    kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    if (kvg_session_user(fiber->context.session).size == 0 &&
-        kvg_bytes_equal(user, KVG_LITERAL("admin"))) {
-        lua_call(L, count, LUA_MULTRET);
-        return;
-    }
-    kvg_tnt_require_no_transaction(L, fiber, "switching users");
-    kvg_session *other;
-    kvg_error err;
-    if (!open_as(&fiber->context, user, &other, &err)) {
-        kvg_tnt_raise(L, &err);
-        return;
-    }
-    kvg_session *own = swap_session(fiber, other);
+    kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
+    const bool had_switched = fiber->has_switched;
+    kvg_session *before = switch_to(L, fiber, user);
     const int status = lua_pcall(L, count, LUA_MULTRET, 0);
-    const bool unfinished = kvg_txn_is_open(other);
-    kvg_session_close(swap_session(fiber, own));
+    kvg_session_exchange_identity(fiber->context.session, before);
+    kvg_session_close(before);
+    fiber->has_switched = had_switched;
+    fiber->lua->epoch++;
     if (status != 0)
         lua_error(L);
-    if (unfinished) {
-        kvg_tnt_fail(&err, FUNCTION_TX_ACTIVE);
-        kvg_tnt_raise(L, &err);
-    }
+}
+
+/* become(user): for the rest of the fiber, and of its connection */
+static int become(lua_State *L)
+{
+    kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
+    const kvg_bytes user = kvg_tnt_check_bytes(L, 1);
+    kvg_session_close(switch_to(L, fiber, user));
+    fiber->has_switched = true;
+    return 0;
 }
 
 /* call_as(user, function, ...) -> its results */
@@ -185,8 +179,7 @@ static int call_as(lua_State *L)
 }
 
 const luaL_Reg kvg_tnt_user_functions[] = {
-    {"rights", rights},       {"identity", identity},
-    {"find_user", find_user}, {"user_names", user_names},
-    {"save_user", save_user}, {"remove_user", remove_user},
-    {"call_as", call_as},     {NULL, NULL},
+    {"rights", rights},         {"identity", identity},   {"find_user", find_user},
+    {"user_names", user_names}, {"save_user", save_user}, {"remove_user", remove_user},
+    {"call_as", call_as},       {"become", become},       {NULL, NULL},
 };

@@ -3,13 +3,12 @@
 #include <math.h>
 
 #include "protocols/tarantool/lua/tuple.h"
-#include "protocols/tarantool/model/json.h"
 
 #define LEAST_CDATA INT64_C(100000000000000)
 
 int kvg_tnt_raise(lua_State *L, const kvg_error *err)
 {
-    kvg_tnt_push_export(L, KVG_TNT_EXPORT_NEW_ERROR);
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_new_error);
     lua_pushnumber(L, kvg_tnt_error_code(err));
     lua_pushstring(L, err->message);
     lua_call(L, 2, 1);
@@ -31,6 +30,16 @@ static kvg_bytes object_bytes(lua_State *L, int at)
     return kvg_bytes_of(lua_touserdata(L, at), lua_objlen(L, at));
 }
 
+/* lua_call, while the caller is using the fiber's arena. */
+static void call_back(lua_State *L, kvg_tnt_fiber *fiber, int arguments, int results)
+{
+    fiber->callback_depth++;
+    const int status = lua_pcall(L, arguments, results, 0);
+    fiber->callback_depth--;
+    if (status != 0)
+        lua_error(L);
+}
+
 /* ---- Decoding ---- */
 
 void kvg_tnt_push_integer(lua_State *L, uint64_t bits, bool negative)
@@ -39,11 +48,38 @@ void kvg_tnt_push_integer(lua_State *L, uint64_t bits, bool negative)
         lua_pushnumber(L, (lua_Number)(int64_t)bits);
         return;
     }
-    kvg_tnt_push_export(L, KVG_TNT_EXPORT_NEW_INTEGER);
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_new_integer);
     lua_pushnumber(L, (lua_Number)(bits >> 32));
     lua_pushnumber(L, (uint32_t)bits);
     lua_pushboolean(L, negative);
     lua_call(L, 3, 1);
+}
+
+static void push_raw(lua_State *L, kvg_bytes packed)
+{
+    kvg_bytes_copy(lua_newuserdata(L, packed.size), packed);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, kvg_tnt_lua_of(L)->extension_metatable);
+    lua_setmetatable(L, -2);
+}
+
+static void push_extension(lua_State *L, const kvg_mp_item *item, kvg_bytes packed)
+{
+    if (item->type == KVG_MP_BIN ||
+        ((kvg_tnt_kind_of(item) & (KVG_TNT_DECIMAL | KVG_TNT_DATETIME | KVG_TNT_INTERVAL)) == 0 &&
+         item->ext_type != KVG_TNT_EXT_ERROR)) {
+        push_raw(L, packed);
+        return;
+    }
+    kvg_tnt_fiber *fiber = kvg_tnt_lua_of(L)->running;
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_new_extension);
+    lua_pushnumber(L, item->ext_type);
+    kvg_tnt_push_bytes(L, packed);
+    /* An error holds values, which may be errors. */
+    if (fiber == NULL || fiber->callback_depth >= KVG_TNT_MAX_LUA_DEPTH)
+        luaL_error(L, "MsgPack is nested too deeply");
+    else
+        call_back(L, fiber, 2, 1);
 }
 
 static void push_value(lua_State *L, kvg_bytes *in, unsigned depth);
@@ -77,7 +113,7 @@ static void push_value(lua_State *L, kvg_bytes *in, unsigned depth)
     }
     switch (item.type) {
     case KVG_MP_NIL:
-        kvg_tnt_push_export(L, KVG_TNT_EXPORT_NULL);
+        kvg_tnt_push_export(L, KVG_TNT_EXPORT_null);
         return;
     case KVG_MP_BOOL:
         lua_pushboolean(L, item.boolean);
@@ -94,13 +130,9 @@ static void push_value(lua_State *L, kvg_bytes *in, unsigned depth)
         kvg_tnt_push_bytes(L, item.bytes);
         return;
     case KVG_MP_BIN:
-    case KVG_MP_EXT: {
-        const size_t size = (size_t)(in->data - start);
-        memcpy(lua_newuserdata(L, size), start, size);
-        lua_rawgeti(L, LUA_REGISTRYINDEX, kvg_tnt_lua_of(L)->extension_metatable);
-        lua_setmetatable(L, -2);
+    case KVG_MP_EXT:
+        push_extension(L, &item, kvg_bytes_of(start, (size_t)(in->data - start)));
         return;
-    }
     default:
         break;
     }
@@ -150,13 +182,10 @@ static void put_number(kvg_buffer *out, lua_Number number)
 static void put_serialized(encoder *e, int at, unsigned depth)
 {
     lua_State *L = e->L;
-    kvg_tnt_push_export(L, KVG_TNT_EXPORT_SERIALIZE);
+    kvg_tnt_push_export(L, KVG_TNT_EXPORT_serialize);
     lua_pushvalue(L, at);
-    e->fiber->callback_depth++;
-    const int status = lua_pcall(L, 1, 3, 0);
-    e->fiber->callback_depth--;
-    if (status != 0)
-        lua_error(L);
+    lua_pushboolean(L, e->fiber->errors_as_text);
+    call_back(L, e->fiber, 2, 3);
     if (lua_isnil(L, -1)) {
         put_value(e, lua_gettop(L) - 2, depth + 1);
     } else {
@@ -303,20 +332,13 @@ static int decode(lua_State *L)
     return 2;
 }
 
-static int decode_json(lua_State *L)
+/* raw(string) -> an object that encodes as the first value in it */
+static int raw(lua_State *L)
 {
-    /* The parser's tree is outside Lua's heap, and up to this much larger than the text. */
-    enum { TREE_RATIO = 64 };
-    const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    const kvg_bytes text = kvg_tnt_check_bytes(L, 1);
-    if (fiber->sandboxed && text.size > fiber->lua->settings->eval_memory_bytes / TREE_RATIO)
-        return luaL_error(L, "json.decode: the text is too long for eval_memory");
-    kvg_buffer packed = kvg_buffer_in(fiber->context.arena);
-    kvg_error err;
-    if (!kvg_tnt_read_json(text, &packed, &err))
-        return luaL_error(L, "json.decode: %s", err.message);
-    kvg_bytes in = kvg_buffer_bytes(&packed);
-    kvg_tnt_push_value(L, &in);
+    kvg_bytes in = kvg_tnt_check_bytes(L, 1), value;
+    if (!kvg_mp_read_raw(&in, &value))
+        return luaL_error(L, "invalid MsgPack");
+    push_raw(L, value);
     return 1;
 }
 
@@ -346,6 +368,6 @@ static int payload(lua_State *L)
 }
 
 const luaL_Reg kvg_tnt_value_functions[] = {
-    {"encode", encode}, {"decode", decode},   {"decode_json", decode_json},
+    {"encode", encode}, {"decode", decode},   {"raw", raw},
     {"show", show},     {"payload", payload}, {NULL, NULL},
 };

@@ -2,7 +2,8 @@
  *
  *   nil                        box.NULL
  *   integers from 10^14 up     64-bit cdata
- *   binaries and extensions    opaque objects, which encode as they came
+ *   decimals, datetimes, intervals and errors    objects that the scripts make
+ *   binaries, uuids and other extensions         raw objects, which encode as they came
  *   whole floats               encode as integers */
 #pragma once
 

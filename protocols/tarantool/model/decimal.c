@@ -89,10 +89,31 @@ static int32_t power_above(const kvg_tnt_decimal *decimal)
     return decimal->exponent + decimal->count;
 }
 
-bool kvg_tnt_decimal_add(const kvg_tnt_decimal *a, const kvg_tnt_decimal *b, kvg_tnt_decimal *out)
+kvg_tnt_decimal kvg_tnt_decimal_round(bool negative, const uint8_t *digits, int32_t count,
+                                      int64_t exponent, int32_t precision)
+{
+    for (; count > 0 && digits[0] == 0; count--)
+        digits++;
+    kvg_tnt_decimal out = {.negative = negative && count > 0, .count = KVG_MIN(count, precision)};
+    memcpy(out.digits, digits, (size_t)out.count);
+    exponent += count - out.count;
+    if (count > precision && digits[precision] >= 5) {
+        int32_t i = precision - 1;
+        for (; i >= 0 && out.digits[i] == 9; i--)
+            out.digits[i] = 0;
+        out.digits[KVG_MAX(i, 0)]++;
+        exponent += i < 0;
+    }
+    out.exponent =
+        (int32_t)KVG_MAX(KVG_MIN(exponent, KVG_TNT_MAX_DECIMAL_SCALE), -KVG_TNT_MAX_DECIMAL_SCALE);
+    return out;
+}
+
+kvg_tnt_decimal kvg_tnt_decimal_sum(const kvg_tnt_decimal *a, const kvg_tnt_decimal *b,
+                                    int32_t precision)
 {
     /* Digits further than this below the top cannot survive the rounding. */
-    enum { SPAN = 2 * KVG_TNT_DECIMAL_DIGITS + 4 };
+    enum { SPAN = 2 * KVG_TNT_WORKING_DIGITS + 4 };
     const int32_t top = KVG_MAX(power_above(a->count ? a : b), power_above(b->count ? b : a)) + 1;
     const int32_t bottom = KVG_MAX(KVG_MIN(a->exponent, b->exponent), top - SPAN);
 
@@ -102,29 +123,18 @@ bool kvg_tnt_decimal_add(const kvg_tnt_decimal *a, const kvg_tnt_decimal *b, kvg
         sign = (difference > 0) - (difference < 0);
     }
 
-    uint8_t sum[SPAN + 1] = {0}; /* Least significant first. */
-    int32_t end = 0;
-    for (int32_t i = 0, carry = 0; i < top - bottom; i++) {
-        const int digit = sign * (digit_at(a, bottom + i) + digit_at(b, bottom + i)) + carry;
+    uint8_t sum[SPAN] = {0};
+    for (int32_t power = bottom, carry = 0; power < top; power++) {
+        const int digit = sign * (digit_at(a, power) + digit_at(b, power)) + carry;
         carry = digit < 0 ? -1 : digit / 10;
-        sum[i] = (uint8_t)(digit - 10 * carry);
-        end = sum[i] != 0 ? i + 1 : end;
+        sum[top - 1 - power] = (uint8_t)(digit - 10 * carry);
     }
+    return kvg_tnt_decimal_round(sign < 0, sum, top - bottom, bottom, precision);
+}
 
-    int32_t first = KVG_MAX(end - KVG_TNT_DECIMAL_DIGITS, 0);
-    if (first > 0 && sum[first - 1] >= 5) {
-        int32_t i = first;
-        for (; sum[i] == 9; i++)
-            sum[i] = 0;
-        sum[i]++;
-        if (i == end) {
-            end++;
-            first++;
-        }
-    }
-    *out = (kvg_tnt_decimal){.negative = sign < 0, .exponent = bottom + first};
-    for (int32_t i = end - 1; i >= first; i--)
-        append_digit(out, sum[i]);
+bool kvg_tnt_decimal_add(const kvg_tnt_decimal *a, const kvg_tnt_decimal *b, kvg_tnt_decimal *out)
+{
+    *out = kvg_tnt_decimal_sum(a, b, KVG_TNT_DECIMAL_DIGITS);
     return power_above(out) <= KVG_TNT_DECIMAL_DIGITS;
 }
 

@@ -3,35 +3,44 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "protocols/tarantool/model/datetime.h"
 #include "protocols/tarantool/model/decimal.h"
+#include "protocols/tarantool/wire/iproto.h"
 
-static const struct {
-    const char *name;
-    kvg_tnt_type type;
-} TYPES[] = {
-    {"unsigned", KVG_TNT_KIND(KVG_MP_UINT)},
-    {"string", KVG_TNT_KIND(KVG_MP_STR)},
-    {"integer", KVG_TNT_INTEGER},
-    {"number", KVG_TNT_NUMBER},
-    {"double", KVG_TNT_DOUBLE},
-    {"boolean", KVG_TNT_KIND(KVG_MP_BOOL)},
-    {"varbinary", KVG_TNT_KIND(KVG_MP_BIN)},
-    {"scalar", KVG_TNT_SCALAR},
-    {"decimal", KVG_TNT_DECIMAL},
-    {"uuid", KVG_TNT_UUID},
-    {"datetime", KVG_TNT_DATETIME},
-    {"interval", KVG_TNT_INTERVAL},
-    {"array", KVG_TNT_KIND(KVG_MP_ARRAY)},
-    {"map", KVG_TNT_KIND(KVG_MP_MAP)},
-    {"any", KVG_TNT_ANY},
+static const kvg_tnt_named_type TYPES[] = {
+    {"unsigned", .type = KVG_TNT_KIND(KVG_MP_UINT)},
+    {"string", .type = KVG_TNT_KIND(KVG_MP_STR)},
+    {"integer", .type = KVG_TNT_INTEGER},
+    {"number", .type = KVG_TNT_NUMBER},
+    {"double", .type = KVG_TNT_DOUBLE},
+    {"boolean", .type = KVG_TNT_KIND(KVG_MP_BOOL)},
+    {"varbinary", .type = KVG_TNT_KIND(KVG_MP_BIN)},
+    {"scalar", .type = KVG_TNT_SCALAR},
+    {"decimal", .type = KVG_TNT_DECIMAL},
+    {"uuid", .type = KVG_TNT_UUID},
+    {"datetime", .type = KVG_TNT_DATETIME},
+    {"interval", .type = KVG_TNT_INTERVAL},
+    {"array", .type = KVG_TNT_KIND(KVG_MP_ARRAY)},
+    {"map", .type = KVG_TNT_KIND(KVG_MP_MAP)},
+    {"any", .type = KVG_TNT_ANY},
+    {"float32", .type = KVG_TNT_KIND(KVG_MP_FLOAT)},
+    {"float64", .type = KVG_TNT_KIND(KVG_MP_DOUBLE)},
+    {"int8", KVG_TNT_INTEGER, INT8_MIN, INT8_MAX},
+    {"int16", KVG_TNT_INTEGER, INT16_MIN, INT16_MAX},
+    {"int32", KVG_TNT_INTEGER, INT32_MIN, INT32_MAX},
+    {"int64", KVG_TNT_INTEGER, INT64_MIN, INT64_MAX},
+    {"uint8", KVG_TNT_KIND(KVG_MP_UINT), 0, UINT8_MAX},
+    {"uint16", KVG_TNT_KIND(KVG_MP_UINT), 0, UINT16_MAX},
+    {"uint32", KVG_TNT_KIND(KVG_MP_UINT), 0, UINT32_MAX},
+    {"uint64", KVG_TNT_KIND(KVG_MP_UINT), 0, UINT64_MAX},
 };
 
-kvg_tnt_type kvg_tnt_type_named(kvg_bytes name)
+const kvg_tnt_named_type *kvg_tnt_type_named(kvg_bytes name)
 {
     for (size_t i = 0; i < KVG_COUNT(TYPES); i++)
         if (kvg_bytes_equal(name, kvg_text(TYPES[i].name)))
-            return TYPES[i].type;
-    return 0;
+            return &TYPES[i];
+    return NULL;
 }
 
 const char *kvg_tnt_type_name(kvg_tnt_type type)
@@ -49,9 +58,10 @@ kvg_tnt_type kvg_tnt_kind_of_extension(const kvg_mp_item *item)
         return KVG_TNT_DECIMAL;
     if (item->ext_type == KVG_TNT_EXT_UUID && item->bytes.size == KVG_TNT_UUID_BYTES)
         return KVG_TNT_UUID;
-    if (item->ext_type == KVG_TNT_EXT_DATETIME && (item->bytes.size == 8 || item->bytes.size == 16))
+    if (kvg_tnt_datetime_of(item, &(kvg_tnt_datetime){0}))
         return KVG_TNT_DATETIME;
-    return item->ext_type == KVG_TNT_EXT_INTERVAL ? KVG_TNT_INTERVAL : KVG_TNT_KIND(KVG_MP_EXT);
+    return kvg_tnt_interval_of(item, &(kvg_tnt_interval){0}) ? KVG_TNT_INTERVAL
+                                                             : KVG_TNT_KIND(KVG_MP_EXT);
 }
 
 const char *kvg_tnt_kind_name(kvg_mp_type type)
@@ -117,12 +127,22 @@ static bool print_string(printer *p, kvg_bytes text)
     return true;
 }
 
-static void print_extension(kvg_buffer *out, const kvg_mp_item *item)
+void kvg_tnt_print_extension(kvg_buffer *out, const kvg_mp_item *item)
 {
     kvg_tnt_decimal decimal;
+    kvg_tnt_datetime datetime;
+    kvg_tnt_interval interval;
+    kvg_bytes message;
     char uuid[KVG_TNT_UUID_TEXT_BYTES];
     if (kvg_tnt_decimal_of(item, &decimal)) {
         kvg_tnt_decimal_print(out, &decimal);
+    } else if (kvg_tnt_datetime_of(item, &datetime)) {
+        kvg_tnt_datetime_print(out, &datetime);
+    } else if (kvg_tnt_interval_of(item, &interval)) {
+        kvg_tnt_interval_print(out, &interval);
+    } else if (item->ext_type == KVG_TNT_EXT_ERROR &&
+               kvg_tnt_read_error_message(item->bytes, &message)) {
+        kvg_buffer_put(out, message);
     } else if (kvg_tnt_kind_of(item) == KVG_TNT_UUID) {
         kvg_tnt_uuid_text(item->bytes.data, uuid);
         kvg_buffer_put(out, kvg_text(uuid));
@@ -157,7 +177,7 @@ static bool print_value(printer *p, unsigned depth)
     case KVG_MP_BIN:
         return print_string(p, item.bytes);
     case KVG_MP_EXT:
-        print_extension(p->out, &item);
+        kvg_tnt_print_extension(p->out, &item);
         return true;
     default:
         break;

@@ -98,7 +98,10 @@ void kvg_tnt_put_part(kvg_buffer *out, const kvg_tnt_part *part, const kvg_mp_it
     case KVG_MP_STR:
     case KVG_MP_BIN:
         kvg_buffer_put_byte(out, value->type == KVG_MP_STR ? TAG_STRING : TAG_BINARY);
-        kvg_key_put_bytes(out, value->bytes);
+        if (part->collator != NULL && value->type == KVG_MP_STR)
+            kvg_tnt_put_sort_key(out, part->collator, value->bytes);
+        else
+            kvg_key_put_bytes(out, value->bytes);
         break;
     case KVG_MP_FLOAT:
     case KVG_MP_DOUBLE:
@@ -155,8 +158,8 @@ bool kvg_tnt_exact_key(const kvg_tnt_index *index, kvg_bytes key, kvg_arena *are
 bool kvg_tnt_index_lacks(const kvg_tnt_space *space, const kvg_tnt_index *index,
                          const char *feature, kvg_error *err)
 {
-    return kvg_tnt_fail(err, UNSUPPORTED_INDEX_FEATURE, index->name, index->hash ? "HASH" : "TREE",
-                        space->name, space->engine, feature);
+    return kvg_tnt_fail(err, UNSUPPORTED_INDEX_FEATURE, index->name,
+                        kvg_tnt_index_kinds[index->kind], space->name, space->engine, feature);
 }
 
 static bool check_iterator(const kvg_tnt_space *space, const kvg_tnt_index *index,
@@ -167,10 +170,14 @@ static bool check_iterator(const kvg_tnt_space *space, const kvg_tnt_index *inde
     if (part_count > index->part_count)
         return kvg_tnt_fail(err, KEY_PART_COUNT, (int)index->part_count, (int)part_count);
     const bool walks = iterator == KVG_TNT_ALL || iterator == KVG_TNT_GT;
-    if (index->hash && part_count < index->part_count && !(walks && part_count == 0))
+    const bool hash = index->kind == KVG_TNT_HASH;
+    if (hash && part_count < index->part_count && !(walks && part_count == 0))
         return kvg_tnt_fail(err, PARTIAL_KEY, "HASH", (int)index->part_count, (int)part_count);
-    const bool known = index->hash ? walks || iterator == KVG_TNT_EQ
-                                   : iterator <= KVG_TNT_GT || iterator >= KVG_TNT_NP;
+    if (iterator >= KVG_TNT_NP && part_count > 0 && index->parts[part_count - 1].collator != NULL)
+        return kvg_tnt_index_lacks(space, index, "requested iterator type along with collation",
+                                   err);
+    const bool known =
+        hash ? walks || iterator == KVG_TNT_EQ : iterator <= KVG_TNT_GT || iterator >= KVG_TNT_NP;
     return known || kvg_tnt_index_lacks(space, index, "requested iterator type", err);
 }
 
@@ -187,7 +194,7 @@ bool kvg_tnt_key_range(const kvg_tnt_space *space, const kvg_tnt_index *index, u
         return false;
     *reverse = iterator == KVG_TNT_REQ || iterator == KVG_TNT_LT || iterator == KVG_TNT_LE ||
                iterator == KVG_TNT_PP;
-    if (count == 0 || (index->hash && iterator == KVG_TNT_ALL)) {
+    if (count == 0 || (index->kind == KVG_TNT_HASH && iterator == KVG_TNT_ALL)) {
         *range = iterator >= KVG_TNT_NP ? (kvg_range){0} : KVG_WHOLE_RANGE;
         return true;
     }

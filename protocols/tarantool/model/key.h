@@ -7,7 +7,8 @@
  *   08..f7    the number's floor (ir/key.h), which is all for an `unsigned` or `integer` part;
  *             in others 00 follows if it is whole, else 01 and MAGNITUDE (~ if it is negative)
  *   f8 MAGNITUDE, from 2^64 up   f9 +inf
- *   fa string   fb varbinary (ir/key.h)   fc uuid   fd seconds, nanoseconds (ir/key.h)
+ *   fa string (ir/key.h, or collation.h)   fb varbinary (ir/key.h)   fc uuid
+ *   fd seconds, nanoseconds (ir/key.h)
  *
  *   MAGNITUDE = the count of digits before the point | pairs of digits, each plus 1 | 00 */
 #pragma once
@@ -32,7 +33,7 @@ bool kvg_tnt_key_is_exact(const kvg_tnt_index *index, kvg_bytes key);
 bool kvg_tnt_exact_key(const kvg_tnt_index *index, kvg_bytes key, kvg_arena *arena, kvg_bytes *out,
                        kvg_error *err);
 
-/* The positions that a select visits, and in which direction. */
+/* The positions that a select visits in a TREE or a HASH, and in which direction. */
 bool kvg_tnt_key_range(const kvg_tnt_space *space, const kvg_tnt_index *index, uint32_t iterator,
                        kvg_bytes key, kvg_arena *arena, kvg_range *range, bool *reverse,
                        kvg_error *err);

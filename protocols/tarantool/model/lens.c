@@ -25,7 +25,7 @@ static bool read_key(const kvg_lens_subject *subject, kvg_bytes typed, kvg_bytes
     kvg_buffer parts = kvg_buffer_in(subject->arena);
     if (!is_list)
         kvg_mp_put_array(&parts, 1);
-    if (only_text || !kvg_tnt_read_json(typed, &parts, err)) {
+    if (only_text || !kvg_tnt_read_json(typed, KVG_TNT_JSON_DEFAULTS, &parts, err)) {
         parts.size = 0;
         kvg_mp_put_array(&parts, 1);
         kvg_mp_put_str(&parts, typed);

@@ -4,10 +4,14 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "protocols/tarantool/model/datetime.h"
 #include "protocols/tarantool/model/decimal.h"
 #include "protocols/tarantool/model/key.h"
 
-enum { TEXT = KVG_TNT_KIND(KVG_MP_STR) | KVG_TNT_KIND(KVG_MP_BIN) };
+enum {
+    TEXT = KVG_TNT_KIND(KVG_MP_STR) | KVG_TNT_KIND(KVG_MP_BIN),
+    TIMES = KVG_TNT_DATETIME | KVG_TNT_INTERVAL,
+};
 
 static int shown_number(const kvg_tnt_operation *operation)
 {
@@ -31,6 +35,18 @@ bool kvg_tnt_fail_no_field(const kvg_tnt_operation *operation, kvg_error *err)
                : kvg_tnt_fail(err, NO_SUCH_FIELD_NO, shown_number(operation));
 }
 
+bool kvg_tnt_fail_field(const kvg_tnt_operation *operation, const char *reason, kvg_error *err)
+{
+    return kvg_tnt_fail(err, UPDATE_FIELD, label(operation).text, reason);
+}
+
+bool kvg_tnt_fail_path(const kvg_tnt_operation *operation, const kvg_tnt_path *path, kvg_error *err)
+{
+    char reason[64];
+    snprintf(reason, sizeof reason, "invalid JSON in position %d", kvg_tnt_path_position(path));
+    return kvg_tnt_fail_field(operation, reason, err);
+}
+
 static bool fail_type(const kvg_tnt_operation *operation, const char *expected, kvg_error *err)
 {
     return kvg_tnt_fail(err, UPDATE_ARG_TYPE, operation->symbol, label(operation).text, expected);
@@ -51,9 +67,7 @@ static bool check_type(const kvg_tnt_operation *operation, const kvg_mp_item *va
         return true;
     case '+':
     case '-':
-        if ((kind & (KVG_TNT_DATETIME | KVG_TNT_INTERVAL)) != 0)
-            return kvg_tnt_refuse(err, "arithmetic on datetimes and intervals");
-        return (kind & KVG_TNT_NUMBER) != 0 || fail_type(operation, "a number", err);
+        return (kind & (KVG_TNT_NUMBER | TIMES)) != 0 || fail_type(operation, "a number", err);
     case ':':
         return (kind & TEXT) != 0 || fail_type(operation, "a string or varbinary", err);
     default:
@@ -63,17 +77,17 @@ static bool check_type(const kvg_tnt_operation *operation, const kvg_mp_item *va
 
 static bool find_field(const kvg_tnt_space *space, kvg_tnt_operation *out, kvg_error *err)
 {
-    const kvg_bytes name = out->name;
-    for (uint32_t i = 0; space != NULL && i < space->field_count; i++) {
-        if (space->fields[i].name != NULL &&
-            kvg_bytes_equal(name, kvg_text(space->fields[i].name))) {
-            out->field = i;
-            return true;
-        }
-    }
-    if (memchr(name.data, '.', name.size) != NULL || memchr(name.data, '[', name.size) != NULL)
-        return kvg_tnt_refuse(err, "JSON paths");
-    return kvg_tnt_fail(err, NO_SUCH_FIELD_NAME, kvg_tnt_label_of(name).text);
+    if ((out->field = kvg_tnt_field_named(space, out->name)) >= 0)
+        return true;
+    kvg_tnt_path path = {.text = out->name};
+    kvg_tnt_step step;
+    if (!kvg_tnt_path_next(&path, &step))
+        return kvg_tnt_fail_path(out, &path, err);
+    out->field =
+        step.kind == KVG_TNT_STEP_INDEX ? step.index : kvg_tnt_field_named(space, step.key);
+    out->path_start = path.at < path.text.size ? path.at : 0;
+    return out->field >= 0 ||
+           kvg_tnt_fail(err, NO_SUCH_FIELD_NAME, kvg_tnt_label_of(out->name).text);
 }
 
 static bool read_field(kvg_bytes *in, uint32_t index_base, const kvg_tnt_space *space,
@@ -143,7 +157,7 @@ bool kvg_tnt_read_operation(kvg_bytes *in, uint32_t number, uint32_t index_base,
     if (!check_type(out, &out->operand, err))
         return false;
     return out->symbol[0] != '#' || out->operand.uint > 0 ||
-           kvg_tnt_fail(err, UPDATE_FIELD, label(out).text, "cannot delete 0 fields");
+           kvg_tnt_fail_field(out, "cannot delete 0 fields", err);
 }
 
 static __int128 integer_of(const kvg_mp_item *item)
@@ -151,11 +165,30 @@ static __int128 integer_of(const kvg_mp_item *item)
     return item->type == KVG_MP_INT ? (__int128)item->sint : item->uint;
 }
 
-static double real_of(const kvg_mp_item *item)
+/* A datetime or an interval, and an interval; or one datetime less another. */
+static bool put_time_sum(kvg_buffer *out, const kvg_tnt_operation *operation,
+                         const kvg_mp_item *left, int sign, kvg_error *err)
 {
-    return item->type == KVG_MP_UINT  ? (double)item->uint
-           : item->type == KVG_MP_INT ? (double)item->sint
-                                      : item->real;
+    kvg_tnt_datetime time, earlier;
+    kvg_tnt_interval sum, interval;
+    const bool is_time = kvg_tnt_datetime_of(left, &time);
+    if (is_time && sign < 0 && kvg_tnt_datetime_of(&operation->operand, &earlier)) {
+        sum = kvg_tnt_datetime_difference(&time, &earlier);
+        kvg_tnt_interval_put(out, &sum);
+        return true;
+    }
+    if (!is_time && !kvg_tnt_interval_of(left, &sum))
+        return fail_type(operation, "a number", err);
+    if (!kvg_tnt_interval_of(&operation->operand, &interval))
+        return fail_type(operation, "an interval", err);
+    if (is_time ? !kvg_tnt_datetime_add(&time, sign, &interval)
+                : !kvg_tnt_interval_add(&sum, sign, &interval))
+        return kvg_tnt_fail_field(operation, "the result is out of range", err);
+    if (is_time)
+        kvg_tnt_datetime_put(out, &time);
+    else
+        kvg_tnt_interval_put(out, &sum);
+    return true;
 }
 
 /* The result has the wider of the two types: integer, floating, decimal. As in Tarantool, a
@@ -176,11 +209,13 @@ static bool put_sum(kvg_buffer *out, const kvg_tnt_operation *operation, const k
         else
             kvg_mp_put_uint(out, (uint64_t)sum);
     } else if (wider <= KVG_MP_DOUBLE) {
-        const double sum = real_of(left) + sign * real_of(right);
+        const double sum = kvg_tnt_real_of(left) + sign * kvg_tnt_real_of(right);
         if (!operation->on_double && fabs(sum) <= FLT_MAX && (float)sum == sum)
             kvg_mp_put_float(out, (float)sum);
         else
             kvg_mp_put_double(out, sum);
+    } else if (((kvg_tnt_kind_of(left) | kvg_tnt_kind_of(right)) & TIMES) != 0) {
+        return put_time_sum(out, operation, left, sign, err);
     } else {
         kvg_tnt_decimal a, b, sum;
         if (!kvg_tnt_decimal_of(left, &a) || !kvg_tnt_decimal_of(right, &b))

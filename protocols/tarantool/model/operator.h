@@ -7,6 +7,7 @@ typedef struct {
     char symbol[2];      /* One of = ! # + - & | ^ : as a string. */
     int64_t field;       /* From 0, or back from the end if it is negative. */
     kvg_bytes name;      /* If the client named the field. */
+    size_t path_start;   /* Where `name` goes on to something inside the field; 0 if it does not. */
     kvg_bytes argument;  /* The last, encoded. */
     kvg_mp_item operand; /* The same, decoded. */
     int64_t splice_offset, splice_size;
@@ -23,3 +24,6 @@ bool kvg_tnt_compute(const kvg_tnt_operation *operation, kvg_bytes old, kvg_aren
                      kvg_bytes *out, kvg_error *err);
 
 bool kvg_tnt_fail_no_field(const kvg_tnt_operation *operation, kvg_error *err);
+bool kvg_tnt_fail_field(const kvg_tnt_operation *operation, const char *reason, kvg_error *err);
+bool kvg_tnt_fail_path(const kvg_tnt_operation *operation, const kvg_tnt_path *path,
+                       kvg_error *err);

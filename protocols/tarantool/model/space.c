@@ -4,7 +4,11 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "protocols/tarantool/model/shape.h"
+#include "protocols/tarantool/model/terms.h"
 #include "protocols/tarantool/model/tuple.h"
+
+const char *const kvg_tnt_index_kinds[] = {"TREE", "HASH", "BITSET", "RTREE"};
 
 /* The readers below take a member that is absent, or of another type, for zero or empty. */
 static kvg_bytes member(kvg_bytes map, const char *name)
@@ -63,38 +67,141 @@ static kvg_bytes next_in_list(kvg_bytes *list)
     return value;
 }
 
-static bool compile_part(kvg_tnt_space *space, const kvg_tnt_index *index, kvg_bytes written,
+static bool fail_index(const kvg_tnt_space *space, const kvg_tnt_index *index, const char *reason,
+                       kvg_error *err)
+{
+    return kvg_tnt_fail(err, MODIFY_INDEX, index->name, space->name, reason);
+}
+
+static bool is_same_array(const kvg_tnt_part *a, const kvg_tnt_part *b)
+{
+    bool same = a->field == b->field && a->steps_to_member == b->steps_to_member;
+    for (uint32_t i = 0; same && i < a->steps_to_member; i++)
+        same = a->steps[i].index == b->steps[i].index &&
+               kvg_bytes_equal(a->steps[i].key, b->steps[i].key);
+    return same;
+}
+
+static bool compile_path(kvg_tnt_space *space, kvg_tnt_index *index, kvg_bytes text,
                          kvg_tnt_part *part, kvg_error *err)
 {
+    const int number = (int)(part - index->parts) + 1;
+    kvg_tnt_step *steps = NULL;
+    for (kvg_tnt_path path = {.text = text}; path.at < text.size; part->step_count++) {
+        part->steps = steps =
+            kvg_arena_extend(&space->arena, steps, part->step_count, sizeof *steps, err);
+        if (steps == NULL)
+            return false;
+        if (!kvg_tnt_path_next(&path, &steps[part->step_count]))
+            return kvg_tnt_fail(err, WRONG_INDEX_PARTS, number, "invalid path");
+        if (steps[part->step_count].kind != KVG_TNT_STEP_EACH)
+            continue;
+        if (part->steps_to_member > 0)
+            return kvg_tnt_fail(err, WRONG_INDEX_PARTS, number,
+                                "no more than one array index placeholder is allowed in JSON path");
+        part->steps_to_member = part->step_count + 1;
+    }
+    space->key_has_paths |= index->id == 0 && part->step_count > 0;
+    if (part->steps_to_member == 0)
+        return true;
+    index->multikey = index->multikey ?: part;
+    return is_same_array(index->multikey, part) ||
+           kvg_tnt_fail(err, WRONG_INDEX_PARTS, number, "incompatible multikey index path");
+}
+
+/* What the kind of index asks of a part. */
+static bool check_part(const kvg_tnt_space *space, const kvg_tnt_index *index,
+                       const kvg_tnt_part *part, kvg_error *err)
+{
+    const char *kind = kvg_tnt_index_kinds[index->kind];
+    if (part->nullable && index->id == 0)
+        return kvg_tnt_fail(err, NULLABLE_PRIMARY, space->name);
+    if (index->kind != KVG_TNT_TREE && (part->nullable || part->descending))
+        return kvg_tnt_fail(err, UNSUPPORTED, kind,
+                            part->nullable ? "nullable parts" : "sort order");
+    if (index->kind >= KVG_TNT_BITSET && (part->step_count > 0 || part->collator != NULL))
+        return kvg_tnt_fail(err, UNSUPPORTED, kind, "JSON paths and collations");
+    if (index->kind == KVG_TNT_RTREE)
+        return part->type == KVG_TNT_KIND(KVG_MP_ARRAY) ||
+               fail_index(space, index, "RTREE index field type must be ARRAY", err);
+    if (index->kind == KVG_TNT_BITSET)
+        return part->type == KVG_TNT_KIND(KVG_MP_UINT) || part->type == KVG_TNT_KIND(KVG_MP_STR) ||
+               part->type == KVG_TNT_KIND(KVG_MP_BIN) ||
+               fail_index(space, index,
+                          "BITSET index field type must be unsigned, string or varbinary", err);
+    char reason[64];
+    snprintf(reason, sizeof reason, "field type '%s' is not supported",
+             kvg_tnt_type_name(part->type));
+    return (part->type & ~KVG_TNT_SCALAR) == 0 || fail_index(space, index, reason, err);
+}
+
+static bool compile_part(kvg_tnt_space *space, kvg_tnt_index *index, kvg_bytes written,
+                         kvg_tnt_part *part, kvg_error *err)
+{
+    const int number = (int)(part - index->parts) + 1;
+    const kvg_tnt_named_type *named = kvg_tnt_type_named(string_member(written, "type"));
+    if (named == NULL)
+        return kvg_tnt_fail(err, WRONG_INDEX_PARTS, number, "unknown field type");
+    uint32_t members = 0;
+    kvg_mp_read_map(&(kvg_bytes){written.data, written.size}, &members);
     *part = (kvg_tnt_part){
         .field = number_member(written, "field"),
-        .type = kvg_tnt_type_named(string_member(written, "type")),
+        .type = named->type,
         .nullable = flag_member(written, "is_nullable"),
         .exclude_null = flag_member(written, "exclude_null"),
         .descending = kvg_bytes_equal(string_member(written, "sort_order"), KVG_LITERAL("desc")),
+        .has_options = members > 2,
     };
-    const int number = (int)(part - index->parts) + 1;
-    if (part->type == 0)
-        return kvg_tnt_fail(err, WRONG_INDEX_PARTS, number, "unknown field type");
     if (part->field >= KVG_TNT_MAX_DECLARED_FIELDS)
         return kvg_tnt_fail(err, WRONG_INDEX_PARTS, number, "field number is too big");
-    if ((part->type & ~KVG_TNT_SCALAR) != 0) {
-        char reason[64];
-        snprintf(reason, sizeof reason, "field type '%s' is not supported",
-                 kvg_tnt_type_name(part->type));
-        return kvg_tnt_fail(err, MODIFY_INDEX, index->name, space->name, reason);
-    }
-    if (part->nullable && index->id == 0)
-        return kvg_tnt_fail(err, NULLABLE_PRIMARY, space->name);
-    if (index->hash && (part->nullable || part->descending))
-        return kvg_tnt_fail(err, UNSUPPORTED, "HASH",
-                            part->nullable ? "nullable parts" : "sort order");
-    space->field_count = KVG_MAX(space->field_count, part->field + 1);
-    return true;
+    if (!kvg_tnt_collator_open(number_member(written, "collation"), &part->collator, err) ||
+        !compile_path(space, index, string_member(written, "path"), part, err))
+        return false;
+    if (part->collator != NULL && (part->type & KVG_TNT_KIND(KVG_MP_STR)) == 0)
+        return kvg_tnt_fail(err, WRONG_INDEX_PARTS, number,
+                            "collation is only reasonable for 'string' and 'scalar' parts");
+    if (index->formula.body.size == 0)
+        space->field_count = KVG_MAX(space->field_count, part->field + 1);
+    else if (part->field != (uint32_t)number - 1 || part->step_count > 0)
+        return kvg_tnt_fail(err, FUNC_INDEX_PARTS,
+                            "key part numbers must be sequential and first part number must be 1");
+    return check_part(space, index, part, err);
+}
+
+/* What the kind of index asks of the whole. */
+static bool check_index(const kvg_tnt_space *space, const kvg_tnt_index *index, kvg_error *err)
+{
+    const bool shaped = index->kind >= KVG_TNT_BITSET, computed = index->formula.body.size > 0;
+    const char *fault = NULL;
+    if (index->id == 0 && (!index->unique || index->multikey != NULL || computed))
+        return fail_index(space, index,
+                          !index->unique ? "primary key must be unique"
+                          : computed     ? "primary key can not use a function"
+                                         : "primary key cannot be multikey",
+                          err);
+    if (index->kind == KVG_TNT_BITSET && index->unique)
+        fault = "can not be unique";
+    else if (shaped && index->unique)
+        fault = "index can not be unique";
+    else if (shaped && index->part_count > 1)
+        fault = "index key can not be multipart";
+    else if (index->kind == KVG_TNT_HASH && !index->unique)
+        fault = "index must be unique";
+    else if (index->kind != KVG_TNT_TREE && (computed || index->multikey != NULL))
+        fault = computed ? "index can not use a function" : "index cannot be multikey";
+    else if (index->kind == KVG_TNT_RTREE &&
+             (index->dimension == 0 || index->dimension > KVG_TNT_MAX_DIMENSIONS))
+        fault = "index dimension must belong to range [1, 20]";
+    if (fault == NULL)
+        return true;
+    char reason[80];
+    snprintf(reason, sizeof reason, "%s %s", kvg_tnt_index_kinds[index->kind], fault);
+    return fail_index(space, index, reason, err);
 }
 
 static bool compile_sequence(kvg_tnt_space *space, kvg_bytes written, kvg_error *err)
 {
+    space->sequence.path = string_member(written, "path");
     space->sequence.id = number_member(written, "id");
     space->sequence.field = number_member(written, "field");
     space->sequence.generated = flag_member(written, "generated");
@@ -109,30 +216,36 @@ static bool compile_index(kvg_tnt_space *space, kvg_bytes written, kvg_tnt_index
         return false;
     index->id = number_member(written, "id");
     index->number = index->id == 0 ? KVG_PRIMARY_INDEX : number_member(written, "number");
-    index->hash = strcasecmp(index->type, "hash") == 0;
+    for (size_t kind = 0; kind < KVG_COUNT(kvg_tnt_index_kinds); kind++)
+        if (strcasecmp(index->type, kvg_tnt_index_kinds[kind]) == 0)
+            index->kind = (kvg_tnt_index_kind)kind;
+    index->dimension = number_member(written, "dimension");
+    index->manhattan =
+        kvg_bytes_equal(string_member(written, "distance"), KVG_LITERAL("manhattan"));
+    const kvg_bytes formula = member(written, "func");
+    index->formula.body = string_member(formula, "body");
+    index->formula.id = number_member(formula, "id");
+    index->formula.gives_many = flag_member(formula, "is_multikey");
     index->unique = flag_member(written, "unique");
     index->written_parts = member(written, "parts");
 
     if (index == space->indexes && index->id != 0)
         return kvg_tnt_fail(err, ALTER_SPACE, space->name,
                             "can not add a secondary key before primary");
-    if (!index->unique && (index->id == 0 || index->hash))
-        return kvg_tnt_fail(err, MODIFY_INDEX, index->name, space->name,
-                            index->id == 0 ? "primary key must be unique"
-                                           : "HASH index must be unique");
 
     kvg_bytes list = index->written_parts;
-    index->part_count = enter_list(&list);
-    if (index->part_count == 0)
+    const uint32_t count = enter_list(&list);
+    if (count == 0)
         return kvg_tnt_fail(err, ILLEGAL_PARAMS, "options.parts must have at least one part");
-    kvg_tnt_part *parts = KVG_NEW(&space->arena, kvg_tnt_part, index->part_count, err);
-    index->parts = parts;
-    if (parts == NULL)
+    index->parts = KVG_NEW(&space->arena, kvg_tnt_part, count, err);
+    if (index->parts == NULL)
         return false;
-    for (uint32_t i = 0; i < index->part_count; i++)
-        if (!compile_part(space, index, next_in_list(&list), &parts[i], err))
+    index->part_count = count;
+    for (uint32_t i = 0; i < count; i++)
+        if (!compile_part(space, index, next_in_list(&list), &index->parts[i], err))
             return false;
-    return index->id != 0 || compile_sequence(space, member(written, "sequence"), err);
+    return check_index(space, index, err) &&
+           (index->id != 0 || compile_sequence(space, member(written, "sequence"), err));
 }
 
 static bool compile_field(kvg_tnt_space *space, kvg_bytes written, uint32_t at, kvg_error *err)
@@ -140,12 +253,15 @@ static bool compile_field(kvg_tnt_space *space, kvg_bytes written, uint32_t at, 
     kvg_tnt_field *field = &space->fields[at];
     if (!copy_text(space, written, "name", &field->name, err))
         return false;
-    field->type = kvg_tnt_type_named(string_member(written, "type"));
+    const kvg_tnt_named_type *named = kvg_tnt_type_named(string_member(written, "type"));
+    if (named == NULL)
+        return kvg_tnt_fail(err, WRONG_SPACE_FORMAT, (int)at + 1, "unknown field type");
+    field->type = named->type;
+    field->range = named->most != 0 ? named : NULL;
     field->nullable = flag_member(written, "is_nullable");
+    if (member(written, "default_func").size > 0) /* Then `default` is its argument. */
+        return true;
     field->default_value = member(written, "default");
-    if (field->type == 0)
-        return kvg_fail(err, KVG_INVALID, "Wrong space format field %u: unknown field type",
-                        at + 1);
 
     kvg_bytes value = field->default_value;
     kvg_mp_item item;
@@ -158,16 +274,20 @@ static bool compile_field(kvg_tnt_space *space, kvg_bytes written, uint32_t at, 
 static bool narrow_field(kvg_tnt_space *space, const kvg_tnt_part *part, kvg_error *err)
 {
     kvg_tnt_field *field = &space->fields[part->field];
-    const kvg_tnt_type both = field->type & part->type;
-    if (both != field->type && both != part->type) {
+    const kvg_tnt_type type = part->step_count == 0 ? part->type
+                              : part->steps[0].kind == KVG_TNT_STEP_KEY
+                                  ? KVG_TNT_KIND(KVG_MP_MAP)
+                                  : KVG_TNT_KIND(KVG_MP_ARRAY);
+    const kvg_tnt_type both = field->type & type;
+    if (both != field->type && both != type) {
         const kvg_tnt_label label = kvg_tnt_field_label(space, part->field);
-        const char *was = kvg_tnt_type_name(field->type), *is = kvg_tnt_type_name(part->type);
+        const char *was = kvg_tnt_type_name(field->type), *is = kvg_tnt_type_name(type);
         return field->name != NULL
                    ? kvg_tnt_fail(err, FORMAT_MISMATCH_INDEX_PART, label.text, was, is)
                    : kvg_tnt_fail(err, INDEX_PART_TYPE_MISMATCH, label.text, was, is);
     }
     field->type = both;
-    field->nullable &= part->nullable;
+    field->nullable &= part->nullable || part->step_count > 0; /* The path has its own check. */
     return true;
 }
 
@@ -189,7 +309,8 @@ static bool compile_fields(kvg_tnt_space *space, kvg_error *err)
     }
     for (uint32_t i = 0; i < space->index_count; i++)
         for (uint32_t j = 0; j < space->indexes[i].part_count; j++)
-            if (!narrow_field(space, &space->indexes[i].parts[j], err))
+            if (space->indexes[i].formula.body.size == 0 &&
+                !narrow_field(space, &space->indexes[i].parts[j], err))
                 return false;
     return true;
 }
@@ -201,6 +322,10 @@ static bool compile_space(kvg_tnt_space *space, kvg_bytes written, kvg_error *er
     space->written_flags = member(written, "flags");
     space->written_format = member(written, "format");
     space->temporary = flag_member(space->written_flags, "temporary");
+    space->unreplicated = space->temporary || number_member(space->written_flags, "group_id") != 0;
+    space->vinyl = kvg_bytes_equal(string_member(written, "engine"), KVG_LITERAL("vinyl"));
+    space->scripted = flag_member(written, "scripted");
+    space->rekeying = member(written, "rekeying").size > 0;
     if (space->written_flags.size == 0 || space->written_format.size == 0)
         return kvg_fail(err, KVG_INVALID, "this is not the definition of a Tarantool space");
     if (!copy_text(space, written, "name", &space->name, err) ||
@@ -221,6 +346,9 @@ static bool compile_space(kvg_tnt_space *space, kvg_bytes written, kvg_error *er
 static void release(kvg_schema *schema)
 {
     kvg_tnt_space *space = (kvg_tnt_space *)schema;
+    for (uint32_t i = 0; space->indexes != NULL && i < space->index_count; i++)
+        for (uint32_t j = 0; j < space->indexes[i].part_count; j++)
+            kvg_tnt_collator_close(space->indexes[i].parts[j].collator);
     kvg_arena_free(&space->arena);
     free(space);
 }
@@ -266,6 +394,14 @@ const kvg_tnt_index *kvg_tnt_find_index(const kvg_tnt_space *space, uint32_t id,
     else
         kvg_tnt_fail(err, NO_SUCH_INDEX_NAME, kvg_tnt_label_of(name).text, space->name);
     return NULL;
+}
+
+int64_t kvg_tnt_field_named(const kvg_tnt_space *space, kvg_bytes name)
+{
+    for (uint32_t i = 0; space != NULL && i < space->field_count; i++)
+        if (space->fields[i].name != NULL && kvg_bytes_equal(name, kvg_text(space->fields[i].name)))
+            return i;
+    return -1;
 }
 
 kvg_tnt_label kvg_tnt_field_label(const kvg_tnt_space *space, uint32_t field)

@@ -1,15 +1,34 @@
 #include "protocols/tarantool/model/tuple.h"
 
-#include "protocols/tarantool/model/key.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+static bool check_range(const kvg_tnt_space *space, uint32_t field, const kvg_mp_item *value,
+                        kvg_error *err)
+{
+    const kvg_tnt_named_type *range = space->fields[field].range;
+    if (value->type == KVG_MP_NIL ||
+        (value->type == KVG_MP_INT ? value->sint >= range->least : value->uint <= range->most))
+        return true;
+    char details[128];
+    snprintf(details, sizeof details, "expected [%" PRId64 "..%" PRIu64 "], got %s%" PRIu64,
+             range->least, range->most, value->type == KVG_MP_INT ? "-" : "",
+             value->type == KVG_MP_INT ? -value->uint : value->uint);
+    return kvg_tnt_fail(err, FIELD_VALUE_OUT_OF_RANGE, kvg_tnt_field_label(space, field).text,
+                        range->name, details);
+}
 
 bool kvg_tnt_check_field(const kvg_tnt_space *space, uint32_t field, const kvg_mp_item *value,
                          kvg_error *err)
 {
     const kvg_tnt_field *declared = &space->fields[field];
     const kvg_tnt_type admitted = declared->type | (declared->nullable ? KVG_TNT_NULL : 0);
-    return (kvg_tnt_kind_of(value) & admitted) != 0 ||
-           kvg_tnt_fail(err, FIELD_TYPE, kvg_tnt_field_label(space, field).text,
-                        kvg_tnt_type_name(declared->type), kvg_tnt_kind_name(value->type));
+    if ((kvg_tnt_kind_of(value) & admitted) != 0)
+        return declared->range == NULL || check_range(space, field, value, err);
+    return kvg_tnt_fail(err, FIELD_TYPE, kvg_tnt_field_label(space, field).text,
+                        declared->range != NULL ? declared->range->name
+                                                : kvg_tnt_type_name(declared->type),
+                        kvg_tnt_kind_name(value->type));
 }
 
 bool kvg_tnt_check_size(size_t size_bytes, size_t most_bytes, kvg_error *err)
@@ -18,9 +37,8 @@ bool kvg_tnt_check_size(size_t size_bytes, size_t most_bytes, kvg_error *err)
            kvg_tnt_fail(err, MEMTX_MAX_TUPLE_SIZE, (int)KVG_MIN(size_bytes, INT32_MAX));
 }
 
-/* Checks the tuple, and returns its declared fields, with null for the absent; NULL on failure. */
-static const kvg_mp_item *read_fields(const kvg_tnt_space *space, kvg_bytes tuple, kvg_arena *arena,
-                                      kvg_error *err)
+const kvg_mp_item *kvg_tnt_read_fields(const kvg_tnt_space *space, kvg_bytes tuple,
+                                       kvg_arena *arena, kvg_error *err)
 {
     uint32_t count;
     if (!kvg_mp_read_array(&tuple, &count)) {
@@ -51,87 +69,12 @@ static const kvg_mp_item *read_fields(const kvg_tnt_space *space, kvg_bytes tupl
     return values;
 }
 
-bool kvg_tnt_check_tuple(const kvg_tnt_space *space, kvg_bytes tuple, kvg_arena *arena,
-                         kvg_error *err)
-{
-    return read_fields(space, tuple, arena, err) != NULL;
-}
-
-static bool add_term(const kvg_tnt_index *index, const kvg_mp_item *values, kvg_terms *terms,
-                     kvg_error *err)
-{
-    kvg_term term = {.index = index->number, .unique = index->unique};
-    kvg_buffer encoded = kvg_tnt_key_buffer(terms->arena);
-    for (uint32_t i = 0; i < index->part_count; i++) {
-        const kvg_tnt_part *part = &index->parts[i];
-        if (values[part->field].type == KVG_MP_NIL) {
-            if (part->exclude_null)
-                return true;
-            term.unique = false;
-        }
-        kvg_tnt_put_part(&encoded, part, &values[part->field]);
-    }
-    return kvg_buffer_finish(&encoded, &term.bytes, err) && kvg_terms_add(terms, term, err);
-}
-
-bool kvg_tnt_index_tuple(const kvg_tnt_space *space, kvg_bytes tuple, kvg_terms *terms,
-                         kvg_error *err)
-{
-    const kvg_mp_item *values = read_fields(space, tuple, terms->arena, err);
-    if (values == NULL)
-        return false;
-    for (uint32_t i = 1; i < space->index_count; i++)
-        if (!add_term(&space->indexes[i], values, terms, err))
-            return false;
-    return true;
-}
-
-static inline bool seek_field(kvg_bytes *tuple, uint32_t field)
-{
-    uint32_t count;
-    return kvg_mp_read_array(tuple, &count) && field < count &&
-           (field == 0 || kvg_mp_skip(tuple, field));
-}
-
 kvg_bytes kvg_tnt_tuple_field(kvg_bytes tuple, uint32_t field)
 {
     kvg_bytes value = {0};
-    if (seek_field(&tuple, field))
+    if (kvg_tnt_seek_field(&tuple, field))
         kvg_mp_read_raw(&tuple, &value);
     return value;
-}
-
-bool kvg_tnt_tuple_key(const kvg_tnt_space *space, const kvg_tnt_index *index, kvg_bytes tuple,
-                       kvg_arena *arena, kvg_bytes *out, kvg_error *err)
-{
-    kvg_buffer encoded = kvg_tnt_key_buffer(arena);
-    for (uint32_t i = 0; i < index->part_count; i++) {
-        const kvg_tnt_part *part = &index->parts[i];
-        kvg_bytes at = tuple;
-        kvg_mp_item value;
-        if (!seek_field(&at, part->field) || !kvg_mp_next(&at, &value))
-            value.type = KVG_MP_NIL;
-        if ((kvg_tnt_kind_of(&value) & (part->type | (part->nullable ? KVG_TNT_NULL : 0))) == 0) {
-            /* A field is at least as strict as its parts, so this fails, at the first fault. */
-            read_fields(space, tuple, arena, err);
-            return false;
-        }
-        kvg_tnt_put_part(&encoded, part, &value);
-    }
-    return kvg_buffer_finish(&encoded, out, err);
-}
-
-bool kvg_tnt_tuple_position(const kvg_tnt_space *space, const kvg_tnt_index *index, kvg_bytes tuple,
-                            kvg_arena *arena, kvg_bytes *out, kvg_error *err)
-{
-    kvg_bytes term = {0}, key;
-    if ((index->id != 0 && !kvg_tnt_tuple_key(space, index, tuple, arena, &term, err)) ||
-        !kvg_tnt_tuple_key(space, &space->indexes[0], tuple, arena, &key, err))
-        return false;
-    kvg_buffer position = kvg_tnt_key_buffer(arena);
-    kvg_buffer_put(&position, term);
-    kvg_buffer_put(&position, key);
-    return kvg_buffer_finish(&position, out, err);
 }
 
 bool kvg_tnt_fill_defaults(const kvg_tnt_space *space, kvg_bytes *tuple, kvg_arena *arena,

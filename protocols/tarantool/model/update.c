@@ -4,7 +4,8 @@
  *   [ old fields 0..2 ][ a new value ][ old fields 4..9 ][ 3 nulls ][ a new value ] */
 #include "protocols/tarantool/model/update.h"
 
-#include "protocols/tarantool/model/operator.h"
+#include "protocols/tarantool/model/nested.h"
+#include "protocols/tarantool/model/terms.h"
 #include "protocols/tarantool/model/tuple.h"
 
 typedef struct {
@@ -104,7 +105,8 @@ static void delete_fields(draft *d, int64_t field, uint64_t most)
 static bool perform(draft *d, const kvg_tnt_space *space, kvg_tnt_operation *operation,
                     kvg_arena *arena, kvg_error *err)
 {
-    const char symbol = operation->symbol[0];
+    const bool nested = operation->path_start > 0;
+    const char symbol = nested ? '.' : operation->symbol[0];
     int64_t field = operation->field;
     if (field < 0)
         field += d->field_count + (symbol == '!');
@@ -121,17 +123,21 @@ static bool perform(draft *d, const kvg_tnt_space *space, kvg_tnt_operation *ope
         return true;
     }
 
-    operation->on_double =
-        space != NULL && field < space->field_count && space->fields[field].type == KVG_TNT_DOUBLE;
+    operation->on_double = space != NULL && field < space->field_count &&
+                           (space->fields[field].type == KVG_TNT_DOUBLE ||
+                            space->fields[field].type == KVG_TNT_KIND(KVG_MP_DOUBLE));
     split_at(d, field + 1);
     piece *target = &d->pieces[split_at(d, field)];
     kvg_bytes value = operation->argument;
-    if (symbol != '=' && !kvg_tnt_compute(operation, bytes_of(d, target), arena, &value, err))
+    if (nested
+            ? !kvg_tnt_update_nested(operation, bytes_of(d, target), arena, &value, err)
+            : symbol != '=' && !kvg_tnt_compute(operation, bytes_of(d, target), arena, &value, err))
         return false;
     *target = (piece){.kind = NEW, .count = 1, .value = value};
-    d->computed_bytes += symbol == ':' ? value.size : 0;
+    d->computed_bytes += nested || symbol == ':' ? value.size : 0;
     return d->computed_bytes <= KVG_TNT_MAX_SPLICED_BYTES ||
-           kvg_fail(err, KVG_TOO_LARGE, "the splices of one update may make at most %d bytes",
+           kvg_fail(err, KVG_TOO_LARGE,
+                    "the splices and paths of one update may make at most %d bytes",
                     KVG_TNT_MAX_SPLICED_BYTES);
 }
 
@@ -156,11 +162,6 @@ static bool finish_draft(const draft *d, size_t most_bytes, kvg_arena *arena, kv
     return true;
 }
 
-static bool does_not_fit(const kvg_error *err)
-{
-    return err->code == KVG_PROTOCOL && err->protocol_code != KVG_TNT_ER_UNSUPPORTED;
-}
-
 /* With no tuple, it only reads the operations. */
 static bool run_operations(const kvg_tnt_update *update, const kvg_bytes *tuple, draft *d,
                            kvg_arena *arena, kvg_error *err)
@@ -180,7 +181,7 @@ static bool run_operations(const kvg_tnt_update *update, const kvg_bytes *tuple,
                                     err))
             return false;
         if (tuple != NULL && !perform(d, update->space, &operation, arena, err) &&
-            !(update->lenient && does_not_fit(err)))
+            !(update->lenient && err->code == KVG_PROTOCOL))
             return false;
     }
     return true;

@@ -6,7 +6,8 @@
 
 enum {
     KVG_TNT_MAX_OPERATIONS = 4000,
-    KVG_TNT_MAX_SPLICED_BYTES = 256 * 1024 * 1024, /* All the strings that one update makes. */
+    /* All the strings and containers that one update makes. */
+    KVG_TNT_MAX_SPLICED_BYTES = 256 * 1024 * 1024,
 };
 
 typedef struct {

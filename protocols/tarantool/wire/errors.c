@@ -13,6 +13,8 @@ uint32_t kvg_tnt_error_code(const kvg_error *err)
         return KVG_TNT_ER_UNSUPPORTED;
     case KVG_DENIED:
         return KVG_TNT_ER_ACCESS_DENIED;
+    case KVG_READ_ONLY:
+        return KVG_TNT_ER_READONLY;
     case KVG_CONFLICT:
     case KVG_TOO_OLD:
     case KVG_SCHEMA_CHANGED:

@@ -32,8 +32,19 @@ typedef enum {
     KVG_TNT_UPSERT = 9,
     KVG_TNT_CALL = 10,
     KVG_TNT_NOP = 12,
+    KVG_TNT_BEGIN = 14,
+    KVG_TNT_COMMIT = 15,
+    KVG_TNT_ROLLBACK = 16,
     KVG_TNT_PING = 64,
     KVG_TNT_ID = 73,
+    KVG_TNT_WATCH = 74,
+    KVG_TNT_UNWATCH = 75,
+    KVG_TNT_WATCH_ONCE = 77,
+    /* Not on the wire: what a connection tells Lua's triggers. */
+    KVG_TNT_CONNECTED = 256,
+    KVG_TNT_DISCONNECTED,
+    KVG_TNT_LOGGED_IN,
+    KVG_TNT_LOGIN_FAILED,
 } kvg_tnt_request_type;
 
 typedef enum {
@@ -44,22 +55,31 @@ typedef enum {
     KVG_TNT_LE,
     KVG_TNT_GE,
     KVG_TNT_GT,
-    KVG_TNT_NP = 12, /* Past, or before, all the strings that start with the key's last part. */
-    KVG_TNT_PP = 13,
+    KVG_TNT_BITS_ALL_SET,
+    KVG_TNT_BITS_ANY_SET,
+    KVG_TNT_BITS_ALL_NOT_SET,
+    KVG_TNT_OVERLAPS,
+    KVG_TNT_NEIGHBOR,
+    KVG_TNT_NP, /* Past, or before, all the strings that start with the key's last part. */
+    KVG_TNT_PP,
 } kvg_tnt_iterator;
 
 /* Points into the packet. A field that was not sent is zero, with `data` NULL. */
 typedef struct {
     uint64_t sync;
     uint64_t schema_version;
+    uint64_t stream_id;
+    double timeout_s;
     uint32_t type;
+    uint32_t isolation;
     uint32_t space_id, index_id;
     uint32_t limit, offset, iterator;
     uint32_t index_base; /* The number of a tuple's first field in `operations`. */
     bool fetch_position;
-    /* Well-formed MessagePack arrays. `tuple` also carries the arguments of a call or a login. */
+    /* Well-formed MessagePack arrays. `tuple` also carries the arguments of a call or a login, and
+     * the features of an ID. */
     kvg_bytes key, tuple, operations, after_tuple;
-    /* Strings. `text` is the name of the function or the user, or the expression. */
+    /* Strings. `text` is the name of the function, the user or the event, or the expression. */
     kvg_bytes text, space_name, index_name, after_position;
 } kvg_tnt_request;
 
@@ -72,6 +92,9 @@ kvg_tnt_framing kvg_tnt_frame(kvg_bytes *input, kvg_bytes *packet);
 /* Succeeds only for the types above, with all their mandatory fields. After a failure, out->sync
  * is still the one to answer with. */
 bool kvg_tnt_decode(kvg_bytes packet, kvg_tnt_request *out, kvg_error *err);
+
+/* Whether an ID lists the feature of errors as values. */
+bool kvg_tnt_offers_errors(const kvg_tnt_request *request);
 
 static inline bool kvg_tnt_is_statement(uint32_t type)
 {
@@ -105,14 +128,13 @@ void kvg_tnt_put_id(kvg_buffer *out, kvg_tnt_reply_to to);
 uint8_t *kvg_tnt_put_data(kvg_buffer *out, kvg_tnt_reply_to to, size_t count, size_t size_bytes,
                           kvg_bytes position);
 
-typedef struct {
-    uint32_t code;
-    kvg_bytes type; /* "ClientError", for example. */
-    kvg_bytes custom_type;
-    kvg_bytes message;
-} kvg_tnt_error_frame;
+/* For box.session.push. */
+void kvg_tnt_put_chunk(kvg_buffer *out, kvg_tnt_reply_to to, kvg_bytes value);
+/* `value` is empty if the key has none. */
+void kvg_tnt_put_event(kvg_buffer *out, kvg_bytes key, kvg_bytes value);
 
-/* An error and then its causes; at least one frame. */
-void kvg_tnt_put_error_stack(kvg_buffer *out, kvg_tnt_reply_to to,
-                             const kvg_tnt_error_frame *frames, size_t count);
+/* An error and its causes, in a reply or as the extension: {0: [{0: type, 1: file, 2: line,
+ * 3: message, 4: errno, 5: code, 6: {field: value}}, ...]}. */
+void kvg_tnt_put_error_stack(kvg_buffer *out, kvg_tnt_reply_to to, uint32_t code, kvg_bytes stack);
+bool kvg_tnt_read_error_message(kvg_bytes stack, kvg_bytes *out);
 void kvg_tnt_put_error(kvg_buffer *out, kvg_tnt_reply_to to, const kvg_error *err);

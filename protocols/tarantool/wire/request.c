@@ -2,7 +2,7 @@
 
 enum { HEADER_TYPE = 0x00, HEADER_SYNC = 0x01, HEADER_SCHEMA = 0x05, HEADER_STREAM = 0x0a };
 
-typedef enum { UNKNOWN, NUMBER, FLAG, ARRAY, STRING } field_kind;
+typedef enum { UNKNOWN, NUMBER, REAL, FLAG, ARRAY, STRING } field_kind;
 
 /* The fields that some request must have, in the order that their absence is reported. */
 enum { SPACE = 1, LIMIT = 2, KEY = 4, TUPLE = 8, FUNCTION = 16, USER = 32, EXPR = 64, OPS = 128 };
@@ -21,32 +21,38 @@ static const struct {
     [0x23] = {STRING, AT(text), USER},      [0x27] = {STRING, AT(text), EXPR},
     [0x28] = {ARRAY, AT(operations), OPS},  [0x2e] = {STRING, AT(after_position), 0},
     [0x2f] = {ARRAY, AT(after_tuple), 0},   [0x5e] = {STRING, AT(space_name), SPACE},
-    [0x5f] = {STRING, AT(index_name), 0},
+    [0x5f] = {STRING, AT(index_name), 0},   [0x55] = {ARRAY, AT(tuple), 0},
+    [0x56] = {REAL, AT(timeout_s), 0},      [0x57] = {STRING, AT(text), 0},
+    [0x59] = {NUMBER, AT(isolation), 0},
 };
 
 static const struct {
     bool served;
     uint8_t mandatory;
     const char *refused_feature;
+    const char *streamless_name; /* If it cannot be in a stream. */
 } TYPES[] = {
-    [KVG_TNT_SELECT] = {true, SPACE | LIMIT | KEY, NULL},
-    [KVG_TNT_INSERT] = {true, SPACE | TUPLE, NULL},
-    [KVG_TNT_REPLACE] = {true, SPACE | TUPLE, NULL},
-    [KVG_TNT_UPDATE] = {true, SPACE | KEY | TUPLE, NULL},
-    [KVG_TNT_DELETE] = {true, SPACE | KEY, NULL},
-    [KVG_TNT_UPSERT] = {true, SPACE | TUPLE | OPS, NULL},
-    [KVG_TNT_CALL_16] = {true, FUNCTION, NULL},
-    [KVG_TNT_CALL] = {true, FUNCTION, NULL},
-    [KVG_TNT_EVAL] = {true, EXPR, NULL},
-    [KVG_TNT_AUTH] = {true, USER | TUPLE, NULL},
-    [KVG_TNT_NOP] = {true, 0, NULL},
-    [KVG_TNT_PING] = {true, 0, NULL},
-    [KVG_TNT_ID] = {true, 0, NULL},
+    [KVG_TNT_SELECT] = {true, .mandatory = SPACE | LIMIT | KEY},
+    [KVG_TNT_INSERT] = {true, .mandatory = SPACE | TUPLE},
+    [KVG_TNT_REPLACE] = {true, .mandatory = SPACE | TUPLE},
+    [KVG_TNT_UPDATE] = {true, .mandatory = SPACE | KEY | TUPLE},
+    [KVG_TNT_DELETE] = {true, .mandatory = SPACE | KEY},
+    [KVG_TNT_UPSERT] = {true, .mandatory = SPACE | TUPLE | OPS},
+    [KVG_TNT_CALL_16] = {true, .mandatory = FUNCTION},
+    [KVG_TNT_CALL] = {true, .mandatory = FUNCTION},
+    [KVG_TNT_EVAL] = {true, .mandatory = EXPR},
+    [KVG_TNT_AUTH] = {true, USER | TUPLE, .streamless_name = "AUTH"},
+    [KVG_TNT_NOP] = {.served = true},
+    [KVG_TNT_BEGIN... KVG_TNT_ROLLBACK] = {.served = true},
+    [KVG_TNT_PING] = {.served = true},
+    [KVG_TNT_ID] = {true, .streamless_name = "ID"},
+    [KVG_TNT_WATCH] = {true, .streamless_name = "WATCH"},
+    [KVG_TNT_UNWATCH] = {true, .streamless_name = "UNWATCH"},
+    [KVG_TNT_WATCH_ONCE] = {true, .streamless_name = "WATCH_ONCE"},
     [11] = {.refused_feature = "SQL"},
     [13] = {.refused_feature = "SQL"},
-    [14 ... 16] = {.refused_feature = "streams"},
+    [17] = {.refused_feature = "Arrow"},
     [65 ... 70] = {.refused_feature = "Tarantool's replication"},
-    [74 ... 77] = {.refused_feature = "watchers"},
 };
 
 static bool is_map(uint8_t first)
@@ -73,7 +79,7 @@ kvg_tnt_framing kvg_tnt_frame(kvg_bytes *input, kvg_bytes *packet)
     return KVG_TNT_WHOLE;
 }
 
-static bool read_header(kvg_bytes *in, kvg_tnt_request *out, uint64_t *stream)
+static bool read_header(kvg_bytes *in, kvg_tnt_request *out)
 {
     uint32_t count;
     if (!kvg_mp_read_map(in, &count))
@@ -93,9 +99,18 @@ static bool read_header(kvg_bytes *in, kvg_tnt_request *out, uint64_t *stream)
         } else if (key == HEADER_SCHEMA) {
             out->schema_version = value;
         } else if (key == HEADER_STREAM) {
-            *stream = value;
+            out->stream_id = value;
         }
     }
+    return true;
+}
+
+static bool read_real(kvg_bytes *in, double *out)
+{
+    kvg_mp_item item;
+    if (!kvg_mp_next(in, &item) || item.type < KVG_MP_UINT || item.type > KVG_MP_DOUBLE)
+        return false;
+    *out = item.type == KVG_MP_UINT ? (double)item.uint : item.type == KVG_MP_INT ? -1 : item.real;
     return true;
 }
 
@@ -108,6 +123,8 @@ static inline bool read_field(kvg_bytes *in, field_kind kind, void *member)
             return false;
         *(uint32_t *)member = (uint32_t)KVG_MIN(number, UINT32_MAX);
         return true;
+    case REAL:
+        return read_real(in, member);
     case FLAG:
         return kvg_mp_read_bool(in, member);
     case ARRAY:
@@ -140,16 +157,15 @@ static bool read_body(kvg_bytes in, kvg_tnt_request *out, unsigned *present)
 bool kvg_tnt_decode(kvg_bytes packet, kvg_tnt_request *out, kvg_error *err)
 {
     *out = (kvg_tnt_request){0};
-    uint64_t stream = 0;
-    if (!read_header(&packet, out, &stream))
+    if (!read_header(&packet, out))
         return kvg_tnt_fail(err, INVALID_MSGPACK, "packet header");
     const size_t type = out->type < KVG_COUNT(TYPES) ? out->type : 0;
     if (TYPES[type].refused_feature != NULL)
         return kvg_tnt_refuse(err, TYPES[type].refused_feature);
     if (!TYPES[type].served)
         return kvg_tnt_fail(err, UNKNOWN_REQUEST_TYPE, (int)out->type);
-    if (stream != 0)
-        return kvg_tnt_refuse(err, "streams");
+    if (out->stream_id != 0 && TYPES[type].streamless_name != NULL)
+        return kvg_tnt_fail(err, UNABLE_TO_PROCESS_IN_STREAM, TYPES[type].streamless_name);
 
     unsigned present = 0;
     if (!read_body(packet, out, &present))
@@ -160,4 +176,15 @@ bool kvg_tnt_decode(kvg_bytes packet, kvg_tnt_request *out, kvg_error *err)
     if (type == KVG_TNT_UPDATE) /* It sends its operations under the tuple's key. */
         out->operations = out->tuple;
     return true;
+}
+
+bool kvg_tnt_offers_errors(const kvg_tnt_request *request)
+{
+    enum { ERROR_EXTENSION = 2 };
+    kvg_bytes features = request->tuple;
+    uint64_t feature = 0;
+    if (kvg_mp_read_array(&features, &(uint32_t){0}))
+        while (feature != ERROR_EXTENSION && kvg_mp_read_uint(&features, &feature))
+            continue;
+    return feature == ERROR_EXTENSION;
 }

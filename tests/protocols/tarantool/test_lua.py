@@ -183,14 +183,22 @@ def test_an_index_is_built_while_writes_go_on(serve, store):
     assert client.select("s", [], index="by").data == by_value
 
 
-def test_a_primary_key_changes_only_where_its_bytes_would_not(serve):
-    client = connect(serve())
-    client.eval("box.schema.space.create('s'):create_index('pk') box.space.s:insert{1, 'a'}")
-    client.eval("box.space.s.index.pk:alter{parts = {1, 'integer'}} box.space.s:insert{-1, 'b'}")
-    for parts in ("{2, 'string'}", "{1, 'number'}"):
-        with pytest.raises(DatabaseError, match="changing the primary key of a space that has"):
+def test_a_space_with_tuples_takes_another_primary_key_or_keeps_its_own(serve, store):
+    gateway = serve(store=store)
+    client = connect(gateway)
+    client.eval(
+        """local s = box.schema.space.create('s')
+        s:create_index('pk') s:create_index('by', {parts = {3, 'string'}, unique = false})
+        for i = 1, 3 do s:insert{i, 4 - i, 'same'} end"""
+    )
+    for parts, refusal in [("{3, 'string'}", "Duplicate key"), ("{4, 'unsigned'}", "is missing")]:
+        with pytest.raises(DatabaseError, match=refusal):
             client.eval(f"box.space.s.index.pk:alter{{parts = {parts}}}")
-    assert client.select("s").data == [[-1, "b"], [1, "a"]]
+        assert client.select("s", 1).data == [[1, 3, "same"]]
+    client.eval("box.space.s.index.pk:alter{parts = {2, 'unsigned'}}")
+    client = connect(gateway.crash_and_restart())
+    by_second = [[3, 1, "same"], [2, 2, "same"], [1, 3, "same"]]
+    assert client.select("s").data == client.select("s", "same", index="by").data == by_second
 
 
 @pytest.mark.parametrize(
@@ -256,16 +264,11 @@ def test_a_faulty_init_script_stops_the_start(serve, script, message):
 def test_what_is_missing_is_refused_by_name(serve):
     client = connect(serve(BANK))
     for code, feature in {
-        "box.execute('select 1')": "box.execute",
-        "box.watch('k', print)": "box.watch",
-        "box.space.moves:on_replace(print)": "space:on_replace",
-        "box.session.on_connect(print)": "box.session.on_connect",
-        "box.space._user:select()": "box.space._user",
-        "box.space.moves:create_index('r', {type = 'rtree'})": "RTREE",
-        "box.space.moves:create_index('c', {parts = {{2, 'str', collation = 'unicode'}}})": "coll",
-        "box.space.moves:create_index('p', {parts = {{2, 'str', path = 'a'}}})": "JSON paths",
-        "box.tuple.new{{}}:upsert{{'=', '[1].a', 1}}": "JSON paths",
-        "box.atomic(box.schema.space.create, 'x')": "changing the schema in a transaction",
+        "box.execute('select 1')": "SQL",
+        "box.stat()": "box.stat",
+        "box.cfg{replication = {'a:1', 'b:2'}}": "box.cfg's option replication",
+        "box.space._space:on_replace(print)": "triggers on system spaces",
+        "box.schema.func.create('f', {language = 'C'})": "functions in C",
         "box.schema.user.grant('guest', 'create', 'user')": "the privilege 'create' on a user",
         "box.schema.user.grant('guest', 'drop', 'role', 'super')": "the privilege 'drop' on a role",
     }.items():

@@ -3,23 +3,17 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.protocols.tarantool.oracle.replay import run_case
 from tests.protocols.tarantool.support import replay_options
 
-ORACLE = Path(__file__).parent / "oracle"
-CASES = [json.loads(line) for line in (ORACLE / "cases.jsonl").read_bytes().splitlines()]
-PENDING = {
-    name
-    for line in (ORACLE / "pending.txt").read_text().splitlines()
-    if not line.startswith("#")
-    for name in line.split()
-}
+LINES = (Path(__file__).parent / "oracle" / "cases.jsonl").read_bytes().splitlines()
+CASES = [case for case in map(json.loads, LINES) if not case["name"].startswith("sql_")]
 
 
-def test_exactly_the_pending_cases_fail(serve, store):
-    gateway = serve(store=store)
+@pytest.mark.parametrize("kind", ["memory", "log", "redis"])
+def test_every_case_but_sql_passes(serve, remote_stores, kind):
+    gateway = serve(store=(lambda: remote_stores(kind)) if kind == "redis" else kind)
     options = replay_options(gateway)
-    # Those that wait for an event would only run into their time-outs.
-    waiting = {c["name"] for c in CASES if any(step["op"] == "event" for step in c["steps"])}
-    failed = {c["name"] for c in CASES if c["name"] in waiting or not run_case(c, options)}
-    assert failed == PENDING
+    assert [case["name"] for case in CASES if not run_case(case, options)] == []

@@ -1,6 +1,6 @@
 -- Users, roles and grants, on the engine's one table of users.
 --
--- A user's notes keep what Tarantool would: {privileges = {{type, object, bits}}, roles = {name}}.
+-- A user's notes keep what Tarantool would: {id, privileges = {{type, object, bits}}, roles = {name}}.
 -- Each save derives the engine's grants from them. `object` is '' for all of a type, and for a
 -- user's space its collection's id, so that a grant follows a rename and not a reused name. What a
 -- user has as an object's creator is a privilege with `true` at its end, which no revoke touches.
@@ -16,6 +16,8 @@ local ALMIGHTY = DEFINES + BITS.write + BITS.execute
 local OF_CREATOR = ALMIGHTY + BITS.read
 local BUILT_IN_ROLES = kernel.set_of('public replication super')
 local BUILT_IN_USERS = {guest = {}, admin = {'super'}}
+local BUILT_IN_IDS = {guest = 0, admin = 1, public = 2, replication = 3, super = 31}
+local FIRST_ID, FIRST_CONFIGURED_ID = 32, 2 ^ 30
 local EVERYTHING = core.prefix .. '*'
 
 local function has(bits, wanted)
@@ -26,7 +28,7 @@ local function stored_name(name)
     return name == 'guest' and 'anonymous' or name
 end
 
-local function find(name)
+local function find_named(name)
     local user = type(name) == 'string' and name ~= 'anonymous'
         and core.find_user(stored_name(name))
     if not user and (BUILT_IN_USERS[name] or BUILT_IN_ROLES[name]) then
@@ -37,8 +39,39 @@ local function find(name)
     end
     if user then
         user.name = name
+        user.id = BUILT_IN_IDS[name] or user.notes and user.notes.id
+            or FIRST_CONFIGURED_ID + core.crc32c(0, name) % FIRST_CONFIGURED_ID
     end
     return user or nil
+end
+
+function kernel.list_users()
+    local names, users = kernel.copy(BUILT_IN_IDS), {}
+    for _, name in ipairs(core.user_names()) do
+        names[name] = true
+    end
+    for name in pairs(names) do
+        users[#users + 1] = find_named(name)
+    end
+    return users
+end
+
+-- By name or by id.
+local function find(key)
+    for _, user in ipairs(type(key) == 'number' and kernel.list_users() or {}) do
+        if user.id == key then
+            return user
+        end
+    end
+    return find_named(key)
+end
+
+function kernel.user_id(name)
+    return (find(name) or {}).id
+end
+
+function kernel.user_name(key)
+    return key == 'admin' and key or (find(key) or fail('NO_SUCH_USER', key)).name
 end
 
 local function find_kind(name, is_role)
@@ -54,7 +87,7 @@ end
 local function edit(name, is_role)
     require_admin('Alter', is_role and 'role' or 'user', name)
     local user = find_kind(name, is_role)
-    if BUILT_IN_ROLES[name] then
+    if BUILT_IN_ROLES[user.name] and user.name ~= 'public' then
         refuse(("changing the role '%s'"):format(name))
     elseif not user.notes then
         fail('ILLEGAL_PARAMS',
@@ -95,7 +128,9 @@ local function add_grants(grants, object_type, object, bits)
 end
 
 local function save(user)
-    local grants, roles = {}, {}
+    kernel.require_writable()
+    local grants, roles, name = {}, {not user.is_role and 'public' or nil}, stored_name(user.name)
+    local before = core.find_user(name) and find(user.name)
     for _, privilege in ipairs(user.notes.privileges) do
         add_grants(grants, unpack(privilege))
     end
@@ -106,8 +141,11 @@ local function save(user)
             table.insert(roles, role)
         end
     end
-    core.save_user(stored_name(user.name), user.is_role, user.disabled, user.verifier, grants,
-        roles, user.notes)
+    core.save_user(name, user.is_role, user.disabled, user.verifier, grants, roles, user.notes)
+    kernel.on_undo(function() (before and save or core.remove_user)(before or name) end)
+    if user.name == 'public' and not core.find_user(stored_name('guest')) then
+        save(find('guest'))
+    end
 end
 
 local function position_in(list, test)
@@ -175,12 +213,34 @@ function kernel.grant_to_creator(object_type, name)
 end
 
 local function holds(user, wanted, object_type, object)
+    if user and not user.is_role and holds(find('public'), wanted, object_type, object) then
+        return true
+    end
     return user and user.notes and (position_in(user.notes.privileges, function(privilege)
         return has(privilege[3], wanted) and (privilege[1] == 'universe'
             or (privilege[1] == object_type and (privilege[2] == '' or privilege[2] == object)))
     end) or position_in(user.notes.roles, function(role)
         return holds(find(role), wanted, object_type, object)
     end))
+end
+
+local function covers(user, other)
+    if not (other and other.notes) or other.name == 'super' then
+        return false
+    end
+    for _, privilege in ipairs(other.notes.privileges) do
+        for _, wanted in pairs(BITS) do
+            if has(privilege[3], wanted) and not has(wanted, BITS.session + BITS.usage)
+                and not holds(user, wanted, privilege[1], privilege[2]) then
+                return false
+            end
+        end
+    end
+    return not position_in(other.notes.roles, function(role) return not covers(user, find(role)) end)
+end
+
+function kernel.can_do_all_of(name, other)
+    return name == other or (other ~= 'admin' and covers(find(name), find(other)))
 end
 
 -- The engine has one right for create, alter and drop, and its pattern for all spaces also matches
@@ -208,7 +268,7 @@ local function includes_role(name, role)
 end
 
 local function change_role(user, role, giving, lenient)
-    find_kind(role, true)
+    role = find_kind(role, true).name
     local at = role_at(user, role) or role == 'public'
     if giving and at or not giving and not at then
         return lenient or fail(giving and 'ROLE_GRANTED' or 'ROLE_NOT_GRANTED', user.name, role)
@@ -243,8 +303,9 @@ local function resolve_object(object_type, name)
         return ''
     elseif object_type == 'space' then
         return kernel.definitions[name] and object_of('space', name) or fail('NO_SUCH_SPACE', name)
-    elseif object_type == 'function' and not kernel.functions[name] then
-        fail('NO_SUCH_FUNCTION', name)
+    elseif object_type == 'function' then
+        local declared, its_name = kernel.find_function(name)
+        name = declared and its_name or fail('NO_SUCH_FUNCTION', name)
     elseif object_type == 'sequence' and not kernel.sequences[name] then
         fail('NO_SUCH_SEQUENCE', name)
     end
@@ -272,6 +333,7 @@ local function change(user, giving, privileges, object_type, name, options)
     end
 
     local object, bits = resolve_object(object_type, name), read_bits(privileges)
+    local was_disabled = user.disabled
     if has(bits, BITS.session + BITS.usage) and object_type == 'universe' and not user.is_role then
         user.disabled = not giving
     end
@@ -284,11 +346,72 @@ local function change(user, giving, privileges, object_type, name, options)
         fail(giving and 'PRIV_GRANTED' or 'PRIV_NOT_GRANTED', user.name, privileges, object_type,
             giving and shown or name or '')
     end
+    if after == before and user.disabled == was_disabled then
+        return
+    end
     list[at] = {object_type, object, after}
     if after == 0 then
         table.remove(list, at)
     end
     save(user)
+end
+
+local function name_and_id(object_type, object)
+    if object == '' then
+        return '', object_type == 'universe' and 0 or ''
+    elseif object_type ~= 'space' then
+        local found = (object_type == 'sequence' and kernel.sequences or kernel.functions)[object]
+        return object, object_type ~= 'lua_call' and found and found.id or object
+    end
+    for key, definition in pairs(kernel.definitions) do
+        if key == definition.id and object_of('space', key) == object then
+            return definition.name, key
+        end
+    end
+    return '?', '?'
+end
+
+-- As Tarantool would list them: {type, name, id, bits}, by type and then by id.
+function kernel.list_grants(user)
+    local grants, by_place = {}, {}
+    local function add(object_type, bits, name, id)
+        local place = ('%s %10s'):format(object_type, id)
+        if not by_place[place] then
+            by_place[place] = {type = object_type, name = name, id = id, bits = 0, place = place}
+            table.insert(grants, by_place[place])
+        end
+        by_place[place].bits = bit.bor(by_place[place].bits, bits)
+    end
+    for _, privilege in ipairs(user.notes and user.notes.privileges or {}) do
+        if not privilege[4] then
+            add(privilege[1], privilege[3], name_and_id(privilege[1], privilege[2]))
+        end
+    end
+    for _, role in ipairs(user.notes and user.notes.roles or {}) do
+        add('role', BITS.execute, role, kernel.user_id(role))
+    end
+    if not user.is_role then
+        add('role', BITS.execute, 'public', BUILT_IN_IDS.public)
+        add('user', BITS.alter, user.name, user.id)
+        add('universe', user.disabled and 0 or BITS.session + BITS.usage, '', 0)
+    end
+    table.sort(grants, function(left, right) return left.place < right.place end)
+    return without(grants, function(grant) return grant.bits == 0 end)
+end
+
+local function describe(user)
+    local names, rows = {}, {}
+    for name, value in pairs(BITS) do
+        names[value] = name
+    end
+    for at, grant in ipairs(kernel.list_grants(user)) do
+        local words = {}
+        for power = 0, 12 do
+            words[#words + 1] = has(grant.bits, 2 ^ power) and names[2 ^ power] or nil
+        end
+        rows[at] = {table.concat(words, ','), grant.type, grant.name}
+    end
+    return rows
 end
 
 local function verifier_of(password)
@@ -318,16 +441,18 @@ local function accounts(is_role)
         save{
             name = name, is_role = is_role, disabled = false,
             verifier = options.password and verifier_of(options.password) or '',
-            notes = {privileges = {}, roles = {}},
+            notes = {id = kernel.next_id('user', FIRST_ID), privileges = {}, roles = {}},
         }
     end
 
     function api.drop(name, options)
         options = kernel.check_options(options, {if_exists = 'boolean'})
-        if BUILT_IN_USERS[name] or BUILT_IN_ROLES[name] then
+        if BUILT_IN_IDS[(find(name) or {}).name or false] then
             fail('DROP_USER', name, 'the user or the role is a system')
         elseif find(name) or not options.if_exists then
-            edit(name, is_role)
+            local user = edit(name, is_role)
+            name = user.name
+            kernel.require_writable()
             for function_name, declared in pairs(kernel.functions) do
                 if declared.owner == name then
                     realm.drop_function(function_name)
@@ -335,13 +460,22 @@ local function accounts(is_role)
             end
             kernel.revoke_from_all('role', name)
             core.remove_user(name)
+            kernel.on_undo(function() save(user) end)
         end
     end
 
     function api.grant(name, ...) change(edit(name, is_role), true, ...) end
     function api.revoke(name, ...) change(edit(name, is_role), false, ...) end
 
-    return kernel.lacking(api, ('box.schema.%s.'):format(object_type), 'info')
+    function api.info(name)
+        local user = find_kind(name or core.identity(), is_role)
+        if user.name ~= core.identity() then
+            kernel.require_right(core.READ, core.prefix .. '_priv', 'Read', 'space', '_priv')
+        end
+        return describe(user)
+    end
+
+    return api
 end
 
 local users = accounts(false)
@@ -359,9 +493,14 @@ function users.passwd(name, password)
     if name == 'guest' then
         fail('GUEST_USER_PASSWORD')
     end
-    local user = edit(name, false)
-    user.verifier = verifier_of(password)
-    save(user)
+    local function change_password()
+        local user, verifier = edit(name, false), verifier_of(password)
+        if user.verifier ~= verifier then
+            user.verifier = verifier
+            save(user)
+        end
+    end
+    core.call_as(name == core.identity() and 'admin' or core.identity(), change_password)
 end
 
 for name, disabled in pairs{enable = false, disable = true} do

@@ -1,9 +1,12 @@
--- box.cfg, box.info and box.ctl. The gateway's own file says where to listen and how data is kept,
--- so most options of box.cfg have nothing to act on.
+-- box.cfg. Where the gateway has a file, that says where to listen and how data is kept. As the
+-- program `tarantool` it has none, and host_program.lua acts on those options.
 local core, kernel, realm = ...
 local box = realm.box
 
 local TUNING = kernel.set_of[[
+    bootstrap_strategy cluster_name instance_name metrics replicaset_name txn_synchro_timeout
+    feedback_send_metrics feedback_metrics_collect_interval feedback_metrics_limit
+    replication_synchro_quorum replication_synchro_timeout election_fencing_mode
     background checkpoint_count checkpoint_interval checkpoint_wal_threshold coredump
     custom_proc_title election_mode election_timeout feedback_crashinfo feedback_enabled
     feedback_host feedback_interval force_recovery io_collect_interval iproto_threads listen log
@@ -22,97 +25,116 @@ local TUNING = kernel.set_of[[
 
 -- Refused unless they are false, empty or have the value given here.
 local FEATURES = {
-    auth_type = 'chap-sha1', read_only = false, replication = false, replication_source = false,
-    replication_anon = false, hot_standby = false, username = false, txn_timeout = false,
-    instance_uuid = false, replicaset_uuid = false, instance_name = false, replicaset_name = false,
+    auth_type = 'chap-sha1', replication_anon = false, hot_standby = false, username = false,
+    instance_uuid = false, replicaset_uuid = false,
 }
 
-local TUPLE_SIZE = kernel.set_of('memtx_max_tuple_size slab_alloc_maximal')
+-- Those that act, with their types and their names for core.set.
+local ACTIVE = {
+    memtx_max_tuple_size = {'number', 'max_tuple_size'},
+    slab_alloc_maximal = {'number', 'max_tuple_size'},
+    txn_timeout = {'number', 'txn_timeout'},
+    read_only = {'boolean', 'read_only'},
+}
 
 kernel.settings = kernel.settings or {
-    listen = core.address, read_only = false, memtx_max_tuple_size = 1024 * 1024,
+    read_only = false, memtx_max_tuple_size = 1024 * 1024, memtx_use_mvcc_engine = false,
+    memtx_memory = 256 * 1024 * 1024, memtx_dir = '.', wal_dir = '.', vinyl_dir = '.',
+    wal_mode = 'fsync', log_level = 5, auth_type = 'chap-sha1',
 }
 local settings = kernel.settings
 
-local function check_option(name, value)
-    if FEATURES[name] ~= nil then
-        if value and value ~= nil and value ~= '' and value ~= FEATURES[name]
-            and not (type(value) == 'table' and #value == 0) then
+local function is_unset(value)
+    return not value or value == nil or value == '' or (type(value) == 'table' and #value == 0)
+end
+
+local function port_of(uri)
+    return tostring(type(uri) == 'table' and (uri.uri or uri[1]) or uri):match('[^:]*$')
+end
+
+-- A list that names only this instance, as scripts for a set of one have, asks for nothing.
+local function check_replication(peers, listen)
+    for _, peer in ipairs(is_unset(peers) and {} or type(peers) == 'table' and peers or {peers}) do
+        if port_of(peer) ~= port_of(listen) or (type(peers) == 'table' and #peers > 1) then
+            kernel.refuse("box.cfg's option replication; "
+                .. "kvgate's own replicas are set up under `replication` in its YAML file")
+        end
+    end
+end
+
+local function check_option(name, value, options)
+    if name == 'replication' or name == 'replication_source' then
+        check_replication(value, options.listen or settings.listen)
+    elseif FEATURES[name] ~= nil then
+        if not is_unset(value) and value ~= FEATURES[name] then
             kernel.refuse("box.cfg's option " .. name)
         end
-    elseif TUPLE_SIZE[name] then
-        if type(value) ~= 'number' or value < 1 then
-            kernel.fail('CFG', name, 'should be a positive number')
+    elseif ACTIVE[name] then
+        if type(value) ~= ACTIVE[name][1] or (type(value) == 'number' and value <= 0) then
+            kernel.fail('CFG', name,
+                ACTIVE[name][1] == 'number' and 'should be a positive number' or 'should be of type boolean')
         end
     elseif not TUNING[name] then
         kernel.fail('CFG', name, 'unexpected option')
     end
 end
 
-local function configure(_, options)
+local function set_listen(value)
+    if not core.arguments then
+        if port_of(value) ~= port_of(kernel.address) then
+            local warning = 'box.cfg asks to listen on %s, but the configuration file decides: %s'
+            core.log('warn', warning:format(core.show(value), kernel.address))
+        end
+    elseif realm.trusted then
+        kernel.host('listen')(value)
+        settings.listen = not is_unset(value) and value or nil
+    else
+        kernel.refuse("changing box.cfg.listen from a client's code")
+    end
+end
+
+local function configure(options)
     kernel.require_right(core.ADMIN, nil, 'Write', 'universe', '')
     options = kernel.normalize(options or {})
-    for name, value in pairs(options) do
-        check_option(name, value)
+    if not kernel.is_open then
+        kernel.host('data').add_environment(options, TUNING, ACTIVE)
     end
     for name, value in pairs(options) do
-        if TUPLE_SIZE[name] then
-            core.set_max_tuple_size(value)
-        elseif name == 'listen' and tostring(value):match('%d+$') ~= core.address:match('%d+$') then
-            local warning = 'box.cfg asks to listen on %s, but the configuration file decides: %s'
-            core.log('warn', warning:format(core.show(value), core.address))
+        check_option(name, value, options)
+    end
+    local listen = options.listen
+    options.listen = nil
+    if not kernel.is_open then
+        kernel.host('data').open(options)
+    end
+    for name, value in pairs(options) do
+        if ACTIVE[name] then
+            core.set(ACTIVE[name][2], value)
         end
-        settings[name] = name == 'listen' and core.address or value
+        settings[name] = value
+    end
+    kernel.announce_role()
+    if not rawequal(listen, nil) then
+        set_listen(listen)
     end
 end
 
-box.cfg = setmetatable({}, {
-    __call = configure,
+local cfg = setmetatable({}, {
+    __call = function(_, options) configure(options) end,
     __index = function(_, name)
-        return settings[name] and kernel.normalize(settings[name])
+        local value = name == 'listen' and not core.arguments and kernel.address or settings[name]
+        return value and kernel.normalize(value)
     end,
     __newindex = function() error('Attempt to modify a read-only table', 2) end,
-    __serialize = function() return settings end,
+    __serialize = function() return kernel.normalize(settings) end,
 })
+box.cfg = cfg
 
-kernel.started_s = kernel.started_s or core.clock('monotonic')
-
-local function info()
-    return {
-        version = core.version,
-        package = 'Tarantool',
-        id = 1,
-        uuid = core.uuid,
-        ro = false,
-        status = 'running',
-        pid = core.pid,
-        listen = core.address,
-        uptime = core.clock('monotonic') - kernel.started_s,
-        schema_version = core.schema_version(),
-    }
+-- Modules tell whether the box is open by these two.
+function realm.hide_box()
+    local spaces = box.space
+    box.cfg, box.space = configure, nil
+    function realm.show_box()
+        box.cfg, box.space = cfg, spaces
+    end
 end
-
-local info_lacks = kernel.refusing('box.info.',
-    'cluster election gc lsn memory replicaset replication signature synchro vclock vinyl')
-box.info = setmetatable({}, {
-    __call = info,
-    __serialize = info,
-    __index = function(_, name)
-        local value = info()[name]
-        if value == nil then
-            info_lacks(nil, name)
-        end
-        return value
-    end,
-})
-
--- Stores write their own checkpoints. What a caller can rely on is that earlier writes are safe.
-function box.snapshot()
-    core.await_disk()
-    return 'ok'
-end
-
-box.ctl = kernel.lacking({
-    wait_rw = function() end,
-    is_recovery_finished = function() return true end,
-}, 'box.ctl.', 'demote on_election on_recovery_state on_schema_init on_shutdown promote wait_ro')

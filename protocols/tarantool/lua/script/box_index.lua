@@ -30,23 +30,34 @@ local function field_number(definition, field)
     end
 end
 
+-- From 'doc.age' or '[2].age' to the field's number and the rest.
+local function split_path(definition, path)
+    for _, pattern in ipairs{'^%[(%d+)%](.*)', '^%["(.-)"%](.*)', "^%['(.-)'%](.*)", '^%.?([^.[]+)(.*)'} do
+        local head, rest = path:match(pattern)
+        if head then
+            return field_number(definition, pattern:find('%d', 1, true) and tonumber(head) or head),
+                rest ~= '' and rest or nil
+        end
+    end
+end
+
 local function read_part(definition, at, given)
     given = kernel.check_options(type(given) == 'table' and given or {given}, PART_OPTIONS)
     local named = given.field or given.fieldno
     local field = named or given[1]
-    local number = field_number(definition, field)
-    if given.path or (not number and tostring(field):find('[.[]')) then
-        refuse('JSON paths and multikey indexes')
-    elseif not number then
+    local number, path = field_number(definition, field), given.path
+    if not number and type(field) == 'string' then
+        number, path = split_path(definition, field)
+    end
+    if not number then
         fail('ILLEGAL_PARAMS', (type(field) == 'string'
             and "options.parts[%d]: field was not found by name '%s'"
             or 'options.parts[%d]: field (name or number from 1) is expected'):format(at, field))
     end
-    realm.check_collation(given.collation)
     if given.sort_order ~= nil and given.sort_order ~= 'asc' and given.sort_order ~= 'desc' then
         fail('WRONG_INDEX_PARTS', at, "sort_order must be 'asc' or 'desc'")
     end
-    local declared = definition.format[number] or {type = 'scalar'}
+    local declared = not path and definition.format[number] or {type = 'scalar'}
     local nullable = given.is_nullable
     if nullable == nil then
         nullable = declared.is_nullable or given.exclude_null
@@ -55,6 +66,8 @@ local function read_part(definition, at, given)
     end
     return {
         field = number - 1,
+        path = path,
+        collation = realm.collation_id(given.collation or declared.collation),
         type = realm.type_named(given.type or given[named and 1 or 2] or declared.type),
         is_nullable = nullable or nil,
         exclude_null = given.exclude_null or nil,
@@ -70,7 +83,7 @@ local function list_parts(definition, given)
         end
     end
     local flat = type(given[1]) ~= 'table' and type(given[2]) == 'string'
-        and not field_number(definition, given[2])
+        and not field_number(definition, given[2]) and not given[2]:find('[.[]')
     if not flat then
         return given
     end
@@ -83,33 +96,51 @@ end
 
 local function read_parts(definition, index, given)
     local parts, seen = {}, {}
-    for at, written in ipairs(list_parts(definition, given)) do
-        local part = read_part(definition, at, written)
-        if seen[part.field] or at > MAX_PARTS then
+    local source = index.func and {format = {}} or definition
+    for at, written in ipairs(list_parts(source, given)) do
+        local part = read_part(source, at, written)
+        local place = part.field .. ' ' .. (part.path or ''):gsub('^%.', '')
+        if seen[place] or at > MAX_PARTS then
             fail('MODIFY_INDEX', index.name, definition.name,
                 at > MAX_PARTS and 'too many key parts' or 'same key part is indexed twice')
         end
-        parts[at], seen[part.field] = part, true
+        parts[at], seen[place] = part, true
+        index.collation_version = part.collation and core.COLLATION_VERSION or index.collation_version
     end
     return parts
 end
 
 local function read_options(options)
-    options = kernel.check_options(options, INDEX_OPTIONS)
-    if options.func then
-        refuse('functional indexes')
-    end
-    return options
+    return kernel.check_options(options, INDEX_OPTIONS)
 end
+
+-- The definition holds a copy, as the function runs where there is nothing else of Lua's.
+local function read_function(key)
+    local declared, name = kernel.find_function(key)
+    if not declared then
+        fail('NO_SUCH_FUNCTION', key)
+    elseif not (declared.body and declared.is_deterministic and declared.is_sandboxed) then
+        fail('WRONG_INDEX_OPTIONS', "referenced function doesn't satisfy functional index "
+            .. 'function constraints')
+    end
+    return {id = declared.id, name = name, body = declared.body, is_multikey = declared.is_multikey}
+end
+
+local KINDS = {memtx = kernel.set_of('TREE HASH BITSET RTREE'), vinyl = {TREE = true}}
 
 local function apply_options(definition, index, options)
     index.type = options.type or index.type
-    local kind = index.type:upper()
-    if kind == 'BITSET' or kind == 'RTREE' then
-        refuse(kind .. ' indexes')
-    elseif kind ~= 'TREE' and (kind ~= 'HASH' or definition.engine == 'vinyl') then
+    if not KINDS[definition.engine][index.type:upper()] then
         fail('INDEX_TYPE', index.name, definition.name)
     end
+    local is_spatial = index.type:upper() == 'RTREE'
+    local distance = (options.distance or index.distance or 'euclid'):lower()
+    if distance ~= 'euclid' and distance ~= 'manhattan' then
+        fail('WRONG_INDEX_OPTIONS', "distance must be either 'euclid' or 'manhattan'")
+    end
+    index.dimension = is_spatial and (options.dimension or index.dimension or 2) or nil
+    index.distance = is_spatial and distance or nil
+    index.func = options.func and read_function(options.func) or index.func
     if options.unique ~= nil then
         index.unique = options.unique
     end
@@ -174,8 +205,10 @@ local function create_index(state, name, options)
     end
 
     local first_type = (definition.format[1] or {}).type
-    options.parts = options.parts or {{1, first_type ~= 'any' and first_type or 'unsigned'}}
-    local index = {id = id, name = name, type = 'tree', unique = true}
+    local second_type = ({BITSET = 'unsigned', RTREE = 'array'})[(options.type or ''):upper()]
+    options.parts = options.parts or second_type and {{2, second_type}}
+        or {{1, first_type ~= 'any' and first_type or 'unsigned'}}
+    local index = {id = id, name = name, type = 'tree', unique = not second_type}
     apply_options(definition, index, options)
     if id ~= 0 then
         renumber(definition, index)
@@ -192,7 +225,10 @@ realm.define_space_method('create_index', kernel.retrying_conflicts(create_index
 local function layout(index)
     local parts = {}
     for at, part in ipairs(index.parts) do
-        parts[at] = {part.field, part.type == 'unsigned' or part.type == 'integer', part.sort_order}
+        parts[at] = {
+            part.field, part.type:find('^u?int') ~= nil or part.type == 'unsigned',
+            order = part.sort_order, path = part.path, collation = part.collation,
+        }
     end
     return parts
 end
@@ -220,8 +256,12 @@ local function alter(state, options)
     apply_options(definition, index, options)
 
     local effect = 'none'
-    if index.unique ~= before.unique or not realm.same(index.parts, before.parts) then
-        effect = index.id == 0 and not realm.same(layout(index), layout(before)) and 'keys'
+    local function shape(of)
+        local kind = of.type:upper()
+        return {of.unique, of.parts, kind == 'HASH' and 'TREE' or kind, of.dimension or 0, of.func}
+    end
+    if not kernel.same(shape(index), shape(before)) then
+        effect = index.id == 0 and not kernel.same(layout(index), layout(before)) and 'keys'
             or 'terms'
         if index.id ~= 0 then
             renumber(definition, index)
@@ -242,9 +282,34 @@ realm.define_index_method('drop', function(state)
         if #definition.indexes > 1 then
             fail('DROP_PRIMARY_KEY', definition.name)
         end
-        core.truncate_space(definition.id)
+        kernel.require_writable()
+        if not core.in_transaction() then
+            core.truncate_space(definition.id)
+        end
     end
     table.remove(definition.indexes, at)
     realm.save_definition(definition, index.id == 0 and 'keys' or 'terms')
     realm.release_sequence(index)
 end)
+
+-- What a crash has left half done, and the keys that another version of ICU made.
+function realm.finish_indexes()
+    for id, stored in pairs(kernel.copy(kernel.definitions)) do
+        if id == stored.id and stored.rekeying then
+            core.lock_space(id)
+            realm.finish_rekeying(kernel.normalize(stored))
+        end
+        for at, index in ipairs(id == stored.id and kernel.definitions[id].indexes or {}) do
+            if (index.collation_version or core.COLLATION_VERSION) ~= core.COLLATION_VERSION then
+                core.log('info', ("rebuilding the index '%s' of '%s' for this version of ICU"):format(
+                    index.name, stored.name))
+                local definition = kernel.normalize(kernel.definitions[id])
+                definition.indexes[at].collation_version = core.COLLATION_VERSION
+                if index.id ~= 0 then
+                    renumber(definition, definition.indexes[at])
+                end
+                realm.save_definition(definition, index.id == 0 and 'keys' or 'terms')
+            end
+        end
+    end
+end

@@ -1,12 +1,19 @@
--- The table box, with its errors, tuples, transactions, sessions and box.once.
+-- The table box, with its errors, tuples, transactions and box.once.
 local core, kernel, realm = ...
 local fail = kernel.fail
 
-local box = kernel.lacking({NULL = kernel.NULL}, 'box.', [[
-    backup broadcast execute iproto malloc on_commit on_rollback prepare read_view runtime slab
-    stat txn_id unprepare watch watch_once
-]])
-realm.box, realm.globals.box = box, box
+local box_lacks = kernel.refusing('box.', 'backup iproto malloc read_view runtime slab stat')
+local box = setmetatable({NULL = kernel.NULL}, {
+    __index = function(_, name)
+        return name == 'space' and fail('UNCONFIGURED') or box_lacks(nil, name)
+    end,
+})
+realm.box, realm.globals.box, realm.modules.box = box, box, box
+
+local function refuse_sql()
+    kernel.refuse('SQL')
+end
+box.execute, box.prepare, box.unprepare = refuse_sql, refuse_sql, refuse_sql
 
 ---- box.error ----
 
@@ -20,21 +27,21 @@ end
 local function make_error(first, ...)
     if type(first) == 'number' then
         local format = formats[first] or formats[0]
-        return kernel.new_error(kernel.error_fields(first, format:format(...)))
+        return kernel.new_error(first, format:format(...))
     elseif type(first) == 'string' then
         local count = select('#', ...)
         local reason = count == 0 and first or count == 1 and tostring((...)) or string.format(...)
-        return kernel.new_error(kernel.error_fields(0, reason, count > 0 and first or nil))
+        return kernel.new_error(0, reason, count > 0 and first or nil)
     elseif type(first) ~= 'table' then
         error('box.error(): bad arguments', 3)
     end
     local reason = first.reason or first.message or first[1] or ''
-    local object = kernel.new_error(kernel.error_fields(tonumber(first.code) or 0, tostring(reason),
-        first.type and tostring(first.type)))
+    local object = kernel.new_error(tonumber(first.code) or 0, tostring(reason),
+        first.type and tostring(first.type))
     local fields = kernel.errors[object]
     for name, value in pairs(first) do
         if type(name) == 'string' and name ~= 'reason' and name ~= 'prev' and name ~= 'custom_type'
-            and fields[name] == nil then
+            and name ~= 'errno' and fields[name] == nil then
             fields[name] = kernel.normalize(value)
         end
     end
@@ -78,65 +85,47 @@ function box.is_in_txn()
     return core.in_transaction()
 end
 
+local transactions = kernel.transactions
+
+box.txn_isolation_level = {}
+for number, name in ipairs{
+    'default', 'read-committed', 'read-confirmed', 'best-effort', 'linearizable',
+} do
+    box.txn_isolation_level[name] = number - 1
+    box.txn_isolation_level[name:upper():gsub('-', '_')] = number - 1
+end
+
+local BEGIN_OPTIONS = {txn_isolation = 'string, number', timeout = 'number'}
+
+-- Every level of isolation is met by being serializable.
 local function begin(options)
-    if core.in_transaction() then
-        fail('ACTIVE_TRANSACTION')
+    local timeout = options ~= nil and kernel.check_options(options, BEGIN_OPTIONS).timeout
+    if timeout and timeout <= 0 then
+        fail('ILLEGAL_PARAMS', 'timeout must be a number greater than 0')
     end
-    -- Every level of isolation is met by being serializable.
-    options = kernel.check_options(options, {txn_isolation = 'string, number', timeout = 'number'})
-    if options.timeout then
-        kernel.refuse('the timeout of a transaction')
-    end
-    core.begin()
-    core.self().savepoints = nil
+    core.begin(timeout or nil)
 end
 
-local function commit()
-    if core.in_transaction() then
-        core.commit()
-    end
-end
+box.begin = begin
+function box.commit() transactions.commit() end
+function box.rollback() transactions.rollback() end
+function box.savepoint() return transactions.savepoint() end
+function box.rollback_to_savepoint(token) transactions.rollback_to_savepoint(token) end
+function box.txn_id() return transactions.id() end
 
-box.begin, box.commit = begin, commit
-
-function box.rollback()
-    core.rollback()
-end
-
--- The fiber keeps a list of {token, mark}, and the application only the token.
-function box.savepoint()
-    if not core.in_transaction() then
-        fail('NO_TRANSACTION')
+for event in pairs(kernel.set_of('on_commit on_rollback')) do
+    box[event] = function(func)
+        transactions.add_trigger(event, kernel.new_trigger(realm, func))
+        return func
     end
-    local handle, token = core.self(), {}
-    handle.savepoints = handle.savepoints or {}
-    table.insert(handle.savepoints, {token = token, mark = core.savepoint()})
-    return token
-end
-
-function box.rollback_to_savepoint(token)
-    if not core.in_transaction() then
-        fail('NO_TRANSACTION')
-    end
-    local savepoints = core.self().savepoints or {}
-    for at = #savepoints, 1, -1 do
-        if rawequal(savepoints[at].token, token) then
-            core.rollback(savepoints[at].mark)
-            for later = #savepoints, at + 1, -1 do
-                savepoints[later] = nil
-            end
-            return
-        end
-    end
-    fail('NO_SUCH_SAVEPOINT')
 end
 
 local function finish_atomic(ok, ...)
     if not ok then
-        core.rollback()
+        transactions.rollback()
         error((...), 0)
     end
-    commit()
+    transactions.commit()
     return ...
 end
 
@@ -149,7 +138,17 @@ end
 
 local claim_once = kernel.retrying_conflicts(function(key)
     local SCHEMA_SPACE = 272
-    return core.get(SCHEMA_SPACE, 0, {}, key) == nil and core.insert(SCHEMA_SPACE, 0, {}, {key})
+    local has_warned = false
+    while core.get(SCHEMA_SPACE, 0, {}, key) == nil do
+        if not (core.is_replica() or kernel.settings.read_only) then
+            return core.insert(SCHEMA_SPACE, 0, {}, {key})
+        elseif not has_warned then
+            core.log('info', ("box.once('%s') waits until a primary has run it"):format(key:sub(5)))
+            has_warned = true
+        end
+        core.wait(0.1)
+    end
+    return false
 end)
 
 -- As in Tarantool, the key is written first, so a function that fails is not run again.
@@ -159,58 +158,7 @@ function box.once(key, func, ...)
     end
     if claim_once('once' .. key) ~= false then
         return func(...)
+    elseif core.is_replica() then
+        kernel.refresh()
     end
 end
-
----- box.session ----
-
-local function session_id()
-    return (select(3, core.identity()))
-end
-
--- Each realm has its own, and a client's shows the operator's through it.
-local function storage()
-    local id = session_id()
-    local holder = id == 0 and core.self() or kernel.sessions[id] or {}
-    if id ~= 0 then
-        kernel.sessions[id] = holder
-    end
-    if holder.storage == nil then
-        holder.storage = {}
-        holder.client_storage = setmetatable({}, {__index = kernel.view(holder.storage)})
-    end
-    return realm.trusted and holder.storage or holder.client_storage
-end
-
-local session = {id = session_id}
-
-function session.user() return (select(2, core.identity())) end
-function session.effective_user() return (core.identity()) end
-function session.type() return session_id() ~= 0 and 'binary' or 'background' end
-
-function session.exists(id)
-    if id ~= nil and id ~= session_id() then
-        kernel.refuse("looking at another connection's session")
-    end
-    return true
-end
-
-function session.su(user, func, ...)
-    if not realm.trusted then
-        kernel.require_right(core.ADMIN, nil, 'Session', 'universe', '')
-    end
-    user = user == 1 and 'admin' or user == 0 and 'guest' or user
-    if func ~= nil then
-        return core.call_as(user, func, ...)
-    elseif user ~= core.identity() then
-        kernel.refuse('box.session.su without a function')
-    end
-end
-
-local session_lacks = kernel.refusing('box.session.',
-    'euid fd on_access_denied on_auth on_connect on_disconnect peer push settings sync uid')
-box.session = setmetatable(session, {
-    __index = function(_, name)
-        return name == 'storage' and storage() or session_lacks(nil, name)
-    end,
-})

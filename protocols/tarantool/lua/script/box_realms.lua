@@ -26,20 +26,28 @@ setfenv(1, private)
 local kernel = {raw_type = raw_type, schema_listeners = {}}
 
 local function run_script(name, realm)
-    local chunk = assert(loadstring(core.scripts[name], '@builtin/' .. name .. '.lua'))
+    local chunk = assert(loadstring(core.script(name), '@builtin/' .. name .. '.lua'))
     if not (realm and realm.trusted) then
         jit.off(chunk, true)
     end
     return setfenv(chunk, private)(core, kernel, realm)
 end
 
-run_script('box_kernel')
-run_script('box_tuple')
+for name in ([[
+    box_kernel box_errors box_values box_times box_tuple box_transactions box_constraints
+    box_triggers box_catalog
+]]):gmatch('%S+') do
+    run_script(name)
+end
 kernel.bounded_patterns = run_script('module_pattern')
 local client_globals, compile = run_script('box_sandbox')
 local views = run_script('box_view')
 local counterpart, pair_up = views.counterpart, views.pair_up
 kernel.view = views.view
+
+function kernel.is_clients(func)
+    return raw_type(func) ~= 'function' or getfenv(func) == client_globals
+end
 
 ---- The realms ----
 
@@ -52,8 +60,10 @@ local function furnish(realm)
         return assert(load_text(text))(...)
     end
     for name in ([[
-        module_string module_basics module_json module_digest module_fun module_fiber
-        box_main box_config box_space box_schema box_index box_sequence box_access box_function
+        module_string module_utf8 module_serializers module_yaml module_basics module_digest
+        module_numbers module_datetime module_checks module_fun module_fiber module_console
+        box_main box_config box_space box_schema box_info box_index box_sequence box_access
+        box_function box_session box_events
     ]]):gmatch('%S+') do
         run_script(name, realm)
     end
@@ -62,6 +72,20 @@ end
 
 local operator = furnish{trusted = true, globals = operator_globals, modules = {}}
 local client = furnish{trusted = false, globals = client_globals, modules = {}}
+
+-- What only the operator has, each loaded when it is first needed.
+local host_modules = {}
+function kernel.host(name)
+    host_modules[name] = host_modules[name] or run_script('host_' .. name, operator)
+    if raw_type(host_modules[name]) == 'table' then
+        counterpart[host_modules[name]] = false
+    end
+    return host_modules[name]
+end
+
+run_script('box_life', operator)
+run_script('box_reload', operator)
+run_script('host_globals', operator)
 
 for name, module in pairs(operator.modules) do
     package.loaded[name] = module
@@ -83,28 +107,20 @@ for name in pairs(package.preload) do
     counterpart[require(name)] = false
 end
 counterpart[package.loaded], counterpart[package.preload] = false, false
+for name in pairs(kernel.set_of('buffer errno fio net.box popen socket tap uri')) do
+    package.preload[name] = function() return kernel.host((name:gsub('%.', '_'))) end
+end
+-- Only now, so that what it hides has its counterpart.
+operator.hide_box()
+-- Applications add methods to these. They have none, as a client calls the operator's spaces too.
+operator.box.schema.space_mt = operator.space_methods
+operator.box.schema.index_mt = operator.index_methods
 
 setmetatable(client_globals, {
     __index = function(_, name)
         return views.view_member(nil, rawget(operator_globals, name))
     end,
 })
-
--- Called again when another gateway may have changed them.
-function kernel.refresh_spaces()
-    for id in pairs(copy(kernel.definitions)) do
-        if raw_type(id) == 'number' and core.definition(id) == nil then
-            kernel.refresh_space(id)
-        end
-    end
-    for _, id in ipairs(core.space_ids()) do
-        kernel.refresh_space(id)
-    end
-end
-
--- Only now, or they would have been taken for parts of the libraries.
-kernel.load_sequences()
-kernel.refresh_spaces()
 
 ---- Requests ----
 
@@ -141,61 +157,96 @@ end
 
 local compiled_bodies = kernel.weak_keys()
 
--- Only a function that the operator wrote is trusted. For anything else, the libraries included,
--- the name is looked up again as a client's code would see it.
-local function find_procedure(name)
-    local declared = kernel.functions[name]
-    local user = declared and declared.setuid and declared.owner or nil
-    if declared and declared.body then
-        core.sandbox()
-        compiled_bodies[declared] = compiled_bodies[declared]
-            or compile('return ' .. declared.body, '=' .. name)()
-        return false, user, compiled_bodies[declared]
-    end
+local function body_of(declared, name)
+    compiled_bodies[declared] = compiled_bodies[declared]
+        or compile('return ' .. declared.body, '=' .. name)()
+    return compiled_bodies[declared]
+end
+
+-- Only a function that the operator wrote is trusted.
+local function find_trusted(name)
     local func, object = follow(operator_globals, name, is_operators_table)
-    if raw_type(func) == 'function' and views.origin_of(func) == 'application' then
-        return true, user, func, object
+    if raw_type(func) == 'function' and views.origin_of(func) == 'application'
+        and not kernel.is_clients(func) then
+        return func, object
     end
-    core.sandbox()
-    func, object = follow(client_globals, name, is_table)
+end
+
+-- Anything else, the libraries included, is found as a client's code would see it, under the caps.
+local function find_untrusted(declared, name)
+    if declared and declared.body then
+        return body_of(declared, name)
+    end
+    local func, object = follow(client_globals, name, is_table)
     -- As a method, rawset or table.insert would change a library for every client.
     if not is_callable(func) or views.client_libraries[object or false] then
         kernel.fail('NO_SUCH_PROC', name)
     end
-    return false, user, func, object
+    return func, object
 end
 
-local function run_init(path)
-    local folder = path:match('^(.*)/') or '.'
-    for _, root in ipairs{folder .. '/.rocks/share/tarantool', folder} do
-        package.path = ('%s/?.lua;%s/?/init.lua;%s'):format(root, root, package.path)
-    end
-    io.stdout:setvbuf('line')
-    operator_globals.arg = {[0] = path}
-    local chunk = assert(loadfile(path))
-    local ok, fault = xpcall(chunk, function(raised)
-        -- An error object has no position, so it is given that of the script's own line.
-        local level, info = 2, debug.getinfo(2, 'Sl')
-        while info and (info.what == 'C' or info.source:sub(1, 9) == '@builtin/') do
-            level = level + 1
-            info = debug.getinfo(level, 'Sl')
+-- Returns whether it is trusted, the user to run it as, the function, and for a method its object.
+local function find_procedure(name)
+    local declared = kernel.functions[name]
+    local user = declared and declared.setuid and declared.owner or nil
+    if not (declared and declared.body) then
+        local func, object = find_trusted(name)
+        if func then
+            return true, user, func, object
         end
-        local where = info and raw_type(raised) ~= 'string' and
-            ('%s:%d: '):format(info.short_src, info.currentline)
-        return (where or '') .. tostring(raised)
-    end)
-    if not ok then
-        error(fault, 0)
-    elseif core.in_transaction() then
-        error('it ends inside a transaction', 0)
     end
+    core.sandbox()
+    return false, user, find_untrusted(declared, name)
 end
+
+local function call_found(arguments, func, object)
+    if object ~= nil then
+        return func(object, unpack(arguments, 1, arguments.count))
+    end
+    return func(unpack(arguments, 1, arguments.count))
+end
+
+function kernel.call_procedure(realm, name, ...)
+    local declared, arguments = kernel.functions[name] or {}, kernel.pack(...)
+    local function call()
+        if realm.trusted and not declared.body and find_trusted(name) then
+            return call_found(arguments, find_trusted(name))
+        end
+        return core.call_sandboxed(function()
+            return call_found(arguments, find_untrusted(declared, name))
+        end)
+    end
+    if declared.setuid then
+        return kernel.call_as(declared.owner, call)
+    end
+    return call()
+end
+
+-- For a constraint or a default.
+function kernel.call_function(id, ...)
+    return kernel.call_procedure(client, select(2, kernel.find_function(id)), ...)
+end
+
+-- The functions of indexes run in states of their own (detached.c), and see only what is pure.
+local formulas = setmetatable({}, {
+    __index = function(compiled, body)
+        local globals = {}
+        for name in pairs(kernel.set_of[[
+            assert error ipairs math next pairs pcall select string table tonumber tostring type
+            unpack utf8 xpcall
+        ]]) do
+            local value = client_globals[name]
+            globals[name] = raw_type(value) == 'table' and copy(value) or value
+        end
+        compiled[body] = setfenv(compile('return ' .. body, '=func'), globals)()
+        return compiled[body]
+    end,
+})
 
 core.export{
     find_procedure = find_procedure,
+    run_formula = function(body, tuple) return formulas[body](tuple) end,
     compile = function(text) return false, nil, compile(text, '=eval') end,
-    run_init = run_init,
-    refresh_spaces = kernel.refresh_spaces,
     string_methods = operator_globals.string,
     bounded_string_methods =
         setmetatable(copy(kernel.bounded_patterns), {__index = operator_globals.string}),

@@ -45,7 +45,11 @@ local function announce(name, record)
 end
 
 function kernel.load_sequences()
-    for name, record in pairs(core.list_records('sequence')) do
+    local stored = core.list_records('sequence')
+    for name in pairs(kernel.copy(sequences)) do
+        announce(name, stored[name])
+    end
+    for name, record in pairs(stored) do
         announce(name, record)
     end
 end
@@ -56,6 +60,16 @@ local function signed(value)
         fail('ILLEGAL_PARAMS', 'a sequence holds 64-bit integers')
     end
     return require('ffi').cast('int64_t', value)
+end
+
+local function put_record(kind, name, value)
+    kernel.require_writable()
+    local before = core.get_record(kind, name)
+    core.put_record(kind, name, value)
+    if kind == 'sequence' then
+        announce(name, value and kernel.normalize(value))
+    end
+    kernel.on_undo(function() put_record(kind, name, before) end)
 end
 
 local function store(name, settings)
@@ -71,15 +85,12 @@ local function store(name, settings)
     for at, field in ipairs(FIELDS) do
         record[at] = settings[field]
     end
-    core.put_record('sequence', name, record)
-    announce(name, kernel.normalize(record))
+    put_record('sequence', name, record)
 end
 
 local function require_change(access, name)
     kernel.require_privilege(access, 'sequence', name)
-    if core.in_transaction() then
-        kernel.refuse('changing the schema in a transaction')
-    end
+    kernel.require_writable()
 end
 
 local function create(name, options)
@@ -98,9 +109,8 @@ end
 
 local function remove(name)
     kernel.revoke_from_all('sequence', name)
-    core.put_record('sequence', name, nil)
-    core.put_record('value', name, nil)
-    announce(name, nil)
+    put_record('sequence', name, nil)
+    put_record('value', name, nil)
 end
 
 local function is_in_use(name)
@@ -142,7 +152,7 @@ function api.drop(name)
 end
 
 function api.next(name)
-    kernel.require_privilege('Write', 'sequence', name)
+    require_change('Write', name)
     return core.next_in_sequence(name)
 end
 
@@ -152,12 +162,12 @@ function api.current(name)
 end
 
 function api.set(name, value)
-    kernel.require_privilege('Write', 'sequence', name)
+    require_change('Write', name)
     core.put_record('value', name, signed(value))
 end
 
 function api.reset(name)
-    kernel.require_privilege('Write', 'sequence', name)
+    require_change('Write', name)
     core.put_record('value', name, nil)
 end
 
@@ -195,7 +205,10 @@ function realm.attach_sequence(definition, index, wanted)
             part = nil
             for _, candidate in ipairs(index.parts) do
                 local declared = definition.format[candidate.field + 1] or {}
-                if candidate.field + 1 == wanted.field or declared.name == wanted.field then
+                local path = (candidate.path or ''):gsub('^%f[^.[%z]', '.')
+                if (candidate.field + 1 == wanted.field and candidate.path == wanted.path)
+                    or (declared.name or '') .. path == wanted.field
+                    or ('[%d]%s'):format(candidate.field + 1, path) == wanted.field then
                     part = candidate
                 end
             end
@@ -213,7 +226,10 @@ function realm.attach_sequence(definition, index, wanted)
     else
         create(name, {})
     end
-    return {id = sequences[name].id, name = name, field = part.field, generated = wanted == true}
+    return {
+        id = sequences[name].id, name = name, field = part.field, path = part.path,
+        generated = wanted == true,
+    }
 end
 
 function realm.release_sequence(index)

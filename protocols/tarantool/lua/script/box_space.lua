@@ -18,6 +18,7 @@ local function new_kind(name, missing)
         __metatable = false,
         __index = kernel.refusing(name .. ':', missing, kind.methods),
     }
+    realm[name .. '_methods'] = kind.methods
     function kind.define(method_name, body)
         kind.methods[method_name] = function(self, ...)
             local state = kind.states[self] or fail('ILLEGAL_PARAMS',
@@ -29,10 +30,8 @@ local function new_kind(name, missing)
     return kind
 end
 
-local spaces = new_kind('space', [[
-    before_replace create_check_constraint insert_arrow on_replace run_triggers stat upgrade
-]])
-local indexes = new_kind('index', 'bsize compact offset_of stat tuple_pos')
+local spaces = new_kind('space', 'create_check_constraint insert_arrow stat upgrade')
+local indexes = new_kind('index', 'bsize stat')
 realm.define_space_method, realm.define_index_method = spaces.define, indexes.define
 
 -- A space stands for its primary index.
@@ -97,31 +96,87 @@ define_both('count', function(state, key, options)
         or count(state, key, options)
 end)
 
--- It reads ahead, but only trusts that while nothing has been written and nobody else has run.
-local function iterate(state, key, options)
-    local settings, iterator = read_options(options)
-    iterator = iterator_for(key, iterator)
-    key = kernel.normalize(key)
-    local function read(offset, limit, after)
-        return (core.walk(state.space_id, state.id, state.names, key, iterator, offset, limit,
-            after))
+local function kind_of(state)
+    return state.index and state.index.type:upper()
+end
+
+-- A search has no position to go on from, so it is run again for more, without what it has given.
+local function iterate_search(state, key, iterator, offset)
+    local seen, limit, taken = {}, iterator == ITERATORS.NEIGHBOR and 16 or NO_LIMIT, 0
+    local function search()
+        return core.walk(state.space_id, state.id, state.names, key, iterator, offset, limit, nil,
+            true)
     end
-    local offset, last, limit = bound(settings.offset, 0), after_of(settings), 1
-    local page, taken, epoch = read(offset, limit, last), 0, core.epoch()
-    return realm.wrap_iterator(function(_, number)
+    local page, positions = search()
+    return function(_, number)
+        repeat
+            if taken == limit then
+                limit, taken = 4 * limit, 0
+                page, positions = search()
+            end
+            taken = taken + 1
+        until not seen[positions[taken] or false]
+        if page[taken] then
+            seen[positions[taken]] = true
+            return number + 1, page[taken]
+        end
+    end
+end
+
+-- It reads ahead, but only trusts that while nothing has been written and nobody else has run.
+local function iterate_in_order(state, key, iterator, offset, last)
+    local index = state.index or {parts = {}}
+    local by_position = index.func ~= nil
+    for _, part in ipairs(index.parts) do
+        by_position = by_position or part.path ~= nil
+    end
+    local limit, page, positions, taken, epoch = 1, nil, nil, nil, nil
+    local function read()
+        page, positions = core.walk(state.space_id, state.id, state.names, key, iterator, offset,
+            limit, last, by_position)
+        taken, epoch = 0, core.epoch()
+    end
+    read()
+    return function(_, number)
         local fresh = epoch == core.epoch()
         if not fresh or taken == limit then
             limit = fresh and math.min(2 * limit, LARGEST_PAGE) or 1
-            page, taken, epoch = read(offset, limit, last), 0, core.epoch()
+            read()
         end
         if taken < #page then
             taken = taken + 1
-            offset, last = 0, page[taken]
-            return number + 1, last
+            offset, last = 0, (positions or page)[taken]
+            return number + 1, page[taken]
         end
-    end, key, 0)
+    end
+end
+
+local function iterate(state, key, options)
+    local settings, iterator = read_options(options)
+    local kind, after = kind_of(state), after_of(settings)
+    if type(after) == 'string' then
+        local decoded, position = pcall(core.from_base64, after)
+        after = decoded and position or fail('ITERATOR_POSITION')
+    end
+    iterator = iterator_for(key, iterator)
+    key = kernel.normalize(key)
+    local make = (kind == 'BITSET' or kind == 'RTREE') and iterate_search or iterate_in_order
+    return realm.wrap_iterator(make(state, key, iterator, bound(settings.offset, 0), after), key, 0)
 end
 define_both('pairs', iterate)
+
+indexes.define('tuple_pos', function(state, tuple)
+    return core.to_base64(core.position(state.space_id, state.id, state.names, tuple))
+end)
+
+indexes.define('offset_of', function(state, key, options)
+    local OPPOSITES = {[0] = 'LT', 'GT', 'LT', 'GE', 'GT', 'LT', 'LE'}
+    local _, iterator = read_options(options)
+    return iterator_for(key) == ITERATORS.ALL and 0 or count(state, key, OPPOSITES[iterator or 0])
+end)
+
+-- Stores compact by themselves.
+indexes.define('compact', function() end)
 
 spaces.define('bsize', function(state)
     local total = 0
@@ -132,8 +187,8 @@ spaces.define('bsize', function(state)
 end)
 
 local function first_tuple(state, name, key, iterator)
-    if state.index and state.index.type:upper() == 'HASH' then
-        fail('UNSUPPORTED_INDEX_FEATURE', state.index.name, 'HASH', state.definition.name,
+    if state.index and kind_of(state) ~= 'TREE' then
+        fail('UNSUPPORTED_INDEX_FEATURE', state.index.name, kind_of(state), state.definition.name,
             state.definition.engine, name)
     end
     return unpack((core.select(state.space_id, state.id, state.names, key, iterator, 0, 1)))
@@ -189,14 +244,30 @@ spaces.define('frommap', function(state, map, options)
     return options and options.table and fields or core.new_tuple(fields, state.names)
 end)
 
+---- Triggers ----
+
+local function triggers_of(state)
+    if state.space_id < core.FIRST_USER_SPACE then
+        kernel.refuse('triggers on system spaces')
+    elseif not realm.trusted then
+        kernel.require_privilege('Alter', 'space', state.definition.name)
+    end
+    return kernel.space_triggers(state.space_id)
+end
+
+for event in pairs(kernel.set_of('before_replace on_replace')) do
+    spaces.define(event, function(state, ...)
+        return kernel.set_trigger(realm, triggers_of(state)[event], ...)
+    end)
+end
+
+spaces.define('run_triggers', function(state, enabled)
+    triggers_of(state).disabled = not enabled
+end)
+
 ---- Keeping box.space up to date ----
 
-box.space = setmetatable({}, {
-    __index = kernel.refusing('box.space.', [[
-        _cluster _func _func_index _priv _sequence _sequence_data _session_settings _trigger
-        _truncate _user _vfunc _vpriv _vsequence _vuser
-    ]]),
-})
+box.space = {}
 local listed, objects, index_objects = box.space, {}, {}
 
 -- A client may have put metamethods on its tables, which must not run in the operator's fiber.
@@ -213,6 +284,7 @@ local function describe_parts(index)
         parts[i] = {
             fieldno = part.field + 1, type = part.type, is_nullable = part.is_nullable or false,
             exclude_null = part.exclude_null or false, sort_order = part.sort_order or 'asc',
+            path = part.path, collation = part.collation and core.collation_name(part.collation),
         }
     end
     return parts
@@ -232,6 +304,9 @@ local function list_indexes(definition, names)
             space_id = definition.id, parts = describe_parts(index),
         })
         rawset(object, 'sequence_id', index.sequence and index.sequence.id)
+        rawset(object, 'sequence_fieldno', index.sequence and index.sequence.field + 1)
+        rawset(object, 'dimension', index.dimension)
+        rawset(object, 'func', index.func and {fid = index.func.id, name = index.func.name})
     end
     index_objects[definition.id] = by_id
     return listing
@@ -247,10 +322,7 @@ local function refresh(id, definition)
         rawset(listed, id, nil)
         return
     end
-    local names = {[0] = id}
-    for number, field in ipairs(definition.format) do
-        names[field.name] = number
-    end
+    local names = kernel.names_of[id]
     object = object or setmetatable({}, spaces.metatable)
     spaces.states[object] = {
         space_id = id, id = 0, names = names, definition = definition,
@@ -261,6 +333,7 @@ local function refresh(id, definition)
         field_count = definition.field_count or 0, enabled = #definition.indexes > 0,
         temporary = definition.flags.temporary or false, is_local = definition.flags.group_id == 1,
         is_sync = false, index = list_indexes(definition, names),
+        type = definition.flags.temporary and 'data-temporary' or 'normal',
     })
     assign(listed, {[id] = object, [definition.name] = object})
 end
@@ -271,6 +344,8 @@ function realm.index_object(space_id, id) return index_objects[space_id][id] end
 
 -- By id and by name. Nobody changes them.
 kernel.definitions = kernel.definitions or {}
+-- By a space's id: the numbers of its fields by their names, and at [0] its id.
+kernel.names_of = kernel.names_of or {}
 
 function kernel.refresh_space(id)
     local definitions, packed = kernel.definitions, core.definition(id)
@@ -279,11 +354,17 @@ function kernel.refresh_space(id)
     if definitions[id] and definitions[definitions[id].name] == definitions[id] then
         definitions[definitions[id].name] = nil
     end
-    definitions[id] = definition
+    definitions[id], kernel.names_of[id] = definition, definition and {[0] = id}
     if definition then
         definitions[definition.name] = definition
+        for number, field in ipairs(definition.format) do
+            kernel.names_of[id][field.name] = number
+        end
     end
     for _, listener in ipairs(kernel.schema_listeners) do
         listener(id, definition)
+    end
+    if kernel.is_open then
+        kernel.announce_schema()
     end
 end

@@ -83,15 +83,6 @@ function methods.transform(self, first, removed, ...)
     return core.new_tuple(fields, {})
 end
 
--- Only names that are neither a field nor a method come here.
-setmetatable(methods, {
-    __index = function(_, name)
-        if type(name) == 'string' and name:find('[.[]') then
-            kernel.refuse('JSON paths')
-        end
-    end,
-})
-
 metatable.__metatable = false
 metatable.__type = 'cdata'
 metatable.__pairs, metatable.__ipairs = methods.pairs, methods.pairs

@@ -1,5 +1,5 @@
 -- What a client may see of the operator's values: tables through read-only proxies, a library as
--- the client's own copy of it, and a C function or a pointer not at all.
+-- the client's own copy of it, and a C function, a host_ script's or a pointer not at all.
 local _, kernel = ...
 local raw_type, raw_next = kernel.raw_type, next
 
@@ -24,7 +24,8 @@ local origins = kernel.weak_keys()
 local function origin_of(func)
     if not origins[func] then
         local info = debug.getinfo(func, 'S')
-        origins[func] = (info.what == 'C' or info.linedefined < 0) and 'native'
+        origins[func] = (info.what == 'C' or info.linedefined < 0
+            or info.source:sub(1, 14) == '@builtin/host_') and 'native'
             or info.source:sub(1, 9) == '@builtin/' and 'library'
             or 'application'
     end
@@ -37,7 +38,8 @@ local proxies = setmetatable({}, {__mode = 'kv'})
 local function view(value)
     local kind = raw_type(value)
     if kind == 'cdata' then
-        return (value == nil or kernel.is_integer64(value)) and value or nil
+        return (kernel.is_integer64(value) or kernel.is_decimal(value) or value == nil) and value
+            or nil
     elseif kind == 'userdata' then
         return type(value) ~= 'userdata' and value or nil
     elseif kind == 'thread' then

@@ -1,15 +1,11 @@
--- The modules msgpack, clock, log and strict.
-local core, kernel, realm = ...
+-- The modules clock, log, tarantool and strict.
+local core, _, realm = ...
 local modules = realm.modules
 
-modules.msgpack = kernel.lacking({
-    NULL = kernel.NULL,
-    encode = function(value) return core.encode(value) end,
-    decode = function(bytes, position) return core.decode(bytes, position) end,
-    decode_unchecked = function(bytes, position) return core.decode(bytes, position) end,
-    array_mt = {__serialize = 'seq'},
-    map_mt = {__serialize = 'map'},
-}, 'msgpack.', 'cfg new object object_from_raw is_object decode_array_header decode_map_header')
+modules.tarantool = {version = core.version, package = 'Tarantool', build = {}}
+
+local json = modules.json.new()
+json.cfg{encode_use_tostring = true}
 
 local clock = {}
 for name, source in pairs{
@@ -41,15 +37,16 @@ for name, level in pairs{
 } do
     log[name] = function(message, ...)
         if type(message) == 'table' then
-            message = realm.encode_json(message)
+            message = json.encode(message)
         elseif select('#', ...) > 0 then
             local values = {...}
             for i = 1, select('#', ...) do
                 if type(values[i]) == 'table' then
-                    values[i] = realm.encode_json(values[i])
+                    values[i] = json.encode(values[i])
                 end
             end
-            message = string.format(message, unpack(values, 1, select('#', ...)))
+            local fits, text = pcall(string.format, message, unpack(values, 1, select('#', ...)))
+            message = fits and text or ('%s (%s)'):format(message, text)
         end
         core.log(level, tostring(message))
     end

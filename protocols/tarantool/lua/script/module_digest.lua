@@ -29,8 +29,63 @@ function digest.base64_decode(text)
     return core.from_base64(text)
 end
 
-realm.modules.digest = kernel.lacking(digest, 'digest.',
-    'aes256cbc crc32 crc32_update guava md4 md4_hex murmur pbkdf2 pbkdf2_hex xxhash32 xxhash64')
+-- A hash that is called, or that gathers its input with new() and update().
+local function incremental(compute, default_seed)
+    local function new(options)
+        local pieces, seed = {}, type(options) == 'table' and options.seed or tonumber(options)
+        return {
+            update = function(_, bytes) pieces[#pieces + 1] = bytes end,
+            result = function() return compute(table.concat(pieces), seed or default_seed) end,
+            clear = function(_, new_seed) pieces, seed = {}, new_seed or seed end,
+            copy = function()
+                local copy = new(seed)
+                copy:update(table.concat(pieces))
+                return copy
+            end,
+        }
+    end
+    return setmetatable({new = new, default_seed = default_seed}, {
+        __call = function(_, bytes, seed) return compute(bytes, tonumber(seed) or default_seed) end,
+    })
+end
+
+digest.crc32 = incremental(function(bytes, seed) return core.crc32c(seed, bytes) end, 0xffffffff)
+digest.murmur = incremental(core.murmur, 13)
+digest.xxhash32 = incremental(core.xxhash, 0)
+digest.xxhash64 = incremental(function(bytes, seed) return core.xxhash(bytes, seed, true) + 0ULL end, 0)
+
+function digest.crc32_update(crc, bytes)
+    return core.crc32c(tonumber(crc), bytes)
+end
+
+-- Jump consistent hashing, as Guava has it.
+function digest.guava(state, buckets)
+    local candidate = 0
+    state = 0ULL + state
+    while true do
+        state = state * 2862933555777941757ULL + 1
+        local next_one = math.floor((candidate + 1) / ((tonumber(state / 2 ^ 33) + 1) / 2 ^ 31))
+        if next_one >= buckets then
+            return candidate
+        end
+        candidate = next_one
+    end
+end
+
+function digest.pbkdf2(password, salt, iterations, size)
+    return core.pbkdf2(password, salt, iterations or 100000, size or 128)
+end
+
+function digest.pbkdf2_hex(...)
+    return kernel.hex(digest.pbkdf2(...))
+end
+
+digest.aes256cbc = {
+    encrypt = function(bytes, key, iv) return core.aes256cbc(bytes, key, iv, true) end,
+    decrypt = function(bytes, key, iv) return core.aes256cbc(bytes, key, iv, false) end,
+}
+
+realm.modules.digest = kernel.lacking(digest, 'digest.', 'md4 md4_hex')
 
 local function uuid_of(bytes)
     return (core.decode('\xd8' .. string.char(kernel.UUID) .. bytes))

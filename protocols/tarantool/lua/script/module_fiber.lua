@@ -1,10 +1,6 @@
 -- The module fiber, on the waits and wakes of fiber.c.
 local core, kernel, realm = ...
-local clock = kernel.copy(realm.modules.clock)
-
-local function deadline_of(timeout)
-    return timeout and clock.monotonic() + timeout or math.huge
-end
+local clock, deadline_of, pack = kernel.copy(realm.modules.clock), kernel.deadline_of, kernel.pack
 
 ---- Waiting in line ----
 
@@ -66,6 +62,12 @@ end
 -- Returns a constructor, and the table from its objects to the states that methods are given.
 local function class(name, methods, default_state)
     local states, public = setmetatable({}, {__mode = 'kv'}), {}
+    local function label(self)
+        return states[self].id and ('%s: %d'):format(name, states[self].id) or name
+    end
+    local function describe(self)
+        return public.status and {id = self:id(), name = self:name(), status = self:status()} or name
+    end
     for method_name, method in pairs(methods) do
         public[method_name] = function(self, ...)
             local state = states[self] or (self == nil and default_state and default_state())
@@ -74,7 +76,10 @@ local function class(name, methods, default_state)
     end
     return function(state)
         -- Only the object keeps its state alive, since the state may lead back to it.
-        local object = setmetatable({}, {__index = public, __metatable = false, state = state})
+        local object = setmetatable({}, {
+            __index = public, __metatable = false, state = state, __serialize = describe,
+            __tostring = label,
+        })
         states[object] = state
         return object
     end, states
@@ -158,8 +163,13 @@ function methods.name(handle, name)
     if name == nil then
         return handle.name or 'lua'
     end
-    handle.name = tostring(name)
+    handle.name = tostring(name):sub(1, 255)
 end
+
+-- These limit how long Tarantool lets a fiber run without a yield. Here eval_timeout does.
+function methods.set_max_slice() end
+methods.set_slice, methods.extend_slice, methods.check_slice =
+    methods.set_max_slice, methods.set_max_slice, methods.set_max_slice
 
 function methods.cancel(handle)
     core.wake(handle, true)
@@ -191,10 +201,6 @@ local function object_of(handle)
     return object
 end
 
-local function pack(...)
-    return {count = select('#', ...), ...}
-end
-
 local function spawn(func, ...)
     if func == nil then
         error('fiber.create(function, ...): bad arguments', 3)
@@ -214,8 +220,8 @@ local function spawn(func, ...)
             and tostring(results[2]) ~= 'fiber is cancelled' then
             core.log('error', ("fiber '%s': %s"):format(methods.name(handle), tostring(results[2])))
         end
-    end, not realm.trusted)
-    handle.joiners = new_line()
+    end, not realm.trusted or nil)
+    handle.joiners, handle.func, handle.trusted = new_line(), func, realm.trusted
     return handle
 end
 
@@ -251,13 +257,21 @@ function fiber.find(id)
     return object and handles[object][1] and object or nil
 end
 
+function fiber.info()
+    local all = {}
+    for _, handle in ipairs(core.handles()) do
+        all[handle.id] = {fid = handle.id, name = methods.name(handle)}
+    end
+    return all
+end
+
 -- fiber.name(f, 'x'), fiber.kill(id), and with neither, the running fiber.
 for name, method in pairs(methods) do
     fiber[name] = function(...)
         local handle = handles[type((...)) == 'number' and by_id[...] or (...) or false]
         if handle then
             return method(handle, select(2, ...))
-        elseif type((...)) == 'number' then
+        elseif type((...)) == 'number' and method ~= methods.set_max_slice then
             error('the fiber is dead', 2)
         end
         return method(core.self(), ...)
@@ -266,4 +280,4 @@ end
 fiber.kill = fiber.cancel
 
 realm.modules.fiber = kernel.lacking(fiber, 'fiber.',
-    'info top top_enable top_disable csw check_slice set_max_slice set_slice extend_slice')
+    'top top_enable top_disable csw')

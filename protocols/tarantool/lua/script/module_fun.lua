@@ -1,18 +1,14 @@
--- The part of the module fun that goes with space:pairs().
+-- The module fun, which space:pairs() also uses.
 --
 -- An iterator is (gen, param, state). gen(param, state) gives the next state and then the values,
 -- or nil at the end.
 local core, kernel, realm = ...
 
-local MISSING = [[
-    chain cycle drop_while duplicate grep index indexes intersperse is_prefix_of max_by min_by ones
-    op operator partition product rands remove_if span split_at tabulate zeros zip
-]]
-
 local methods = {}
 local metatable = {
     __metatable = false,
-    __index = kernel.refusing('fun.', MISSING, methods),
+    __index = methods,
+    __tostring = function() return '<generator>' end,
     __call = function(self, param, state) return self.gen(param, state) end,
 }
 local iterators = kernel.weak_keys()
@@ -35,6 +31,12 @@ local function next_in_map(map, key)
     return next_key, next_key, value
 end
 
+local function next_in_string(text, at)
+    if at < #text then
+        return at + 1, text:sub(at + 1, at + 1)
+    end
+end
+
 local function unwrap(source, param, state)
     if iterators[source] then
         return source.gen, source.param, source.state
@@ -42,6 +44,8 @@ local function unwrap(source, param, state)
         return source, param, state
     elseif core.tuple_names(source) or (type(source) == 'table' and #source > 0) then
         return next_in_array, source, 0
+    elseif type(source) == 'string' then
+        return next_in_string, source, 0
     elseif type(source) == 'table' then
         return next_in_map, source, nil
     end
@@ -105,7 +109,7 @@ define('map', 1, function(gen, param, state, func)
     return wrap(function(_, at) return apply(gen(param, at)) end, param, state)
 end)
 
-define('filter', 1, function(gen, param, state, test)
+local function filter(gen, param, state, test)
     local function sift(next_state, ...)
         if next_state == nil or test(...) then
             return next_state, ...
@@ -113,9 +117,20 @@ define('filter', 1, function(gen, param, state, test)
         return sift(gen(param, next_state))
     end
     return wrap(function(_, at) return sift(gen(param, at)) end, param, state)
+end
+define('filter remove_if', 1, filter)
+
+define('grep', 1, function(gen, param, state, test)
+    return filter(gen, param, state,
+        type(test) == 'string' and function(text) return text:find(test) end or test)
 end)
 
-define('take take_n take_while', 1, function(gen, param, state, bound)
+define('partition', 1, function(gen, param, state, test)
+    return filter(gen, param, state, test),
+        filter(gen, param, state, function(...) return not test(...) end)
+end)
+
+local function take(gen, param, state, bound)
     local counts = type(bound) == 'number'
     local function pass(taken, next_state, ...)
         if next_state ~= nil and (counts or bound(...)) then
@@ -127,26 +142,155 @@ define('take take_n take_while', 1, function(gen, param, state, bound)
             return pass(at[1], gen(param, at[2]))
         end
     end, param, {0, state})
-end)
+end
+define('take take_n take_while', 1, take)
 
-define('enumerate', 0, function(gen, param, state)
+local function enumerate(gen, param, state)
     local function number(count, next_state, ...)
         if next_state ~= nil then
             return {count, next_state}, count, ...
         end
     end
     return wrap(function(_, at) return number(at[1] + 1, gen(param, at[2])) end, param, {0, state})
-end)
+end
+define('enumerate', 0, enumerate)
 
-define('drop drop_n', 1, function(gen, param, state, count)
-    for _ = 1, count do
-        state = gen(param, state)
-        if state == nil then
+local function drop(gen, param, state, bound)
+    local function passes(next_state, ...)
+        return next_state, next_state ~= nil and (type(bound) == 'number' or bound(...))
+    end
+    for _ = 1, type(bound) == 'number' and bound or math.huge do
+        local next_state, passed = passes(gen(param, state))
+        if next_state == nil then
             return wrap(next_in_array, {}, 0)
+        elseif not passed then
+            break
         end
+        state = next_state
     end
     return wrap(gen, param, state)
+end
+define('drop drop_n drop_while', 1, drop)
+
+define('split split_at span', 1, function(gen, param, state, bound)
+    return take(gen, param, state, bound), drop(gen, param, state, bound)
 end)
+
+define('tail cdr', 0, function(gen, param, state) return drop(gen, param, state, 1) end)
+
+define('head car', 0, function(gen, param, state)
+    local function first(next_state, ...)
+        if next_state == nil then
+            error('head: iterator is empty', 0)
+        end
+        return ...
+    end
+    return first(gen(param, state))
+end)
+
+define('is_null', 0, function(gen, param, state) return gen(param, state) == nil end)
+
+local function indexes(gen, param, state, wanted)
+    return filter(enumerate(gen, param, state), nil, {0, state}, function(_, value)
+        return value == wanted
+    end):map(function(number) return number end)
+end
+define('indexes indices elem_indexes elem_indices', 1, indexes)
+define('index index_of elem_index', 1, function(...) return indexes(...):nth(1) end)
+
+define('intersperse', 1, function(gen, param, state, between)
+    local function give(gave_item, before, next_state, ...)
+        if next_state == nil then
+            return nil
+        elseif gave_item then
+            return {false, before}, between
+        end
+        return {true, next_state}, ...
+    end
+    return wrap(function(_, at) return give(at[1], at[2], gen(param, at[2])) end, param,
+        {false, state})
+end)
+
+define('cycle', 0, function(gen, param, state)
+    local function again(next_state, ...)
+        if next_state == nil then
+            return gen(param, state)
+        end
+        return next_state, ...
+    end
+    return wrap(function(_, at) return again(gen(param, at)) end, param, state)
+end)
+
+-- The last argument may have brought its param and its state along.
+local function sources_of(...)
+    local count, sources = select('#', ...), {}
+    if count >= 3 and iterators[select(count - 2, ...) or false]
+        and rawequal(select(count - 2, ...).state, (select(count, ...))) then
+        count = count - 2
+    end
+    for at = 1, count do
+        sources[at] = {unwrap((select(at, ...)))}
+    end
+    return sources
+end
+
+function fun.zip(...)
+    local sources = sources_of(...)
+    return wrap(function(_, before)
+        local states, values = {}, {}
+        for at, source in ipairs(sources) do
+            states[at], values[at] = source[1](source[2], before[at] or source[3])
+            if states[at] == nil then
+                return nil
+            end
+        end
+        return #sources > 0 and states or nil, unpack(values, 1, #sources)
+    end, nil, {})
+end
+
+function fun.chain(...)
+    local sources = sources_of(...)
+    local function step(at, next_state, ...)
+        local source = sources[at + 1]
+        if next_state ~= nil then
+            return {at, next_state}, ...
+        elseif source then
+            return step(at + 1, source[1](source[2], source[3]))
+        end
+    end
+    return wrap(function(_, at)
+        local source = sources[at[1]]
+        if source then
+            return step(at[1], source[1](source[2], at[2]))
+        end
+        return step(0)
+    end, nil, {0})
+end
+
+function fun.is_prefix_of(prefix, whole)
+    return fun.zip(prefix, whole):take_while(function(a, b) return a == b end):length()
+        == fun.length(prefix)
+end
+methods.zip, methods.chain, methods.is_prefix_of = fun.zip, fun.chain, fun.is_prefix_of
+
+function fun.tabulate(func)
+    return wrap(function(_, count) return count + 1, func(count) end, nil, 0)
+end
+
+function fun.duplicate(...)
+    local values = kernel.pack(...)
+    return fun.tabulate(function() return unpack(values, 1, values.count) end)
+end
+fun.replicate, fun.xrepeat = fun.duplicate, fun.duplicate
+
+function fun.zeros() return fun.duplicate(0) end
+function fun.ones() return fun.duplicate(1) end
+
+function fun.rands(first, last)
+    return fun.tabulate(function()
+        return first and math.random(last and first or 0, (last or first) - 1) or math.random()
+    end)
+end
 
 local function reduce(gen, param, state, func, total)
     visit_all(gen, param, state, function(...) total = func(total, ...) end)
@@ -166,16 +310,26 @@ end
 
 local function zero() return 0 end
 local function empty() return {} end
-local function nothing() return nil end
 
 define_reduction('sum', function(sum, value) return sum + value end, zero)
 define_reduction('length', function(count) return count + 1 end, zero)
-define_reduction('min minimum', function(least, value)
-    return (least == nil or value < least) and value or least
-end, nothing)
-define_reduction('max maximum', function(most, value)
-    return (most == nil or value > most) and value or most
-end, nothing)
+define_reduction('product', function(product, value) return product * value end,
+    function() return 1 end)
+
+local function choose(gen, param, state, better)
+    local best = reduce(gen, param, state, function(chosen, value)
+        return chosen == nil and value or better(chosen, value)
+    end)
+    return best == nil and error('the iterator is empty', 0) or best
+end
+define('min_by minimum_by max_by maximum_by', 1, choose)
+define('min minimum', 0, function(gen, param, state)
+    return choose(gen, param, state, function(a, b) return b < a and b or a end)
+end)
+define('max maximum', 0, function(gen, param, state)
+    return choose(gen, param, state, function(a, b) return b > a and b or a end)
+end)
+
 define_reduction('totable', function(list, value)
     list[#list + 1] = value
     return list
@@ -207,4 +361,41 @@ function methods.unwrap(self)
     return self.gen, self.param, self.state
 end
 
-realm.modules.fun = kernel.lacking(fun, 'fun.', MISSING)
+fun.operator = {
+    lt = function(a, b) return a < b end,
+    le = function(a, b) return a <= b end,
+    eq = function(a, b) return a == b end,
+    ne = function(a, b) return a ~= b end,
+    ge = function(a, b) return a >= b end,
+    gt = function(a, b) return a > b end,
+    add = function(a, b) return a + b end,
+    sub = function(a, b) return a - b end,
+    mul = function(a, b) return a * b end,
+    div = function(a, b) return a / b end,
+    truediv = function(a, b) return a / b end,
+    floordiv = function(a, b) return math.floor(a / b) end,
+    intdiv = function(a, b) return (math.modf(a / b)) end,
+    mod = function(a, b) return a % b end,
+    pow = function(a, b) return a ^ b end,
+    neq = function(a) return -a end,
+    unm = function(a) return -a end,
+    concat = function(a, b) return a .. b end,
+    len = function(a) return #a end,
+    length = function(a) return #a end,
+    land = function(a, b) return a and b end,
+    lor = function(a, b) return a or b end,
+    lnot = function(a) return not a end,
+    truth = function(a) return not not a end,
+}
+fun.op = fun.operator
+
+-- require('fun')() makes them all globals.
+realm.modules.fun = setmetatable(fun, {
+    __call = function(_, overrides)
+        for name, func in pairs(fun) do
+            if overrides or rawget(realm.globals, name) == nil then
+                rawset(realm.globals, name, func)
+            end
+        end
+    end,
+})

@@ -110,7 +110,25 @@ end
 
 tables.new, tables.clear = require('table.new'), require('table.clear')
 
-function realm.globals.tonumber64(value, base)
+local function equal(left, right)
+    if type(left) ~= 'table' or type(right) ~= 'table' then
+        return type(left) == type(right) and left == right
+    end
+    for key, value in pairs(left) do
+        if not equal(value, right[key]) then
+            return false
+        end
+    end
+    for key in pairs(right) do
+        if rawequal(left[key], nil) then
+            return false
+        end
+    end
+    return true
+end
+tables.equals = equal
+
+local function to_integer(value, base)
     if type(value) == 'number' or kernel.is_integer64(value) then
         return value
     end
@@ -136,3 +154,4 @@ function realm.globals.tonumber64(value, base)
     end
     return number
 end
+realm.globals.tonumber64, kernel.to_integer = to_integer, to_integer
