@@ -219,6 +219,12 @@ static bool check_route(const kvg_config *config, const kvg_route *routes, size_
 {
     const kvg_route *route = &routes[position];
     const kvg_planned_store *stores = config->plan.stores;
+    for (size_t i = 0; i < config->registry->protocol_count; i++) {
+        const kvg_model *model = config->registry->protocols[i]->model;
+        kvg_error why;
+        if (model->check_route != NULL && !model->check_route(kvg_text(route->match), &why))
+            return kvg_setting_fail(route->written, err, "%s", why.message);
+    }
     if (!check_route_to(config, routes, position, &stores[route->store], prefixes, err))
         return false;
     if (!route->migrate.wanted)

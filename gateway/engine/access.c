@@ -87,6 +87,21 @@ static bool counts_for(const kvg_held_grant *held, kvg_bytes name)
                          kvg_bytes_start_with(name, held->protocol));
 }
 
+/* Whether the pattern matches the name, or that of a collection which it is a part of. */
+static bool pattern_grants(const kvg_session *session, kvg_bytes pattern, kvg_bytes name)
+{
+    if (kvg_pattern_matches(pattern, name))
+        return true;
+    const kvg_model *model = session->model == NULL ? NULL : session->model->model;
+    if (model == NULL || !model->names_nest || !kvg_model_owns(model, name))
+        return false;
+    for (size_t size = strlen(model->name) + 1; size < name.size; size++) {
+        if (name.data[size] == '/' && kvg_pattern_matches(pattern, kvg_bytes_of(name.data, size)))
+            return true;
+    }
+    return false;
+}
+
 static uint32_t granted_on(kvg_session *session, kvg_bytes name, uint64_t collection_id)
 {
     kvg_session_users(session);
@@ -96,7 +111,7 @@ static uint32_t granted_on(kvg_session *session, kvg_bytes name, uint64_t collec
         const kvg_grant *grant = &held->grant;
         if (counts_for(held, name) &&
             (grant->collection_id != 0 ? grant->collection_id == collection_id
-                                       : kvg_pattern_matches(grant->pattern, name)))
+                                       : pattern_grants(session, grant->pattern, name)))
             rights |= grant->rights;
     }
     return rights;

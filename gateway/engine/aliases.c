@@ -277,6 +277,12 @@ uint64_t kvg_catalog_version(kvg_session *session)
     return version;
 }
 
+uint64_t kvg_catalog_routes_version(const kvg_session *session)
+{
+    const kvg_routing *routing = session->engine->routing;
+    return routing->generation;
+}
+
 bool kvg_aliases_init(kvg_engine *engine, kvg_error *err)
 {
     return kvg_hash_set_init(&engine->aliases_by_hash, &engine->reclaimer, hash_of_alias, err);

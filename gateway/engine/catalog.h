@@ -45,12 +45,19 @@ bool kvg_catalog_confirm(kvg_session *session, kvg_bytes name, kvg_error *err);
  * KVG_UNAVAILABLE if there is one that a name with this prefix can be routed to. */
 bool kvg_catalog_check_whole(kvg_session *session, kvg_bytes prefix, kvg_error *err);
 
+/* Fails with KVG_NO_ROUTE if a remote store has a collection with this prefix that the routes leave
+ * no place for, and that a listing therefore passes over. */
+bool kvg_catalog_check_served(kvg_session *session, kvg_bytes prefix, kvg_error *err);
+
 /* Whether the gateways that would see a collection with this name are those that see the model's
  * system collections. If not, a counter that is kept there cannot number it. */
 bool kvg_catalog_is_beside_system(kvg_session *session, kvg_bytes name);
 
 /* Rises by one when one of the session's model's collections is created, redefined or dropped. */
 uint64_t kvg_catalog_version(kvg_session *session);
+
+/* Rises with each configuration that is taken on. */
+uint64_t kvg_catalog_routes_version(const kvg_session *session);
 
 /* For a protocol that keeps what it has found. Parks to ask the shared stores that it can have
  * collections in, and returns a number that moves whenever other gateways may have changed any. */

@@ -127,6 +127,7 @@ bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_er
     };
     for (size_t i = 0; engine->models != NULL && i < options->model_count; i++) {
         engine->models[i].model = options->models[i];
+        engine->models[i].undo_window_us = options->models[i]->undo_window_us;
         snprintf(engine->models[i].prefix, sizeof engine->models[i].prefix, "%s/",
                  options->models[i]->name);
     }

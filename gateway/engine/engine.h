@@ -41,5 +41,9 @@ bool kvg_engine_check(kvg_engine *engine, const kvg_plan *plan, kvg_error *err);
 bool kvg_engine_forget(kvg_engine *engine, const char *pattern, bool dry_run,
                        void (*report)(kvg_bytes name), size_t *forgotten, kvg_error *err);
 
+/* Gives a model that has an undo window another, of more than 0. */
+enum { KVG_LONGEST_UNDO_WINDOW_US = 100 * 1000 * 1000 };
+void kvg_engine_set_undo_window(kvg_engine *engine, const kvg_model *model, uint64_t length_us);
+
 /* The time that expiry goes by, in microseconds since 1970. It does not go back. Any thread. */
 uint64_t kvg_engine_now_us(kvg_engine *engine);

@@ -58,6 +58,7 @@ typedef struct {
     _Atomic uint64_t catalog_version;
     _Atomic uint64_t changed_at; /* The commit that raised it. */
     _Atomic uint64_t removed_at; /* The last commit that took a name away. */
+    uint64_t undo_window_us;     /* The model's, or as it has been set. Under the commit lock. */
 } kvg_model_state;
 
 /* A definition with its schema, shared by the layouts that have it. */

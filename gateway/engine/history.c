@@ -27,7 +27,18 @@ void kvg_snapshot_drop(kvg_engine *engine, kvg_snapshot_pin *pin)
 static uint64_t window_us(const kvg_collection *collection)
 {
     const kvg_model_state *state = collection->layout->model;
-    return state == NULL ? 0 : state->model->undo_window_us;
+    return state == NULL ? 0 : state->undo_window_us;
+}
+
+void kvg_engine_set_undo_window(kvg_engine *engine, const kvg_model *model, uint64_t length_us)
+{
+    _Static_assert(KVG_LONGEST_UNDO_WINDOW_US / KVG_TICK_US < KVG_REMEMBERED_TICKS, "too long");
+    pthread_mutex_lock(&engine->commit_lock);
+    for (size_t i = 0; i < engine->options.model_count; i++) {
+        if (engine->models[i].model == model)
+            engine->models[i].undo_window_us = length_us;
+    }
+    pthread_mutex_unlock(&engine->commit_lock);
 }
 
 /* The last version that is older than the window. Ticks are never early, so neither is this. */
@@ -74,7 +85,7 @@ bool kvg_history_start_window(kvg_engine *engine, const kvg_layout *layout, kvg_
     if (activity == NULL)
         return false;
     /* Before it was created it was empty, unless one of the same name was dropped. */
-    const uint64_t start = window_start(engine, layout->model->model->undo_window_us);
+    const uint64_t start = window_start(engine, layout->model->undo_window_us);
     const uint64_t removed_at = layout->model->removed_at;
     begin_keeping(engine, activity, KVG_MAX(start, removed_at));
     return true;

@@ -59,6 +59,14 @@ size_t kvg_run_batch(kvg_session *session, kvg_op *ops, size_t count, kvg_arena 
  * kvg_commit_request.read_version. It lasts as long as the model's undo window. */
 bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *err);
 
+/* Sees to it that every later commit, of any protocol, gets a version above this one. Takes
+ * KVG_RIGHT_ADMIN on all the session's protocol. */
+bool kvg_session_advance_version(kvg_session *session, uint64_t version, kvg_error *err);
+
+/* Whether reading the span as of `version` would now fail a COMMIT with KVG_CONFLICT. */
+bool kvg_session_span_conflicts(kvg_session *session, kvg_span span, uint64_t version,
+                                kvg_arena *arena, bool *out, kvg_error *err);
+
 /* Raises the hold until every local commit so far is on the disk, whatever its store's durability.
  */
 bool kvg_session_hold_all(kvg_session *session, kvg_error *err);
@@ -110,3 +118,5 @@ bool kvg_watch_start(kvg_session *session, kvg_collection *collection, kvg_bytes
                      kvg_watch **out, kvg_error *err);
 /* Ends a watch that has not fired. On its loop; needs no session. */
 void kvg_watch_cancel(kvg_watch *watch);
+/* Fires all the collection's watches, for a protocol that now keeps some of its keys elsewhere. */
+void kvg_watches_wake(kvg_session *session, kvg_collection *collection);

@@ -64,6 +64,20 @@ static bool client_reads_hold(kvg_txn *txn, kvg_arena *arena, kvg_error *err)
     return true;
 }
 
+bool kvg_session_span_conflicts(kvg_session *session, kvg_span span, uint64_t version,
+                                kvg_arena *arena, bool *out, kvg_error *err)
+{
+    const kvg_layout *layout = span.collection->layout;
+    if (!kvg_session_authorize(session, layout, KVG_RIGHT_READ, err))
+        return false;
+    pthread_mutex_lock(&session->engine->commit_lock);
+    const bool ok = kvg_history_reaches(layout, version, err) &&
+                    kvg_history_conflicts(&span, 1, version, arena, out, err);
+    pthread_mutex_unlock(&session->engine->commit_lock);
+    kvg_session_saw(session, layout, kvg_layout_changed_at(layout));
+    return ok;
+}
+
 static bool validate(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *arena, kvg_error *err)
 {
     kvg_txn *txn = (kvg_txn *)proposal;

@@ -125,3 +125,23 @@ bool kvg_unserved_check(kvg_engine *engine, const kvg_model_state *model,
     }
     return ok;
 }
+
+bool kvg_catalog_check_served(kvg_session *session, kvg_bytes prefix, kvg_error *err)
+{
+    const kvg_routing *routing = session->engine->routing;
+    bool ok = true;
+    pthread_mutex_lock(&session->engine->aliases_lock);
+    for (size_t i = 0; ok && i < routing->store_count; i++) {
+        const kvg_remote *remote = routing->stores[i]->remote;
+        if (remote == NULL)
+            continue;
+        kvg_tree_cursor cursor = kvg_tree_seek(&remote->unserved_by_name, prefix);
+        const kvg_keyed *name = kvg_tree_next(&cursor);
+        ok = name == NULL || !kvg_bytes_start_with(kvg_keyed_bytes(name), prefix) ||
+             kvg_fail(err, KVG_NO_ROUTE,
+                      "%.*s lives in the store '%s', but this gateway's routes send it elsewhere",
+                      KVG_PRINT(kvg_keyed_bytes(name)), remote->known->identity.name);
+    }
+    pthread_mutex_unlock(&session->engine->aliases_lock);
+    return ok;
+}

@@ -84,6 +84,23 @@ bool kvg_session_read_version(kvg_session *session, uint64_t *out, kvg_error *er
     return err->code == KVG_READ_ONLY || err->code == KVG_FENCED;
 }
 
+bool kvg_session_advance_version(kvg_session *session, uint64_t version, kvg_error *err)
+{
+    /* Clients hold versions as signed numbers, and there must be room left for centuries. */
+    const uint64_t highest = UINT64_C(1) << 62;
+    uint64_t reached;
+    const bool ok =
+        ((kvg_session_rights_everywhere(session) & KVG_RIGHT_ADMIN) ||
+         kvg_fail(err, KVG_DENIED, "to advance the version takes `admin` on %s*",
+                  session->model->prefix)) &&
+        (version <= highest ||
+         kvg_fail(err, KVG_INVALID, "the version cannot be advanced past %" PRIu64, highest)) &&
+        kvg_version_take(session->engine, version, &reached, err) &&
+        kvg_session_hold_all(session, err);
+    kvg_session_audit(session, ok ? NULL : err, "advance the version past %" PRIu64, version);
+    return ok;
+}
+
 /* The journal keeps a prefix, so a commit to the catalog takes all earlier ones to the disk. */
 bool kvg_session_hold_all(kvg_session *session, kvg_error *err)
 {

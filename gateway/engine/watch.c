@@ -147,3 +147,11 @@ void kvg_watch_cancel(kvg_watch *watch)
     else
         free(watch);
 }
+
+void kvg_watches_wake(kvg_session *session, kvg_collection *collection)
+{
+    pthread_mutex_lock(&session->engine->commit_lock);
+    if (collection->activity != NULL)
+        kvg_watches_fire_all(collection->activity);
+    pthread_mutex_unlock(&session->engine->commit_lock);
+}

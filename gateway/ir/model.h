@@ -49,6 +49,11 @@ typedef struct {
     /* How long every replaced record stays readable by version, for a protocol whose clients name
      * their snapshots. With 0, undo is kept only for transactions that are open. */
     uint64_t undo_window_us;
+
+    /* MODEL/A/B is a part of MODEL/A, so a grant on the second covers the first. */
+    bool names_nest;
+    /* Optional. Fails with KVG_INVALID for a route's pattern that cannot mean what it seems to. */
+    bool (*check_route)(kvg_bytes pattern, kvg_error *err);
 } kvg_model;
 
 static inline bool kvg_model_owns(const kvg_model *model, kvg_bytes collection_name)
