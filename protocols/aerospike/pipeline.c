@@ -254,12 +254,9 @@ void kvg_as_pipeline_flush(kvg_as_pipeline *pipeline)
 
 /* ---- Gathering ---- */
 
-static bool plan_udf(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_bytes set, kvg_op *op,
-                     kvg_error *err)
+static bool plan_udf(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op, kvg_error *err)
 {
     kvg_as_client *client = pipeline->client;
-    if (!kvg_session_require(client->session, set, KVG_RIGHT_EXECUTE, err))
-        return false;
     if (pipeline->library == NULL)
         pipeline->library = kvg_as_modules_acquire(
             &client->service->modules, kvg_conn_hold(client->conn), pipeline->arena, err);
@@ -324,6 +321,8 @@ static bool check_in_no_other_set(kvg_as_pipeline *pipeline, const kvg_as_set_na
             kvg_session_rights(session, sets.items[i]->name) & KVG_RIGHT_READ)
             gets[count++] =
                 (kvg_op){KVG_OP_GET, KVG_OP_NO_VALUES, sets.items[i]->collection, .key = key};
+    pipeline->set_is_settled = count == 0;
+
     bool found = false;
     for (size_t done = 0; done < count;)
         for (const size_t end =
@@ -334,25 +333,25 @@ static bool check_in_no_other_set(kvg_as_pipeline *pipeline, const kvg_as_set_na
     return !found || kvg_fail(err, KVG_INVALID, "the record with that digest is in another set");
 }
 
-/* Leaves op->collection NULL if the set does not exist, and the request would not create it. */
-static bool plan(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op, kvg_error *err)
+static bool plan_request(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op,
+                         kvg_error *err)
 {
-    kvg_session *session = pipeline->client->session;
     const kvg_as_message *request = &command->request;
-    kvg_as_set_name name;
-    *op = (kvg_op){0};
-    if (!kvg_as_set_name_make(pipeline->client->service->settings, request->namespace, request->set,
-                              &name, err) ||
-        !kvg_as_message_check_features(request, err))
+    if (!kvg_as_message_check_features(request, err))
         return false;
     if (request->digest.size != KVG_AS_DIGEST_BYTES)
         return kvg_fail(err, KVG_INVALID, "a digest has %d bytes", KVG_AS_DIGEST_BYTES);
     op->key = kvg_as_key_of_digest(request->digest.data, command->key);
+    return plan_filter(pipeline, command, err) &&
+           (is_udf(request) ? plan_udf(pipeline, command, op, err) : plan_ops(command, op, err));
+}
 
-    const kvg_bytes set = kvg_as_set_name_bytes(&name);
-    if (!plan_filter(pipeline, command, err) ||
-        !(is_udf(request) ? plan_udf(pipeline, command, set, op, err) : plan_ops(command, op, err)))
-        return false;
+/* Leaves op->collection NULL if the set does not exist, and the request would not create it. */
+static bool find_set(kvg_as_pipeline *pipeline, const kvg_as_message *request,
+                     const kvg_as_set_name *name, kvg_op *op, kvg_error *err)
+{
+    kvg_session *session = pipeline->client->session;
+    const kvg_bytes set = kvg_as_set_name_bytes(name);
     /* Not even a delete is answered from what a replica has, which may be behind. */
     if (writes(request) && !kvg_cluster_is_primary(pipeline->client->service->env.engine))
         return kvg_session_require(session, set, KVG_RIGHT_WRITE, err) &&
@@ -362,8 +361,9 @@ static bool plan(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op,
     if (info == NULL &&
         !kvg_session_require(session, set, writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ, err))
         return false;
+    pipeline->set_is_settled = request->set.size > 0;
     if ((info == NULL || request->set.size == 0) && !may_search_sets(request) &&
-        !check_in_no_other_set(pipeline, &name, op->key, err))
+        !check_in_no_other_set(pipeline, name, op->key, err))
         return false;
     if (info == NULL && needs_record(request))
         return true;
@@ -374,6 +374,36 @@ static bool plan(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op,
     }
     op->collection = info->collection;
     return true;
+}
+
+/* Whether all that was found out about the last command's set holds for this one. */
+static bool follows_in_same_set(const kvg_as_pipeline *pipeline, const kvg_as_message *request)
+{
+    if (pipeline->count == 0 || !pipeline->set_is_settled)
+        return false;
+    const kvg_as_message *last = &pipeline->commands[pipeline->count - 1].request;
+    return last->flags == request->flags && last->present == request->present &&
+           kvg_bytes_equal(last->set, request->set) &&
+           kvg_bytes_equal(last->namespace, request->namespace);
+}
+
+static bool plan(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op, kvg_error *err)
+{
+    const kvg_as_message *request = &command->request;
+    *op = (kvg_op){0};
+    const bool knows_set = follows_in_same_set(pipeline, request);
+    kvg_as_set_name name;
+    if (!knows_set && !(kvg_as_set_name_make(pipeline->client->service->settings,
+                                             request->namespace, request->set, &name, err) &&
+                        (!is_udf(request) || kvg_session_require(pipeline->client->session,
+                                                                 kvg_as_set_name_bytes(&name),
+                                                                 KVG_RIGHT_EXECUTE, err))))
+        return false;
+    if (!plan_request(pipeline, command, op, err))
+        return false;
+    if (knows_set)
+        op->collection = pipeline->ops[pipeline->count - 1].collection;
+    return knows_set || find_set(pipeline, request, &name, op, err);
 }
 
 void kvg_as_pipeline_add(kvg_as_pipeline *pipeline, const kvg_as_message *request, uint32_t row)

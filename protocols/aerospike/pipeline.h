@@ -48,7 +48,8 @@ typedef struct {
 
     /* About the gathered commands. */
     size_t count;
-    bool searches_sets; /* One of them may turn out to be about another set's record. */
+    bool searches_sets;  /* One of them may turn out to be about another set's record. */
+    bool set_is_settled; /* The last one's digest did not have to be looked for in other sets. */
     bool wants_all_copies;
     uint64_t now_us;         /* When they ran. */
     kvg_bytes filter_source; /* The last that was compiled, which a batch's rows share. */
