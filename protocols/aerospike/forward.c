@@ -7,7 +7,7 @@
 #include "gateway/engine/cluster.h"
 
 /* For an instant of a switchover, the node that this one names is not yet the primary. */
-enum { MOST_TRIES = 25, RETRY_AFTER_US = 20 * 1000 };
+enum { MOST_TRIES = 2000, RETRY_AFTER_US = 5 * 1000 };
 
 static size_t measure_frame(void *unused, kvg_bytes input)
 {
@@ -100,7 +100,7 @@ static bool reach_primary(kvg_as_client *client, kvg_arena *arena, kvg_error *er
 
 /* ---- Requests ---- */
 
-/* Whether a reply says that the node could not take the request, and so changed nothing. */
+/* Whether a reply says that the node is a replica too, and so changed nothing. */
 typedef bool refusal_test(kvg_bytes body);
 
 static bool forward(kvg_as_client *client, const kvg_buffer *request, refusal_test *is_refusal,
@@ -109,7 +109,7 @@ static bool forward(kvg_as_client *client, const kvg_buffer *request, refusal_te
     for (unsigned tries = 1;; tries++) {
         if (!reach_primary(client, arena, err) || !ask(client->relay, request, arena, body, err))
             return false;
-        if (tries == MOST_TRIES || !is_refusal(*body))
+        if (tries == MOST_TRIES || !is_refusal(*body) || !kvg_conn_is_open(client->conn))
             return true;
         kvg_fiber_sleep(RETRY_AFTER_US);
     }
@@ -118,7 +118,7 @@ static bool forward(kvg_as_client *client, const kvg_buffer *request, refusal_te
 static bool refuses_message(kvg_bytes body)
 {
     return body.size >= KVG_AS_MESSAGE_HEAD_BYTES &&
-           body.data[KVG_AS_RESULT_AT] == KVG_AS_UNAVAILABLE;
+           body.data[KVG_AS_RESULT_AT] == KVG_AS_CLUSTER_CHANGED;
 }
 
 bool kvg_as_forward_message(kvg_as_client *client, const kvg_as_message *request, kvg_bytes filter,
@@ -167,8 +167,8 @@ static kvg_bytes answer_in(kvg_bytes body)
 
 static bool refuses_info(kvg_bytes body)
 {
-    _Static_assert(KVG_AS_UNAVAILABLE == 11, "the text below has it");
-    return kvg_bytes_start_with(answer_in(body), KVG_LITERAL("ERROR:11:"));
+    _Static_assert(KVG_AS_CLUSTER_CHANGED == 7, "the text below has it");
+    return kvg_bytes_start_with(answer_in(body), KVG_LITERAL("ERROR:7:"));
 }
 
 bool kvg_as_forward_info(kvg_as_client *client, kvg_bytes line, kvg_arena *arena, kvg_bytes *reply,

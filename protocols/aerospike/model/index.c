@@ -148,14 +148,15 @@ bool kvg_as_index_visit(const kvg_as_index *index, const kvg_as_subject *subject
          head.type != (parts == KVG_AS_LIST_MEMBERS ? KVG_AS_LIST : KVG_AS_MAP)))
         return true;
 
-    for (size_t i = 0; kvg_mp_read_raw(&values, &value); i++) {
+    bool done = false;
+    for (size_t i = 0; !done && kvg_mp_read_raw(&values, &value); i++) {
         kvg_as_index_entry entry;
         entry.item = kvg_as_peek(value);
         if (entry.item.type != index->spec.type ||
             parts == (i % 2 == 0 ? KVG_AS_MAP_VALUES : KVG_AS_MAP_KEYS))
             continue;
         if (!number_entry(&entry, subject->record->arena, err) ||
-            (entry.count > 0 && !visit(context, &entry, err)))
+            (entry.count > 0 && !visit(context, &entry, &done, err)))
             return false;
     }
     return true;
@@ -222,7 +223,7 @@ typedef struct {
     uint32_t number;
 } collector;
 
-static bool add_terms(void *context, const kvg_as_index_entry *entry, kvg_error *err)
+static bool add_terms(void *context, const kvg_as_index_entry *entry, bool *done, kvg_error *err)
 {
     const collector *into = context;
     uint8_t *term = kvg_arena_alloc(into->terms->arena, entry->count * KVG_AS_TERM_BYTES, err);

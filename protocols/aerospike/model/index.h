@@ -54,7 +54,9 @@ typedef struct {
     size_t count;
 } kvg_as_index_entry;
 
-typedef bool kvg_as_index_visitor(void *context, const kvg_as_index_entry *entry, kvg_error *err);
+/* Sets *done if it needs no more. */
+typedef bool kvg_as_index_visitor(void *context, const kvg_as_index_entry *entry, bool *done,
+                                  kvg_error *err);
 
 bool kvg_as_index_visit(const kvg_as_index *index, const kvg_as_subject *subject,
                         kvg_as_index_visitor *visit, void *context, kvg_error *err);

@@ -7,7 +7,7 @@ enum {
     REPLACES = KVG_AS_REPLACE | KVG_AS_REPLACE_ONLY,
 
     TIDY_AFTER_BYTES = 256 * 1024,
-    WORK_PER_COMPILED_BYTE = 64,
+
 };
 
 /* ---- Checks that need no record ---- */
@@ -136,12 +136,20 @@ static bool work_on(run *r, kvg_bytes name, kvg_bytes *value, kvg_error *err)
     return kvg_as_check_work(r->work_bytes, err);
 }
 
+static size_t work_of_compiling(const kvg_as_exp *exp, kvg_bytes source)
+{
+    enum { PER_PART = 256, PER_BYTE = 16 };
+    return PER_PART * exp->part_count + PER_BYTE * source.size;
+}
+
 static bool run_path(run *r, const kvg_as_op *op, kvg_bytes value, kvg_as_outcome *out,
                      kvg_error *err)
 {
     kvg_as_exp path;
-    return kvg_as_path_compile(op->particle, kvg_as_op_writes(op), r->record->arena, &path, err) &&
-           kvg_as_path_run(&path, r->subject, value, out, err);
+    if (!kvg_as_path_compile(op->particle, kvg_as_op_writes(op), r->record->arena, &path, err))
+        return false;
+    r->work_bytes += work_of_compiling(&path, op->particle);
+    return kvg_as_path_run(&path, r->subject, value, out, err);
 }
 
 static bool run_operation(run *r, const kvg_as_op *op, kvg_as_operation *operation, kvg_error *err)
@@ -196,11 +204,12 @@ static bool run_expression(run *r, const kvg_as_op *op, kvg_error *err)
     if (!work_on(r, op->name, &old, err) ||
         !kvg_as_exp_compile(source, r->record->arena, &exp, err))
         return false;
+    r->work_bytes += work_of_compiling(&exp, source);
     if (writes && !kvg_as_check_bin_flags(flags, old.size > 0, err))
         return flags & SKIP_IF_FORBIDDEN && answer(r, op->name, (kvg_bytes){0}, err);
     if (!kvg_as_exp_evaluate(&exp, r->subject, writes, &outcome, err))
         return false;
-    r->work_bytes += outcome.work_bytes + WORK_PER_COMPILED_BYTE * source.size;
+    r->work_bytes += outcome.work_bytes;
     if (outcome.result.size == 0 && !(flags & SKIP_IF_UNKNOWN))
         return kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE, "the expression is unknown");
     return (!writes || outcome.result.size == 0 ||

@@ -48,7 +48,8 @@ static bool read_bounds(kvg_as_predicate *out, kvg_bytes first, kvg_bytes last, 
         return kvg_bytes_equal(first, last) ||
                kvg_fail(err, KVG_INVALID, "only integers can be queried by range");
     case KVG_AS_GEOJSON:
-        if (!kvg_as_shape_read(first, arena, &out->shape, err))
+        if (!kvg_as_check_size(first.size, err) ||
+            !kvg_as_shape_read(first, arena, &out->shape, err))
             return false;
         add_cells(out);
         return true;
@@ -80,6 +81,7 @@ bool kvg_as_predicate_read(const kvg_as_message *request, kvg_arena *arena, kvg_
 
 typedef struct {
     const kvg_as_predicate *predicate;
+    int64_t enough;
     bool matches;
     int64_t least;
 } search;
@@ -100,7 +102,7 @@ static bool is_sought(const kvg_as_predicate *predicate, const kvg_as_index_entr
                 : kvg_bytes_equal(predicate->string, entry->item.bytes));
 }
 
-static bool consider(void *context, const kvg_as_index_entry *entry, kvg_error *err)
+static bool consider(void *context, const kvg_as_index_entry *entry, bool *done, kvg_error *err)
 {
     search *s = context;
     for (size_t i = 0; i < entry->count; i++) {
@@ -111,14 +113,15 @@ static bool consider(void *context, const kvg_as_index_entry *entry, kvg_error *
             s->least = number;
         }
     }
+    *done = s->matches && s->least < s->enough;
     return true;
 }
 
 bool kvg_as_predicate_test(const kvg_as_predicate *predicate, const kvg_as_index *index,
-                           const kvg_as_subject *subject, bool *matches, int64_t *least,
-                           kvg_error *err)
+                           const kvg_as_subject *subject, int64_t enough, bool *matches,
+                           int64_t *least, kvg_error *err)
 {
-    search s = {.predicate = predicate};
+    search s = {.predicate = predicate, .enough = enough};
     const bool ok = kvg_as_index_visit(index, subject, consider, &s, err);
     *matches = s.matches;
     *least = s.least;

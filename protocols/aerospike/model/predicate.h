@@ -22,8 +22,9 @@ typedef struct {
 bool kvg_as_predicate_read(const kvg_as_message *request, kvg_arena *arena, kvg_as_predicate *out,
                            kvg_error *err);
 
-/* Whether the record has a value that matches, and if so the least number that it is found under.
- * To take the record only there is to take it once, with no memory of what was taken. */
+/* Whether the record has a value that matches, and if so the least number that it is found under,
+ * or the first that is below `enough`. To take the record only under its least is to take it once,
+ * with no memory of what was taken. */
 bool kvg_as_predicate_test(const kvg_as_predicate *predicate, const kvg_as_index *index,
-                           const kvg_as_subject *subject, bool *matches, int64_t *least,
-                           kvg_error *err);
+                           const kvg_as_subject *subject, int64_t enough, bool *matches,
+                           int64_t *least, kvg_error *err);

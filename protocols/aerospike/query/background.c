@@ -26,16 +26,20 @@ typedef struct {
     uint8_t body[];
 } background;
 
-/* The record may have changed since the walk saw it. The edit tests the filter again itself. */
-static bool test_predicate(const kvg_filter *filter, kvg_bytes key, const kvg_record *stored,
-                           kvg_arena *arena, bool *matches, kvg_error *err)
+/* The record may have changed since the walk saw it. The edit tests the filter again itself.
+ * An abort is heeded here too, since a UDF may take seconds over each record of a batch. */
+static bool test_still_matches(const kvg_filter *filter, kvg_bytes key, const kvg_record *stored,
+                               kvg_arena *arena, bool *matches, kvg_error *err)
 {
     const kvg_as_walk *walk = &KVG_CONTAINER(filter, background, still_matches)->walk;
     kvg_as_record record;
+    *matches = !walk->job.aborted;
+    if (!*matches || walk->predicate == NULL)
+        return true;
     return kvg_as_record_open(stored->value, arena, &record, err) &&
            kvg_as_predicate_test(walk->predicate, &walk->index,
-                                 &(kvg_as_subject){.record = &record, .key = key.data}, matches,
-                                 &(int64_t){0}, err);
+                                 &(kvg_as_subject){.record = &record, .key = key.data}, INT64_MAX,
+                                 matches, &(int64_t){0}, err);
 }
 
 static bool plan(background *job, const target *record, kvg_as_command *command, kvg_op *op,
@@ -51,7 +55,7 @@ static bool plan(background *job, const target *record, kvg_as_command *command,
     *op = (kvg_op){
         .collection = info->collection,
         .key = kvg_bytes_of(record->key, sizeof record->key),
-        .guard = {KVG_GUARD_PRESENT, .filter = walk->predicate ? &job->still_matches : NULL},
+        .guard = {KVG_GUARD_PRESENT, .filter = &job->still_matches},
     };
     return kvg_as_command_plan_edit(command, job->library, job->pool, op, err);
 }
@@ -199,7 +203,7 @@ static bool check_work(background *job, kvg_as_client *client, kvg_arena *arena,
 static bool prepare(background *job, kvg_as_client *client, kvg_arena *arena, kvg_error *err)
 {
     const bool is_udf = kvg_as_message_has(&job->request, KVG_AS_FIELD_MODULE);
-    job->still_matches.test = test_predicate;
+    job->still_matches.test = test_still_matches;
     job->pool = &client->worker->udfs;
     job->walk = (kvg_as_walk){
         client->service,

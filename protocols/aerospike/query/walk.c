@@ -185,9 +185,11 @@ bool kvg_as_walk_open(kvg_as_walk *w, uint32_t rights, kvg_error *err)
         !kvg_as_message_check_features(request, err) ||
         !kvg_as_sets_claim_names(w->session, &job->name, rights, &w->arena, &w->sets, &w->set_count,
                                  err) ||
-        !read_conditions(w, err) || !read_partitions(w, err) ||
-        (w->predicate != NULL &&
-         !(find_index(w, err) && await_index(w, err) && find_start(w, err))))
+        !read_conditions(w, err) || !read_partitions(w, err))
+        return false;
+    /* A set that does not exist has no records, whatever indexes there are. */
+    if (w->predicate != NULL && (w->set_count > 0 || request->set.size == 0) &&
+        !(find_index(w, err) && await_index(w, err) && find_start(w, err)))
         return false;
 
     w->page_start = w->page_end = kvg_arena_save(&w->arena);
@@ -362,7 +364,8 @@ static bool meets_predicate(kvg_as_walk *w, const kvg_row *row, bool *meets, kvg
     w->visit.number = kvg_as_term_number(row->position.data);
     if ((*meets = spec->type == KVG_AS_INTEGER && spec->parts == KVG_AS_WHOLE_VALUE))
         return true;
-    if (!kvg_as_predicate_test(w->predicate, &w->index, &w->visit.subject, meets, &least, err))
+    if (!kvg_as_predicate_test(w->predicate, &w->index, &w->visit.subject, w->visit.number, meets,
+                               &least, err))
         return false;
     *meets &= least == w->visit.number;
     return true;

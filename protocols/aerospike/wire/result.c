@@ -27,8 +27,9 @@ kvg_as_result kvg_as_result_of(const kvg_error *err)
     case KVG_OTHER_VERSION:
     case KVG_SCHEMA_CHANGED:
         return KVG_AS_BUSY;
-    case KVG_UNAVAILABLE:
     case KVG_READ_ONLY:
+        return KVG_AS_CLUSTER_CHANGED;
+    case KVG_UNAVAILABLE:
         return KVG_AS_UNAVAILABLE;
     case KVG_TIMEOUT:
     case KVG_OUTCOME_UNKNOWN:

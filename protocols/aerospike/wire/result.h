@@ -11,6 +11,7 @@ typedef enum {
     KVG_AS_PARAMETER = 4,
     KVG_AS_RECORD_EXISTS = 5,
     KVG_AS_BIN_EXISTS = 6,
+    KVG_AS_CLUSTER_CHANGED = 7,
     KVG_AS_SERVER_FULL = 8,
     KVG_AS_TIMEOUT = 9, /* Clients mark a write that gets this as in doubt. */
     KVG_AS_UNAVAILABLE = 11,

@@ -73,7 +73,8 @@ static void patterns_agree_with_the_c_librarys(void **state)
         regex_t theirs;
         const kvg_as_regex *ours;
         const bool valid = regcomp(&theirs, pattern, (int)flags | REG_NOSUB) == 0;
-        if (valid != kvg_as_regex_compile(kvg_text(pattern), flags, &arena, &ours, &refusal))
+        if (valid !=
+            kvg_as_regex_compile(kvg_text(pattern), flags, &arena, &ours, &(size_t){0}, &refusal))
             fail_msg("only one takes /%s/ with the flags %d", pattern, (int)flags);
         for (int i = 0; valid && i < 8; i++) {
             const char *text = join(&random, LETTERS, KVG_COUNT(LETTERS), 5, &arena);

@@ -107,7 +107,7 @@ def test_an_index_of_a_namespace_covers_sets_old_and_new(make_gateway):
         create_index(gateway, "a", "bin=a;type=numeric")
         assert found(client, None, predicates.equals("a", 5)) == [1, 2, 3]
         assert found(client, "new", predicates.equals("a", 5)) == [2]
-        assert found(client, "unknown", predicates.equals("a", 5)) == []
+        assert found(client, "unknown", predicates.equals("unindexed", 5)) == []
 
 
 @pytest.mark.parametrize("forgets", [False, True])

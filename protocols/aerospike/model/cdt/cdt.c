@@ -150,7 +150,9 @@ static bool descend(descent *down, kvg_bytes value, kvg_bytes steps, unsigned de
     if (new_child.size == 0)
         return true;
     kvg_buffer member = kvg_buffer_in(down->arena);
-    kvg_buffer_put(&member, key);
+    if (key.size > 0 &&
+        !kvg_as_normalize((kvg_as_normalizer){.arena = down->arena}, key, &member, err))
+        return false;
     kvg_buffer_put(&member, new_child);
     return kvg_buffer_finish(&member, &new_child, err) &&
            kvg_as_members_with(&parent, index, exists, new_child, down->arena, changed, err);

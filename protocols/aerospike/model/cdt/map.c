@@ -45,8 +45,8 @@ static bool put_key(const kvg_as_cdt_call *call, kvg_buffer *pair, kvg_error *er
 {
     if (!kvg_as_is_map_key(kvg_as_peek(call->arguments.operand).type))
         return kvg_fail(err, KVG_INVALID, "a map's keys must be integers, strings or blobs");
-    kvg_buffer_put(pair, call->arguments.operand);
-    return true;
+    return kvg_as_normalize((kvg_as_normalizer){.arena = call->arena}, call->arguments.operand,
+                            pair, err);
 }
 
 bool kvg_as_map_put(kvg_as_cdt_call *call, kvg_error *err)

@@ -15,8 +15,7 @@ typedef struct {
     kvg_error *err;
     kvg_as_exp *exp;
     const scope *scope; /* The innermost variable. */
-    size_t node_count;
-    size_t regex_count;
+
     bool in_path;
 } compiler;
 
@@ -97,9 +96,9 @@ static bool can_be(const kvg_as_node *node, kvg_as_exp_type type)
 
 static bool make_nodes(compiler *c, size_t count, kvg_as_node **out)
 {
-    if ((c->node_count += count) > KVG_AS_MAX_EXPRESSION_NODES)
+    if ((c->exp->part_count += count) > KVG_AS_MAX_EXPRESSION_PARTS)
         return kvg_fail(c->err, KVG_TOO_LARGE, "an expression may have at most %d parts",
-                        KVG_AS_MAX_EXPRESSION_NODES);
+                        KVG_AS_MAX_EXPRESSION_PARTS);
     return (*out = KVG_NEW(c->arena, kvg_as_node, count, c->err)) != NULL;
 }
 
@@ -165,15 +164,13 @@ static bool compile_operator(compiler *c, kvg_bytes *in, uint32_t count, kvg_as_
 
 static bool compile_regex(compiler *c, kvg_bytes *in, uint32_t count, kvg_as_node *node)
 {
-    enum { MAX_REGEXES = 256 };
+
     uint64_t flags;
     kvg_bytes pattern;
     if (count != 3 || !kvg_mp_read_uint(in, &flags) || !kvg_mp_read_str(in, &pattern))
         return refuse_operands(c, node);
-    if (++c->regex_count > MAX_REGEXES)
-        return kvg_fail(c->err, KVG_TOO_LARGE, "an expression may have at most %d patterns",
-                        MAX_REGEXES);
-    return kvg_as_regex_compile(pattern, flags, c->arena, &node->regex, c->err) &&
+    return kvg_as_regex_compile(pattern, flags, c->arena, &node->regex, &c->exp->part_count,
+                                c->err) &&
            compile_operator(c, in, 1, node);
 }
 

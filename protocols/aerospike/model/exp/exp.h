@@ -12,7 +12,7 @@
 #include "protocols/aerospike/model/record.h"
 
 enum {
-    KVG_AS_MAX_EXPRESSION_NODES = 65536,
+    KVG_AS_MAX_EXPRESSION_PARTS = 65536,
     KVG_AS_MAX_VARIABLES = 1024, /* In scope at once. */
 };
 
@@ -35,6 +35,7 @@ kvg_as_exp_type kvg_as_exp_type_of(kvg_as_type type);
 typedef struct {
     const struct kvg_as_node *root;
     kvg_as_exp_type type;
+    size_t part_count;
     uint32_t variable_count;
     bool reads_header; /* It depends on more of a record than its digest, key and bins. */
 } kvg_as_exp;

@@ -4,7 +4,7 @@
 
 #include "protocols/aerospike/model/outcome.h"
 
-enum { MAX_GROUP_DEPTH = 100, WORK_PER_STEP = 8, UNBOUNDED = -1 };
+enum { MAX_GROUP_DEPTH = 100, STEPS_PER_PART = 4, WORK_PER_STEP = 8, UNBOUNDED = -1 };
 
 typedef struct {
     uint8_t bits[32];
@@ -62,7 +62,7 @@ static step *steps_of(const compiler *c)
 
 static bool insert(compiler *c, int32_t at, step added)
 {
-    enum { MOST_MOVED = 256 * KVG_AS_MAX_REGEX_STEPS };
+    enum { MOST_MOVED = 12 * KVG_AS_MAX_REGEX_STEPS };
     const size_t after = (size_t)(here(c) - at);
     if (here(c) == KVG_AS_MAX_REGEX_STEPS || (c->moved += after + 1) > MOST_MOVED)
         return kvg_fail(c->err, KVG_TOO_LARGE, "a regular expression may take at most %d steps",
@@ -332,7 +332,7 @@ static bool read_branches(compiler *c, unsigned depth)
 }
 
 bool kvg_as_regex_compile(kvg_bytes pattern, uint64_t flags, kvg_arena *arena,
-                          const kvg_as_regex **out, kvg_error *err)
+                          const kvg_as_regex **out, size_t *parts, kvg_error *err)
 {
     compiler c = {pattern, flags, kvg_buffer_in(arena), .arena = arena, .err = err};
     kvg_as_regex *regex = KVG_NEW(arena, kvg_as_regex, 1, err);
@@ -343,6 +343,7 @@ bool kvg_as_regex_compile(kvg_bytes pattern, uint64_t flags, kvg_arena *arena,
         return false;
     *regex = (kvg_as_regex){steps_of(&c), (size_t)here(&c), flags & KVG_AS_REGEX_BY_LINE};
     *out = regex;
+    *parts += c.moved / STEPS_PER_PART;
     return true;
 }
 

@@ -12,9 +12,10 @@ enum { KVG_AS_MAX_REGEX_STEPS = 16384 }; /* Once counted repeats are written out
 
 typedef struct kvg_as_regex kvg_as_regex;
 
-/* Fails with KVG_INVALID, KVG_TOO_LARGE or KVG_UNSUPPORTED. */
+/* Raises *parts by what it cost, in time and memory, as parts of an expression. Fails with
+ * KVG_INVALID, KVG_TOO_LARGE or KVG_UNSUPPORTED. */
 bool kvg_as_regex_compile(kvg_bytes pattern, uint64_t flags, kvg_arena *arena,
-                          const kvg_as_regex **out, kvg_error *err);
+                          const kvg_as_regex **out, size_t *parts, kvg_error *err);
 
 /* Whether it matches anywhere in `text`. Raises *work_bytes, and fails once that is past its limit.
  */
