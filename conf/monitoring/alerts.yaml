@@ -113,3 +113,25 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Records of {{ $labels.match }} differed between its stores"
+
+      - alert: KvgateNoPrimary
+        # With several clusters, put a label that tells them apart beside `job`.
+        expr: sum by (job) (kvgate_replication_primary) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No node takes writes; see kvgate promote"
+
+      - alert: KvgateReplicaBehind
+        expr: kvgate_replica_lag_seconds > 30 and on (instance) kvgate_replication_primary == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The replica {{ $labels.node }} is {{ $value | humanizeDuration }} behind"
+
+      - alert: KvgateArchiveBehind
+        expr: kvgate_archive_lag_seconds > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Writes have waited {{ $value | humanizeDuration }} to be archived"

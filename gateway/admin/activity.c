@@ -115,8 +115,8 @@ static json_t *show_op(const kvg_noted_op *op, const kvg_sight *sight, bool with
         kvg_bytes_of(op->value, op->value_size <= sizeof op->value ? op->value_size : 0);
     const bool has_key = sight != NULL && !is_commit && !(is_scan && (op->index != 0 || !key.size));
     return json_pack("{so,so,sI,ss,so,so,ss,so,ss,ss*,so*,so*,so*,so*,so*,so*,so*,so*}", "at",
-                     kvg_json_time(op->at_us), "seconds", kvg_json_time(op->duration_us), "batch",
-                     (json_int_t)op->batch_size, "operation", kvg_op_kind_name(op->kind),
+                     kvg_json_time(op->at_us), "seconds", kvg_json_seconds(op->duration_us),
+                     "batch", (json_int_t)op->batch_size, "operation", kvg_op_kind_name(op->kind),
                      "collection", kvg_json_text(kvg_excerpt_bytes(&op->collection)), "key",
                      has_key ? kvg_sight_key(sight, key, value) : json_null(), "outcome",
                      kvg_code_name(op->outcome), "user", text(op->user), "client", op->client,

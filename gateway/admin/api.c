@@ -32,13 +32,13 @@ bool kvg_api_query_number(kvg_api_call *call, const char *name, uint64_t least, 
                     most);
 }
 
-bool kvg_api_may_read(kvg_api_call *call, kvg_bytes collection)
+uint32_t kvg_api_rights(kvg_api_call *call, kvg_bytes collection)
 {
     kvg_session_enter(call->session);
     kvg_session_turn_to(call->session, collection);
-    const bool may = kvg_session_rights(call->session, collection) & KVG_RIGHT_READ;
+    const uint32_t rights = kvg_session_rights(call->session, collection);
     kvg_session_leave(call->session);
-    return may;
+    return rights;
 }
 
 /* ---- Replies ---- */
@@ -51,7 +51,7 @@ static int put_piece(const char *piece, size_t size, void *out)
 
 void kvg_api_put_json(kvg_buffer *out, json_t *value)
 {
-    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
+    const size_t flags = JSON_COMPACT | kvg_json_flags(value);
     out->failed |= value == NULL || json_dump_callback(value, put_piece, out, flags) != 0;
     kvg_buffer_put_byte(out, '\n');
     json_decref(value);
@@ -144,12 +144,9 @@ static bool authorize(kvg_session *session, kvg_api_right right, kvg_error *err)
 {
     const kvg_bytes user = kvg_session_user(session);
     const bool reads = right == KVG_API_READ;
-    if (!(kvg_session_operator_rights(session) & (reads ? KVG_RIGHT_READ : KVG_RIGHT_ADMIN)))
-        return kvg_fail(err, KVG_DENIED, "the user '%.*s' lacks the grant \"%s\": %s",
-                        KVG_PRINT(user), KVG_ADMIN_RESOURCE, reads ? "read" : "admin");
-    return right != KVG_API_ADMIN_OF_DATA || kvg_session_reads_all(session) ||
-           kvg_fail(err, KVG_DENIED, "the user '%.*s' may not read every collection",
-                    KVG_PRINT(user));
+    return (kvg_session_operator_rights(session) & (reads ? KVG_RIGHT_READ : KVG_RIGHT_ADMIN)) ||
+           kvg_fail(err, KVG_DENIED, "the user '%.*s' lacks the grant \"%s\": %s", KVG_PRINT(user),
+                    KVG_ADMIN_RESOURCE, reads ? "read" : "admin");
 }
 
 static bool handle(const kvg_api_endpoint *endpoint, kvg_api_call *call, kvg_error *err)
@@ -188,12 +185,13 @@ static void answer(kvg_api_call *call)
             kvg_http_allow(request, allowed);
         else
             refuse_with(request, 404, kvg_code_name(KVG_ABSENT),
-                        "there is no such endpoint; /api/openapi.yaml lists them");
+                        "there is no such endpoint; /api lists them");
         return;
     }
 
     const bool ok = admitted && handle(endpoint, call, &err);
-    const bool needs_login = !admitted && err.code == KVG_DENIED && kvg_bytes_equal(user, KVG_ANONYMOUS);
+    const bool needs_login =
+        !admitted && err.code == KVG_DENIED && kvg_bytes_equal(user, KVG_ANONYMOUS);
     /* Anyone at all can send those, and could fill the log with them. */
     if (endpoint != NULL && endpoint->right != KVG_API_READ && !needs_login)
         kvg_session_audit(call->session, ok ? NULL : &err, "%.*s%s%.*s", KVG_PRINT(request->path),

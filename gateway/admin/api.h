@@ -14,8 +14,6 @@ typedef struct kvg_admin kvg_admin;
 typedef enum {
     KVG_API_READ,  /* `read` on system/admin. */
     KVG_API_ADMIN, /* `admin` on it. The call leaves an audit line, however it ends. */
-    /* That, and `read` on every collection: for what copies data out, as a backup does. */
-    KVG_API_ADMIN_OF_DATA,
 } kvg_api_right;
 
 typedef struct {
@@ -74,9 +72,10 @@ bool kvg_api_query(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_err
 /* Leaves *out alone if it is absent. */
 bool kvg_api_query_number(kvg_api_call *call, const char *name, uint64_t least, uint64_t most,
                           uint64_t *out, kvg_error *err);
-/* Whether the caller may see the keys and values of this collection. Afterwards call->session acts
- * for the collection's protocol. */
-bool kvg_api_may_read(kvg_api_call *call, kvg_bytes collection);
+/* The caller's KVG_RIGHT_* bits on a collection's name. The admin listener may be open while a
+ * protocol is not, so whatever shows or changes that protocol's data must ask. Afterwards
+ * call->session acts for the protocol. */
+uint32_t kvg_api_rights(kvg_api_call *call, kvg_bytes collection);
 
 /* Parks while the main thread runs `job`, which may block and configure the engine, and is never
  * beside a reload. Fails with KVG_UNAVAILABLE once the gateway is stopping. */

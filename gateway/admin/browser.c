@@ -38,7 +38,8 @@ static const kvg_lens *lens_for(const kvg_console *console, kvg_bytes name)
 /* A protocol's own records have its users' secrets and code, so no grant opens them. */
 static bool may_browse(kvg_api_call *call, kvg_bytes name)
 {
-    return !kvg_bytes_start_with(name, KVG_LITERAL("system/")) && kvg_api_may_read(call, name);
+    return !kvg_bytes_start_with(name, KVG_LITERAL("system/")) &&
+           (kvg_api_rights(call, name) & KVG_RIGHT_READ);
 }
 
 bool kvg_sight_take(kvg_api_call *call, kvg_bytes collection, kvg_sight *out, kvg_error *err)

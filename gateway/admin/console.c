@@ -50,7 +50,24 @@ static bool reload(kvg_api_call *call, kvg_error *err)
     return true;
 }
 
+static bool list_endpoints(kvg_api_call *call, kvg_error *err)
+{
+    call->reply = json_array();
+    for (const kvg_api_module *module = call->admin->modules; module; module = module->next) {
+        for (size_t i = 0; i < module->endpoint_count; i++) {
+            const kvg_api_endpoint *endpoint = &module->endpoints[i];
+            kvg_json_append(&call->reply,
+                            json_pack("{ss,ss,ss}", "method",
+                                      kvg_http_method_name(endpoint->method), "path",
+                                      endpoint->path, "grant",
+                                      endpoint->right == KVG_API_READ ? "read" : "admin"));
+        }
+    }
+    return true;
+}
+
 static const kvg_api_endpoint ENDPOINTS[] = {
+    {KVG_HTTP_GET, "/api", KVG_API_READ, list_endpoints},
     {KVG_HTTP_GET, "/metrics", KVG_API_READ, kvg_console_metrics},
     {KVG_HTTP_GET, "/api/status", KVG_API_READ, kvg_console_status},
     {KVG_HTTP_GET, "/api/history", KVG_API_READ, kvg_console_history},

@@ -79,9 +79,15 @@ struct kvg_console {
     uint64_t reloaded_at_us; /* Since 1970. */
 };
 
+static inline json_t *kvg_json_seconds(uint64_t duration_us)
+{
+    return json_real((double)duration_us / KVG_SECOND_US);
+}
+
+/* To the millisecond. */
 static inline json_t *kvg_json_time(uint64_t at_us)
 {
-    return json_real((double)at_us / KVG_SECOND_US);
+    return kvg_json_seconds(at_us - at_us % 1000);
 }
 
 /* Rounded to what a measurement is worth. Null for NAN. */

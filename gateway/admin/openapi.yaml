@@ -54,6 +54,17 @@ paths:
         "200": { description: Its text format., content: *plain }
         default: *refusal
 
+  /api:
+    get:
+      summary: The endpoints that take a login
+      x-grant: read
+      responses:
+        "200":
+          description: In no order.
+          content:
+            application/json:
+              schema: { type: array, items: { type: object, properties: { method: *text, path: *text, grant: *text } } }
+        default: *refusal
   /api/status:
     get:
       summary: Health, traffic, listeners, routes and stores
@@ -328,6 +339,29 @@ paths:
       requestBody: *bucket_props
       responses: *bucket_type
 
+  /api/replication:
+    get:
+      summary: This node's role, the other nodes, and the archive
+      x-grant: read
+      responses:
+        "200":
+          description: Without `replication` in the configuration, it is a primary with no peers.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Replication" } } }
+        default: *refusal
+  /api/promote:
+    post:
+      summary: Make this node the primary
+      x-grant: admin
+      requestBody:
+        content: { application/json: { schema: { type: object, properties: { force: *flag } } } }
+      responses:
+        "200":
+          description: It is the primary. `planned` is whether the last one handed over.
+          content:
+            application/json:
+              schema: { type: object, properties: { epoch: *whole, planned: *flag, pause_ms: *number } }
+        default: *refusal
+
 components:
   securitySchemes:
     basic: { type: http, scheme: basic }
@@ -493,3 +527,34 @@ components:
         mismatches: *whole
         sampled_reads: *whole
         switch_pause_ms: *maybe_number
+    Replication:
+      type: object
+      properties:
+        role: { enum: [primary, replica] }
+        epoch: *whole
+        node: *text
+        position: *whole
+        state: { enum: [serving, connecting, copying, catching up, following, refused] }
+        primary: *maybe_text
+        error: *maybe_text
+        copies: { type: integer, description: "Nodes in touch, this one included." }
+        lag_seconds: *number
+        bytes_before_compression: *whole
+        bytes_after_compression: *whole
+        peers:
+          type: array
+          items:
+            type: object
+            properties:
+              node: *text
+              role: { enum: [primary, replica] }
+              address: *maybe_text
+              state: { enum: [following, catching up, copying, lost, upstream, elsewhere] }
+              in_touch: *flag
+              position: *whole
+              lag_seconds: *number
+              bytes_before_compression: *whole
+              bytes_after_compression: *whole
+        archive:
+          type: [object, "null"]
+          properties: { folder: *text, position: *whole, lag_seconds: *number, bytes: *whole, error: *maybe_text }

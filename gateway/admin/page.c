@@ -9,7 +9,7 @@ typedef struct {
 
 #define FILE_OF(name, content) {name, {(const uint8_t *)(content), sizeof(content) - 1}},
 static const file FILES[] = {
-#include "embedded/dashboard.h"
+#include <embedded/dashboard.h>
 };
 
 /* Should stored text ever reach the page as markup, it could neither run nor send anything. */

@@ -104,12 +104,12 @@ static json_t *show_routes(const kvg_console *console, const kvg_survey *survey)
     json_t *shown = json_array();
     for (size_t i = 0; i < survey->route_count; i++) {
         const kvg_route *route = &survey->routes[i];
-        kvg_json_append(&shown,
-                        json_pack("{so,so,so,so,so}", "match", text(route->match), "store",
-                                  text(survey->stores[route->store].name), "ttl_seconds",
-                                  route->ttl_us != 0 ? kvg_json_time(route->ttl_us) : json_null(),
-                                  "protocols", show_reach(console->env.config, survey, i),
-                                  "traffic", show_traffic(console, NULL, route->match, NULL)));
+        kvg_json_append(
+            &shown, json_pack("{so,so,so,so,so}", "match", text(route->match), "store",
+                              text(survey->stores[route->store].name), "ttl_seconds",
+                              route->ttl_us != 0 ? kvg_json_seconds(route->ttl_us) : json_null(),
+                              "protocols", show_reach(console->env.config, survey, i), "traffic",
+                              show_traffic(console, NULL, route->match, NULL)));
     }
     return shown;
 }

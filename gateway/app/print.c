@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <unicode/utf8.h>
 
-enum { JSON_FLAGS = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15) };
+#include "gateway/base/json.h"
 
 void kvg_print_json(const json_t *value)
 {
-    json_dumpf(value, stdout, JSON_FLAGS | JSON_COMPACT | JSON_ENSURE_ASCII);
+    json_dumpf(value, stdout, kvg_json_flags(value) | JSON_COMPACT | JSON_ENSURE_ASCII);
     putchar('\n');
 }
 
@@ -32,8 +32,9 @@ void kvg_print_text(kvg_bytes text, int width)
 void kvg_print_member(const json_t *object, const char *key, int width)
 {
     const json_t *member = json_object_get(object, key);
-    char *dumped =
-        json_is_string(member) || json_is_null(member) ? NULL : json_dumps(member, JSON_FLAGS);
+    char *dumped = json_is_string(member) || json_is_null(member)
+                       ? NULL
+                       : json_dumps(member, kvg_json_flags(member));
     kvg_print_text(dumped != NULL
                        ? kvg_text(dumped)
                        : kvg_bytes_of(json_string_value(member), json_string_length(member)),

@@ -1,5 +1,7 @@
 #include "gateway/base/json.h"
 
+#include <float.h>
+#include <stdlib.h>
 #include <unicode/utf8.h>
 
 #include "gateway/base/text.h"
@@ -43,4 +45,23 @@ void kvg_json_append(json_t **array, json_t *item)
         return;
     json_decref(*array);
     *array = NULL;
+}
+
+static int digits_for(json_t *value, int digits)
+{
+    for (char text[32]; json_is_real(value) && digits < DBL_DECIMAL_DIG; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, json_real_value(value));
+        if (strtod(text, NULL) == json_real_value(value))
+            break;
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        digits = digits_for(json_array_get(value, i), digits);
+    for (void *at = json_object_iter(value); at != NULL; at = json_object_iter_next(value, at))
+        digits = digits_for(json_object_iter_value(at), digits);
+    return digits;
+}
+
+size_t kvg_json_flags(const json_t *value)
+{
+    return JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits_for((json_t *)value, DBL_DIG));
 }

@@ -12,3 +12,6 @@ json_t *kvg_json_hex(kvg_bytes bytes);
 
 /* Appends `item` to *array. If that fails, both are ended and *array becomes NULL. */
 void kvg_json_append(json_t **array, json_t *item);
+
+/* Flags for dumping `value`, with the fewest digits that leave all its numbers exact. */
+size_t kvg_json_flags(const json_t *value);

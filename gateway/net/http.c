@@ -31,6 +31,14 @@ static const struct {
                {KVG_HTTP_POST, "POST"},
                {KVG_HTTP_DELETE, "DELETE"}};
 
+const char *kvg_http_method_name(kvg_http_method method)
+{
+    for (size_t i = 0; i < KVG_COUNT(METHODS); i++)
+        if (METHODS[i].method == method)
+            return METHODS[i].name;
+    return "";
+}
+
 static const char *reason_for(int status)
 {
     static const char *const reasons[] = {

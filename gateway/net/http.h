@@ -25,6 +25,8 @@ typedef enum {
     KVG_HTTP_READS = KVG_HTTP_GET | KVG_HTTP_HEAD,
 } kvg_http_method;
 
+const char *kvg_http_method_name(kvg_http_method method);
+
 typedef struct {
     kvg_bytes name;  /* In lower case. */
     kvg_bytes value; /* Those of a repeated header are joined by ", ". */

@@ -7,7 +7,7 @@ import { migrationSummary } from "./migrations.js";
 import { card, link, notice, tile } from "./parts.js";
 
 const SPANS = [[60, "1 min"], [300, "5 min"], [900, "15 min"], [3600, "1 hour"]];
-const PLACES = { store: "stores", disk: "stores", listener: "clients", configuration: "config", migration: "migrations", replica: "replication" };
+const PLACES = { store: "stores", disk: "stores", listener: "clients", configuration: "config", migration: "migrations", replica: "replication", archive: "replication" };
 
 // Until it is chosen, the shortest that shows all that has happened.
 function span(query, status) {

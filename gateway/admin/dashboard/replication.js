@@ -8,18 +8,25 @@ const TONES = { following: "ok", upstream: "ok", serving: "ok", "catching up": "
 const ratio = (one) =>
   one.bytes_after_compression > 0 ? `${(one.bytes_before_compression / one.bytes_after_compression).toFixed(1)}×` : "–";
 
+const lag = (seconds) => (seconds < 60 ? format.latency(seconds) : format.duration(seconds));
+
+function slowest({ role, lag_seconds, peers }) {
+  if (role === "replica") return lag_seconds;
+  return peers.length > 0 ? Math.max(...peers.map((peer) => peer.lag_seconds)) : null;
+}
+
 const PEERS = [
   ["Node", (peer) => code(peer.address ?? peer.node)],
   ["Role", (peer) => peer.role, "spare"],
   ["State", (peer) => badge(peer.state, TONES[peer.state])],
-  ["Lag", (peer) => format.latency(peer.lag_seconds), "num"],
+  ["Lag", (peer) => lag(peer.lag_seconds), "num"],
   ["Journal", (peer) => format.bytes(peer.bytes_before_compression), "num spare"],
   ["On the wire", (peer) => format.bytes(peer.bytes_after_compression), "num spare"],
   ["Compression", ratio, "num"],
 ];
 
 function archive({ folder, lag_seconds, bytes, error }) {
-  const figures = facts(["Behind by", format.latency(lag_seconds)], ["Written", format.bytes(bytes)]);
+  const figures = facts(["Behind by", lag(lag_seconds)], ["Written", format.bytes(bytes)]);
   return card("Archive", code(folder), h("div.body", error && notice("critical", error), figures));
 }
 
@@ -35,7 +42,7 @@ export const replication = {
       "div.tiles",
       tile("Role", format.sentence(own.role), own.primary && own.role === "replica" ? `of ${own.primary}` : `epoch ${own.epoch}`),
       tile("State", format.sentence(own.state), `${format.plural(own.copies, "node")} in touch`, TONES[own.state] === "critical" && "critical"),
-      tile("Lag", format.latency(own.lag_seconds), own.role === "replica" ? "behind the primary" : "of the slowest replica"),
+      tile("Lag", lag(slowest(own)), own.role === "replica" ? "behind the primary" : "of the slowest replica"),
       tile("Compression", ratio(own), `${format.bytes(own.bytes_after_compression)} on the wire`),
     ),
     card("Other nodes", null, own.peers.length > 0 ? table(PEERS, own.peers) : advice()),
