@@ -12,7 +12,7 @@ stores:
   east_standby: { type: postgres, address: "127.0.0.1:5434", schema: east }
   west: { type: postgres, address: "127.0.0.1:5433", schema: west }
 
-  # The members' names decide where each record lives, so they cannot change later.
+  # Its name and its members' decide where each record lives, so they cannot change later.
   both:
     type: ring
     members:

@@ -94,6 +94,7 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
         .commit = kvg_cache_commit,
         .fence = kvg_cache_fence,
         .probe = kvg_partition_probe,
+        .interruptions = kvg_partition_interruptions,
         .reconfigure = reconfigure,
         .accepts = accepts,
         .close = close_store,

@@ -234,3 +234,12 @@ bool kvg_partition_probe(kvg_store *store, kvg_error *err)
 {
     return kvg_partition_each((kvg_partition *)store, probe_member, store, err);
 }
+
+uint64_t kvg_partition_interruptions(const kvg_store *store)
+{
+    const kvg_partition *self = (const kvg_partition *)store;
+    uint64_t sum = 0;
+    for (size_t i = 0; i < self->member_count; i++)
+        sum += self->members[i]->calls->interruptions(self->members[i]);
+    return sum;
+}

@@ -45,6 +45,7 @@ bool kvg_partition_scan(kvg_table *table, const kvg_page_request *request, kvg_a
 bool kvg_partition_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err);
 bool kvg_partition_fence(kvg_store *store, uint64_t epoch, kvg_error *err);
 bool kvg_partition_probe(kvg_store *store, kvg_error *err);
+uint64_t kvg_partition_interruptions(const kvg_store *store);
 
 /* The position of the member that holds this key. */
 size_t kvg_partition_owner(const kvg_table *table, kvg_bytes key);

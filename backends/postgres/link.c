@@ -87,6 +87,7 @@ static void hang_up(kvg_pg_link *self)
     if (self->io.fd >= 0)
         close(self->io.fd);
     self->io.fd = -1;
+    self->server->interruptions += self->conn != NULL;
     PQclear(self->answer);
     PQfinish(self->conn);
     self->answer = NULL;

@@ -22,10 +22,11 @@ enum {
 /* What a store's links have in common. Any thread. */
 typedef struct {
     pthread_mutex_t lock;
-    kvg_pg_settings settings;     /* Under `lock`. */
-    _Atomic unsigned edition;     /* Rises when they change, and each link then dials anew. */
-    _Atomic uint64_t timeout_us;  /* A copy of theirs. */
-    _Atomic uint64_t answered_us; /* When a link last connected. */
+    kvg_pg_settings settings;       /* Under `lock`. */
+    _Atomic unsigned edition;       /* Rises when they change, and each link then dials anew. */
+    _Atomic uint64_t timeout_us;    /* A copy of theirs. */
+    _Atomic uint64_t answered_us;   /* When a link last connected. */
+    _Atomic uint64_t interruptions; /* Connections that have ended. */
     _Atomic size_t call_count;
     kvg_fiber_mutex resolver;
 } kvg_pg_server;

@@ -107,6 +107,11 @@ static bool measure(kvg_table *table, kvg_table_size *out, kvg_error *err)
     return true;
 }
 
+static uint64_t interruptions(const kvg_store *store)
+{
+    return ((const kvg_pg_store *)store)->server.interruptions;
+}
+
 /* ---- The schema ---- */
 
 static bool fence(kvg_store *store, uint64_t epoch, kvg_error *err)
@@ -184,6 +189,7 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
         .commit = kvg_pg_commit,
         .fence = fence,
         .probe = probe,
+        .interruptions = interruptions,
         .reconfigure = reconfigure,
         .accepts = accepts,
         .close = close_store,
@@ -205,4 +211,5 @@ const kvg_store_type kvg_postgres_store_type = {"postgres",
                                                 kvg_pg_configure,
                                                 kvg_pg_describe,
                                                 open_store,
-                                                {.disk = {150, 120, 2, 1}, 8e4, 200e6}};
+                                                {.disk = {150, 120, 2, 1}, 8e4, 200e6},
+                                                kvg_pg_set_apart};

@@ -177,3 +177,13 @@ bool kvg_pg_check_reload(const kvg_pg_settings *old, const kvg_pg_settings *new,
                                                                   : NULL;
     return key == NULL || kvg_fail(err, KVG_INVALID, "changing its `%s` takes a restart", key);
 }
+
+bool kvg_pg_set_apart(void *settings, const char *name, kvg_error *err)
+{
+    char *schema = ((kvg_pg_settings *)settings)->schema;
+    const size_t used = strlen(schema), room = KVG_PG_NAME_BYTES - used;
+    return (size_t)snprintf(schema + used, room, "/%s", name) < room ||
+           kvg_fail(err, KVG_INVALID,
+                    "this name is added to that of a PostgreSQL schema, which has at most %d bytes",
+                    KVG_PG_NAME_BYTES - 1);
+}

@@ -29,10 +29,12 @@ typedef struct {
     uint64_t timeout_us;
 } kvg_pg_settings;
 
-/* The store type's `configure` and `describe`. */
+/* The store type's `configure`, `describe` and `set_apart`. */
 bool kvg_pg_configure(const kvg_setting *section, kvg_arena *arena, const void **settings,
                       kvg_error *err);
 void kvg_pg_describe(const void *settings, kvg_arena *arena, const char **out);
+
+bool kvg_pg_set_apart(void *settings, const char *name, kvg_error *err);
 
 /* Fails with KVG_INVALID, naming the key, if going from `old` to `new` takes a restart. */
 bool kvg_pg_check_reload(const kvg_pg_settings *old, const kvg_pg_settings *new, kvg_error *err);

@@ -9,8 +9,10 @@ enum { FIRST_BACKOFF_US = 10 * 1000, LONGEST_BACKOFF_US = 500 * 1000, DRAIN_POLL
 static void broken(kvg_redis_connection *connection, bool timed_out)
 {
     kvg_redis_link *link = KVG_CONTAINER(connection, kvg_redis_link, connection);
-    if (connection->ready)
+    if (connection->ready) {
+        link->locator->interruptions++;
         kvg_redis_bell_ring(&link->bell);
+    }
     if (connection->ready && !timed_out)
         return;
     link->down = true;
@@ -107,5 +109,6 @@ bool kvg_redis_link_open(kvg_redis_links *links, kvg_redis_locator *locator,
 void kvg_redis_link_retire(kvg_redis_link *link)
 {
     link->retired = true;
+    link->locator->interruptions++;
     kvg_redis_bell_ring(&link->bell);
 }

@@ -293,6 +293,7 @@ size_t kvg_redis_locator_first_part(kvg_redis_locator *locator, const kvg_endpoi
 
 void kvg_redis_locator_moved(kvg_redis_locator *locator, size_t part, const kvg_endpoint *owner)
 {
+    locator->interruptions++;
     pthread_mutex_lock(&locator->lock);
     set_owner(locator, part, owner);
     pthread_mutex_unlock(&locator->lock);

@@ -16,6 +16,7 @@ typedef struct {
 
     /* What has been copied from the locator holds for as long as these stay the same. */
     _Atomic uint64_t version;          /* Rises when the settings or any owner change. */
+    _Atomic uint64_t interruptions;    /* Connections lost or retired, and redirections. */
     _Atomic uint64_t settings_version; /* Rises, before that, when the settings do. */
 
     pthread_mutex_t lock;                        /* Over the settings and the next two. */

@@ -37,6 +37,11 @@ static void drop_table(kvg_table *table)
     kvg_redis_sweeper_drop(&owner_of(table->store)->sweeper, table);
 }
 
+static uint64_t interruptions(const kvg_store *store)
+{
+    return owner_of(store)->client.locator.interruptions;
+}
+
 static bool accepts(const kvg_store *store, const void *settings, kvg_error *err)
 {
     kvg_redis_settings running;
@@ -84,6 +89,7 @@ static const kvg_store_calls PART_CALLS = {
     .commit = kvg_redis_commit,
     .fence = kvg_redis_fence,
     .probe = kvg_redis_probe,
+    .interruptions = interruptions,
     .reconfigure = reconfigure,
     .accepts = accepts,
     .close = close_store,
@@ -99,6 +105,7 @@ static const kvg_store_calls SPREAD_CALLS = {
     .commit = kvg_partition_commit,
     .fence = kvg_partition_fence,
     .probe = kvg_partition_probe,
+    .interruptions = interruptions,
     .reconfigure = reconfigure,
     .accepts = accepts,
     .close = close_store,
@@ -151,4 +158,5 @@ const kvg_store_type kvg_redis_store_type = {
     kvg_redis_configure,
     kvg_redis_describe,
     open_store,
-    {.ram = {220, 200, 2, 1}, .disk = {100, 100, 2, 1}, 2e5, 300e6}};
+    {.ram = {220, 200, 2, 1}, .disk = {100, 100, 2, 1}, 2e5, 300e6},
+    kvg_redis_set_apart};

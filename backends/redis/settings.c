@@ -227,3 +227,15 @@ bool kvg_redis_same_keys(const kvg_redis_settings *running, const kvg_redis_sett
     return running->spread == next->spread || kvg_fail(err, KVG_INVALID, "spread %s spread: %s",
                                                        WHY, running->spread ? "true" : "false");
 }
+
+bool kvg_redis_set_apart(void *settings, const char *name, kvg_error *err)
+{
+    char *prefix = ((kvg_redis_settings *)settings)->prefix;
+    const size_t used = strlen(prefix), room = KVG_REDIS_TEXT_BYTES - used;
+    return (strpbrk(name, "{}") == NULL &&
+            (size_t)snprintf(prefix + used, room, "/%s", name) < room) ||
+           kvg_fail(
+               err, KVG_INVALID,
+               "this name is added to a Redis prefix, which holds at most %d bytes, and no { or }",
+               KVG_REDIS_TEXT_BYTES - 1);
+}

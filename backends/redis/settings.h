@@ -40,6 +40,8 @@ bool kvg_redis_configure(const kvg_setting *section, kvg_arena *arena, const voi
                          kvg_error *err);
 void kvg_redis_describe(const void *settings, kvg_arena *arena, const char **out);
 
+bool kvg_redis_set_apart(void *settings, const char *name, kvg_error *err);
+
 /* Fails with KVG_INVALID, naming the key, unless both put the keys in the same place. */
 bool kvg_redis_same_keys(const kvg_redis_settings *running, const kvg_redis_settings *next,
                          kvg_error *err);

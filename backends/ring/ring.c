@@ -195,6 +195,7 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
         .commit = kvg_partition_commit,
         .fence = kvg_partition_fence,
         .probe = probe,
+        .interruptions = kvg_partition_interruptions,
         .reconfigure = reconfigure,
         .accepts = accepts,
         .close = close_store,

@@ -95,6 +95,7 @@ bool kvg_ring_configure(const kvg_setting *section, kvg_arena *arena, const void
         read->replicas_at[i + 1] = next;
     }
     read->traits.abilities = KVG_PARTITION_ABILITIES;
+    read->traits.has_own_members = true;
     read->traits.members = names;
     read->traits.member_count = seen.count;
     *settings = read;

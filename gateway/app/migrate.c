@@ -12,7 +12,7 @@
 #include "gateway/base/machine.h"
 #include "gateway/base/text.h"
 #include "gateway/migration/forecast.h"
-#include "gateway/migration/release.h"
+#include "gateway/migration/rescue.h"
 
 enum {
     SAMPLE_BYTES = 128 * 1024 * 1024, /* What a plan may load, beside a running gateway. */
@@ -221,7 +221,7 @@ static bool run_status(const kvg_arguments *given, kvg_error *err)
     return true;
 }
 
-/* ---- erase and release ---- */
+/* ---- erase, release and abandon ---- */
 
 static void print_erased(const json_t *reply)
 {
@@ -262,6 +262,33 @@ static bool run_release(const kvg_arguments *given, kvg_error *err)
                            "If the migrating gateway is gone for good, add --yes"));
 }
 
+static void print_incomplete(kvg_bytes name)
+{
+    fputs("The other side has only part, or none, of ", stdout);
+    kvg_print_text(name, 0);
+    putchar('\n');
+}
+
+static bool run_abandon(const kvg_arguments *given, kvg_error *err)
+{
+    const bool confirmed = kvg_argument(given, "yes") != NULL;
+    kvg_config *config;
+    if (!kvg_config_load(given->operands[0], &kvg_app_registry, &config, err))
+        return false;
+    kvg_data data = KVG_DATA_INITIALIZER;
+    bool ok =
+        kvg_data_open(&data, config, confirmed ? KVG_DATA_OWN : KVG_DATA_INSPECT, err) &&
+        kvg_migration_give_up(data.engine, given->operands[1], !confirmed, print_incomplete, err);
+    ok = kvg_data_close(&data, ok, err);
+    kvg_config_free(config);
+    if (ok && confirmed)
+        puts("The migration has ended. Make the route name the other store, without `migrate`.");
+    return ok && (confirmed ||
+                  kvg_fail(err, KVG_INVALID,
+                           "nothing has changed. To go on with the other side, and give up the "
+                           "writes that had yet to follow, stop the gateway and add --yes"));
+}
+
 const kvg_command kvg_migrate_commands[] = {
     {"migrate plan", "CONFIG", "Say what a file's migrations would move, need and lack",
      "It changes nothing, and works beside a running gateway. It fails if one would be refused.",
@@ -272,6 +299,10 @@ const kvg_command kvg_migrate_commands[] = {
     {"migrate erase", "STORE", "Erase the old copies that finished migrations left in a store",
      "Without --yes it only counts them. What routes still keep in the store stays.",
      KVG_OPTIONS({"yes", NULL, "Erase them"}), .calls_gateway = true, .run = run_erase},
+    {"migrate abandon", "CONFIG STORE",
+     "End a migration whose store is lost, and keep the other side",
+     "Without --yes it only lists what the other side lacks. The gateway must be stopped.",
+     KVG_OPTIONS({"yes", NULL, "Give the store up"}), .run = run_abandon},
     {"migrate release", "CONFIG STORE", "Open a remote store that a lost gateway was migrating",
      "A store that is being migrated refuses other gateways, even once that one's disk is gone.",
      KVG_OPTIONS({"yes", NULL, "Release it"}), .run = run_release},

@@ -38,12 +38,15 @@ static bool check_member(const kvg_plan *plan, const kvg_planned_store *whole, c
                                 "%s is a %s store, and only remote ones can be part of %s", name,
                                 member->type->name, whole->name);
     if (first != whole)
-        return kvg_setting_fail(whole->written, err,
-                                "%s is part of %s already; to use its server twice, add a store "
-                                "with another `prefix` or `schema`",
-                                name, first->name);
+        return kvg_setting_fail(whole->written, err, "%s is part of %s already", name, first->name);
     const kvg_setting *stray = kvg_setting_find(member->written, "sharing");
     stray = stray != NULL ? stray : kvg_setting_find(member->written, "lease");
+    for (size_t i = 0; i < plan->store_count; i++) {
+        /* It is for the store that the same section makes outside any ring. */
+        if (plan->stores[i].written == member->written &&
+            kvg_plan_find_whole(plan, &plan->stores[i]) == NULL)
+            stray = NULL;
+    }
     if (stray != NULL)
         return kvg_setting_fail(stray->key, err,
                                 "%s is part of %s, and is shared or leased as that one is", name,
@@ -99,7 +102,8 @@ static bool read_stores(kvg_config *config, const kvg_setting *root, kvg_error *
     }
     config->plan.stores = stores;
     config->plan.store_count = written->count;
-    return check_members(&config->plan, err);
+    return kvg_config_set_members_apart(config, kvg_setting_find(root, "routes"), err) &&
+           check_members(&config->plan, err);
 }
 
 /* How the names of collections can start, slash included. The list ends with NULL. */

@@ -23,3 +23,6 @@ bool kvg_config_read_rules(const kvg_setting *root, const kvg_setting *listener,
 /* migrate_reader.c. Leaves *out alone if `written` is NULL. */
 bool kvg_config_read_migrate(const kvg_setting *written, const char *const *store_names,
                              kvg_migrate *out, kvg_error *err);
+
+/* members.c. Replaces the plan's stores, as they were written, with those that kvgate opens. */
+bool kvg_config_set_members_apart(kvg_config *config, const kvg_setting *routes, kvg_error *err);

@@ -355,28 +355,61 @@ static bool swap_plan(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena
     return !first || kvg_engine_start_background(engine, err);
 }
 
-/* Holding their mutexes keeps a collection from being made in a store while the plan is judged.
- * Stores in trouble come first, so that no healthy one's lease waits for them. */
+/* Of the stores before `end`, and not that of `except`. */
+static void unlock_stores(kvg_engine *engine, const kvg_known_store *end, const kvg_remote *except)
+{
+    for (const kvg_known_store *known = engine->home.next; known != end; known = known->next) {
+        if (known->remote != NULL && known->remote != except)
+            kvg_fiber_mutex_unlock(&known->remote->mutex);
+    }
+}
+
+/* A store that hangs keeps its mutex until its time-out, and no other's lease may wait for that. So
+ * this holds none while it waits, unless two stores have kept taking turns. */
+static void lock_stores(kvg_engine *engine)
+{
+    enum { MOST_RESTARTS = 20 };
+    kvg_remote *awaited = NULL;
+    int restarts = 0;
+    for (const kvg_known_store *known = engine->home.next; known != NULL;) {
+        kvg_remote *remote = known->remote;
+        if (remote == NULL || remote == awaited || kvg_fiber_mutex_try_lock(&remote->mutex)) {
+            known = known->next;
+        } else if (restarts++ >= MOST_RESTARTS) {
+            kvg_fiber_mutex_lock(&remote->mutex);
+            known = known->next;
+        } else {
+            unlock_stores(engine, known, awaited);
+            if (awaited != NULL)
+                kvg_fiber_mutex_unlock(&awaited->mutex);
+            kvg_fiber_mutex_lock(&(awaited = remote)->mutex);
+            known = engine->home.next;
+        }
+    }
+}
+
+/* Holding their mutexes keeps a collection from being made in a store while the plan is judged. */
 static bool swap_plan_alone(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena,
                             kvg_error *err)
 {
     size_t count = 0;
     for (const kvg_known_store *known = engine->home.next; known != NULL; known = known->next)
-        count += known->remote != NULL;
-    kvg_fiber_mutex **mutexes = KVG_NEW(arena, kvg_fiber_mutex *, count + 1, err);
-    if (mutexes == NULL)
+        count++;
+    /* The plan may open more stores, so those that are locked are noted first. */
+    kvg_remote **locked = KVG_NEW(arena, kvg_remote *, count, err);
+    if (locked == NULL)
         return false;
-    size_t troubled = 0, healthy = count;
+    lock_stores(engine);
+    count = 0;
     for (const kvg_known_store *known = engine->home.next; known != NULL; known = known->next) {
         if (known->remote != NULL)
-            mutexes[known->remote->epoch == 0 ? troubled++ : --healthy] = &known->remote->mutex;
+            locked[count++] = known->remote;
     }
-    mutexes[count] = &engine->catalog_mutex;
-    for (size_t i = 0; i <= count; i++)
-        kvg_fiber_mutex_lock(mutexes[i]);
+    kvg_fiber_mutex_lock(&engine->catalog_mutex);
     const bool ok = swap_plan(engine, plan, arena, err);
-    for (size_t i = 0; i <= count; i++)
-        kvg_fiber_mutex_unlock(mutexes[i]);
+    kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+    for (size_t i = 0; i < count; i++)
+        kvg_fiber_mutex_unlock(&locked[i]->mutex);
     return ok;
 }
 

@@ -142,8 +142,9 @@ struct kvg_collection {
     atomic_bool evicts;
     _Atomic uint8_t copies; /* Its route's, or for a system collection, its protocol's. */
     atomic_bool dropped;
-    atomic_bool being_redefined; /* By this gateway. */
-    uint32_t found_in_reading;   /* Of its remote store's catalog. */
+    atomic_bool has_had_transactions; /* Since the start. */
+    atomic_bool being_redefined;      /* By this gateway. */
+    uint32_t found_in_reading;        /* Of its remote store's catalog. */
 };
 
 typedef struct kvg_user_table kvg_user_table;
@@ -212,8 +213,9 @@ struct kvg_engine {
     atomic_bool sweep_everything;
     kvg_migration *_Atomic migrations; /* Oldest first. */
     _Atomic size_t migrating_fibers;
-    kvg_migration *made_migrations; /* With those that have left that list. */
-    _Atomic uint64_t migrator_id;   /* 0 before the first migration. */
+    kvg_migration *made_migrations;        /* With those that have left that list. */
+    _Atomic uint64_t swaps, durable_swaps; /* Ever made. */
+    _Atomic uint64_t migrator_id;          /* 0 before the first migration. */
 
     kvg_loop *background;
     kvg_fiber_mutex ticker_running, sweeper_running;

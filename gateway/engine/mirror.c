@@ -13,24 +13,32 @@ enum { STAMP_INDEX = KVG_FIRST_INDEX, PAGE_ROWS = 256, PAGE_BYTES = 1024 * 1024 
 
 /* ---- Pushing ---- */
 
-static bool push(kvg_remote *remote, const kvg_buffer *key, const kvg_buffer *value,
+/* Each change gets a stamp of its own, as a pull goes on from the last stamp that it saw. */
+static bool push(kvg_remote *remote, const kvg_buffer *keys, const kvg_buffer *values, size_t count,
                  kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = remote->engine;
     kvg_store *store = remote->known->store;
+    kvg_write *changes = KVG_NEW(arena, kvg_write, count, err);
+    kvg_term *terms = KVG_NEW(arena, kvg_term, count, err);
+    uint64_t *stamps = KVG_NEW(arena, uint64_t, count, err);
+    if (changes == NULL || terms == NULL || stamps == NULL)
+        return false;
     kvg_head next = remote->head;
     const uint64_t version = engine->last_version;
-    next.stamp = KVG_MAX(next.stamp + 1, version);
-    uint8_t stamp[sizeof next.stamp];
-    kvg_store_be64(stamp, next.stamp);
-    const kvg_term term = {STAMP_INDEX, false, kvg_bytes_of(stamp, sizeof stamp)};
-    kvg_write change = {.expected_version = KVG_ANY_VERSION, .terms = &term, .term_count = 1};
-    if (!kvg_buffer_finish(key, &change.key, err) ||
-        !kvg_buffer_finish(value, &change.record.value, err))
-        return false;
+    for (size_t i = 0; i < count; i++) {
+        next.stamp = KVG_MAX(next.stamp + 1, version);
+        stamps[i] = htobe64(next.stamp);
+        terms[i] = (kvg_term){STAMP_INDEX, false, kvg_bytes_of(&stamps[i], sizeof *stamps)};
+        changes[i] =
+            (kvg_write){.expected_version = KVG_ANY_VERSION, .terms = &terms[i], .term_count = 1};
+        if (!kvg_buffer_finish(&keys[i], &changes[i].key, err) ||
+            !kvg_buffer_finish(&values[i], &changes[i].record.value, err))
+            return false;
+    }
 
     kvg_fiber_mutex_unlock(&engine->catalog_mutex);
-    bool ok = kvg_remote_write_head(remote, next, &change, arena, err);
+    bool ok = kvg_remote_write_head(remote, next, changes, count, arena, err);
     if (ok && remote->shared && !store->calls->fence(store, next.stamp, err))
         ok = kvg_fail(err, KVG_OUTCOME_UNKNOWN, "the change is saved, but not yet in force: %s",
                       err->message);
@@ -43,29 +51,40 @@ static kvg_bytes definition_of(const kvg_compiled *compiled)
     return compiled == NULL ? (kvg_bytes){0} : compiled->schema->definition;
 }
 
-bool kvg_mirror_push_entry(kvg_remote *remote, const kvg_mirror_entry *entry, kvg_arena *arena,
-                           kvg_error *err)
+static void put_entry(kvg_buffer *key, kvg_buffer *value, const kvg_mirror_entry *entry)
 {
-    kvg_buffer key = kvg_buffer_in(arena), value = kvg_buffer_in(arena);
-    kvg_buffer_put_byte(&key, KVG_CATALOG_COLLECTION);
-    kvg_key_put_uint(&key, entry->id);
+    kvg_buffer_put_byte(key, KVG_CATALOG_COLLECTION);
+    kvg_key_put_uint(key, entry->id);
     if (entry->is_dropped) {
-        kvg_mp_put_uint(&value, entry->table_id);
-        return push(remote, &key, &value, arena, err);
+        kvg_mp_put_uint(value, entry->table_id);
+        return;
     }
-    kvg_mp_put_array(&value, 8);
-    kvg_mp_put_bin(&value, entry->name);
-    kvg_mp_put_uint(&value, entry->number);
-    kvg_mp_put_bin(&value, entry->definition);
-    kvg_mp_put_uint(&value, entry->table_id);
-    kvg_mp_put_uint(&value, entry->ended_table_id);
-    kvg_mp_put_bool(&value, entry->untidy);
+    kvg_mp_put_array(value, 8);
+    kvg_mp_put_bin(value, entry->name);
+    kvg_mp_put_uint(value, entry->number);
+    kvg_mp_put_bin(value, entry->definition);
+    kvg_mp_put_uint(value, entry->table_id);
+    kvg_mp_put_uint(value, entry->ended_table_id);
+    kvg_mp_put_bool(value, entry->untidy);
     if (entry->is_building)
-        kvg_mp_put_bin(&value, entry->building);
+        kvg_mp_put_bin(value, entry->building);
     else
-        kvg_mp_put_nil(&value);
-    kvg_mp_put_uint(&value, entry->moved_by);
-    return push(remote, &key, &value, arena, err);
+        kvg_mp_put_nil(value);
+    kvg_mp_put_uint(value, entry->moved_by);
+}
+
+bool kvg_mirror_push_entries(kvg_remote *remote, const kvg_mirror_entry *entries, size_t count,
+                             kvg_arena *arena, kvg_error *err)
+{
+    kvg_buffer *keys = KVG_NEW(arena, kvg_buffer, count, err);
+    kvg_buffer *values = KVG_NEW(arena, kvg_buffer, count, err);
+    if (keys == NULL || values == NULL)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = values[i] = kvg_buffer_in(arena);
+        put_entry(&keys[i], &values[i], &entries[i]);
+    }
+    return count == 0 || push(remote, keys, values, count, arena, err);
 }
 
 bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_bytes name,
@@ -86,7 +105,7 @@ bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_by
         .untidy = layout->untidy,
         .is_building = layout->is_building,
     };
-    return kvg_mirror_push_entry(remote, &entry, arena, err);
+    return kvg_mirror_push_entries(remote, &entry, 1, arena, err);
 }
 
 void kvg_mirror_put_user_prefix(kvg_buffer *key, const kvg_model *model)
@@ -103,7 +122,7 @@ bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes 
     kvg_mirror_put_user_prefix(&key, model);
     kvg_buffer_put(&key, name);
     kvg_mp_put_nil(&nil);
-    return push(remote, &key, value != NULL ? value : &nil, arena, err);
+    return push(remote, &key, value != NULL ? value : &nil, 1, arena, err);
 }
 
 /* ---- Pulling ---- */
@@ -114,6 +133,8 @@ typedef struct {
     kvg_arena *arena; /* For one page. */
     kvg_buffer
         ended_tables; /* Of ids: those that the mirror does not have, and so will not drop. */
+    kvg_mirror_entry *superseded; /* By this page. */
+    size_t superseded_count;
 } puller;
 
 static bool is_nil(kvg_bytes value)
@@ -205,7 +226,7 @@ static bool update(puller *self, kvg_collection *collection, const kvg_mirror_en
 
 static bool pull_drop(puller *self, kvg_collection *collection, uint64_t table_id, kvg_error *err)
 {
-    if (collection == NULL || collection->layout->table_id != table_id)
+    if (table_id != 0 && (collection == NULL || collection->layout->table_id != table_id))
         kvg_buffer_put(&self->ended_tables, kvg_bytes_of(&table_id, sizeof table_id));
     return collection == NULL ||
            kvg_layout_remove(&self->session, collection, KVG_DROP_TABLE, self->arena, err);
@@ -250,6 +271,31 @@ static bool take_back_into_use(puller *self, const kvg_collection *collection, k
     return kvg_mirror_push_layout(self->remote, layout, layout->info.name, false, self->arena, err);
 }
 
+/* Whether a migration would bring a collection of that name to this store. */
+static bool is_bound_for(const kvg_remote *remote, kvg_bytes name)
+{
+    const kvg_routing *routing = remote->engine->routing;
+    const kvg_route *route = kvg_route_governing(routing->routes, routing->route_count, name);
+    return route != NULL && route->migrate.wanted &&
+           routing->stores[route->migrate.to] == remote->known;
+}
+
+/* Once the name leads here again, no gateway may take the old copy for the collection. */
+static bool supersede_if_returning(puller *self, const kvg_mirror_entry *entry, kvg_error *err)
+{
+    kvg_remote *remote = self->remote;
+    kvg_known_store *home = NULL;
+    if (!is_bound_for(remote, entry->name) &&
+        (!kvg_catalog_place(remote->engine, entry->name, &home, err) || home != remote->known))
+        return true;
+    self->superseded =
+        kvg_arena_extend(self->arena, self->superseded, self->superseded_count, sizeof *entry, err);
+    if (self->superseded != NULL)
+        self->superseded[self->superseded_count++] =
+            (kvg_mirror_entry){entry->id, .is_dropped = true};
+    return self->superseded != NULL;
+}
+
 static bool pull_collection(puller *self, const kvg_mirror_entry *entry, kvg_error *err)
 {
     kvg_remote *remote = self->remote;
@@ -268,7 +314,7 @@ static bool pull_collection(puller *self, const kvg_mirror_entry *entry, kvg_err
     if (entry->is_dropped)
         return pull_drop(self, collection, entry->table_id, err);
     if (entry->moved_by != 0 && entry->moved_by == engine->migrator_id)
-        return true;
+        return ours != NULL || supersede_if_returning(self, entry, err);
     if (entry->moved_by != 0 && ours != NULL)
         return kvg_fail(err, KVG_INVALID,
                         "another gateway has migrated %.*s away from it. Give this one the routes "
@@ -279,14 +325,18 @@ static bool pull_collection(puller *self, const kvg_mirror_entry *entry, kvg_err
 
     const kvg_definition wanted = {entry->name, entry->number, .definition = entry->definition};
     kvg_model_state *model;
+    kvg_known_store *home;
     const bool is_known =
         kvg_catalog_model_of(engine, wanted.name, &model, err) &&
         (entry->moved_by == 0 || kvg_catalog_look_up(engine, wanted.name) == NULL);
     bool fits = ours != NULL && kvg_bytes_equal(ours->info.name, wanted.name);
     if (!fits && is_known && !make_room(self, collection, model, &wanted, &fits, err))
         return false;
+    /* Other data in a target stops its migration, and must not stop the source's clients. */
     if (!fits)
         return entry->moved_by != 0 ||
+               (ours == NULL && is_bound_for(remote, entry->name) &&
+                kvg_catalog_place(engine, entry->name, &home, err) && home != known) ||
                leave_unserved(self, collection, entry->id, model, &wanted, err);
     if (collection == NULL) {
         kvg_layout stored = {.info.id = entry->id,
@@ -338,6 +388,10 @@ static bool pull_page(puller *self, const kvg_page *page, kvg_error *err)
         else if (row->key.size > 0 && row->key.data[0] == KVG_CATALOG_USER)
             ok = pull_user(self, rest, row->record.value, err);
     }
+    ok = ok && kvg_mirror_push_entries(remote, self->superseded, self->superseded_count,
+                                       self->arena, err);
+    self->superseded = NULL;
+    self->superseded_count = 0;
     kvg_fiber_mutex_unlock(&remote->engine->catalog_mutex);
     remote->engine->pulled_pages++;
     if (ok)
@@ -431,8 +485,9 @@ bool kvg_mirror_pull(kvg_remote *remote, kvg_error *err)
 {
     kvg_arena pages = {0}, lists = {0};
     kvg_hold the_store_has_it = {0};
-    puller self = {remote, kvg_own_session(remote->engine, &the_store_has_it), &pages,
-                   kvg_buffer_in(&lists)};
+    puller self = {remote, kvg_own_session(remote->engine, &the_store_has_it),
+                   &pages, kvg_buffer_in(&lists),
+                   NULL,   0};
     /* Later, this gateway's own drops may be under way, on tables that it still uses. */
     const bool is_first = !remote->has_pulled;
     remote->has_pulled = true;

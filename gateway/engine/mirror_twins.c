@@ -59,45 +59,65 @@ bool kvg_mirror_check_no_rival(kvg_engine *engine, const kvg_known_store *known,
 
 /* ---- What is left in the source ---- */
 
-/* An entry that is missing reads as dropped. */
-static bool get_entry(kvg_remote *remote, uint64_t id, kvg_arena *arena, kvg_mirror_entry *out,
-                      kvg_error *err)
+typedef struct {
+    kvg_remote *remote;
+    kvg_mirror_entry *entries;
+    kvg_arena *arena;
+} entry_reading;
+
+/* One that is missing reads as dropped. */
+static bool get_entry(void *context, size_t position, kvg_error *err)
 {
-    kvg_buffer key = kvg_buffer_in(arena);
-    kvg_buffer_put_byte(&key, KVG_CATALOG_COLLECTION);
-    kvg_key_put_uint(&key, id);
-    if (key.failed)
-        return kvg_fail_memory(err);
+    const entry_reading *self = context;
+    kvg_mirror_entry *entry = &self->entries[position];
+    kvg_table *catalog = self->remote->catalog;
+    kvg_buffer spelt = kvg_buffer_in(self->arena);
+    kvg_buffer_put_byte(&spelt, KVG_CATALOG_COLLECTION);
+    kvg_key_put_uint(&spelt, entry->id);
+    *entry = (kvg_mirror_entry){.id = entry->id, .is_dropped = true};
+    kvg_bytes key;
     kvg_record record;
-    kvg_fiber_mutex_unlock(&remote->engine->catalog_mutex);
-    const bool ok = remote->known->store->calls->get(remote->catalog, kvg_buffer_bytes(&key),
-                                                     (kvg_get_request){.with_value = true}, arena,
-                                                     &record, err);
-    kvg_fiber_mutex_lock(&remote->engine->catalog_mutex);
-    *out = (kvg_mirror_entry){.id = id, .is_dropped = true};
-    return ok && (record.version == 0 ||
-                  kvg_mirror_read_entry(kvg_buffer_bytes(&key), record.value, out, err));
+    return kvg_buffer_finish(&spelt, &key, err) &&
+           catalog->store->calls->get(catalog, key, (kvg_get_request){.with_value = true},
+                                      self->arena, &record, err) &&
+           (record.version == 0 || kvg_mirror_read_entry(key, record.value, entry, err));
 }
 
-bool kvg_mirror_push_moved(kvg_remote *remote, uint64_t id, kvg_arena *arena, kvg_error *err)
+/* Fills in the entries, which have their ids. */
+static bool get_entries(kvg_remote *remote, kvg_mirror_entry *entries, size_t count,
+                        kvg_arena *arena, kvg_error *err)
 {
-    kvg_mirror_entry entry;
-    if (!get_entry(remote, id, arena, &entry, err))
+    kvg_fiber_mutex_unlock(&remote->engine->catalog_mutex);
+    const bool ok =
+        kvg_fiber_each(count, count, get_entry, &(entry_reading){remote, entries, arena}, err);
+    kvg_fiber_mutex_lock(&remote->engine->catalog_mutex);
+    return ok;
+}
+
+bool kvg_mirror_push_moved(kvg_remote *remote, kvg_mirror_entry *entries, size_t count,
+                           kvg_arena *arena, kvg_error *err)
+{
+    if (!get_entries(remote, entries, count, arena, err))
         return false;
-    entry.moved_by = remote->engine->migrator_id;
-    return entry.is_dropped || kvg_mirror_push_entry(remote, &entry, arena, err);
+    size_t listed = 0;
+    for (size_t i = 0; i < count; i++) {
+        entries[i].moved_by = remote->engine->migrator_id;
+        if (!entries[i].is_dropped)
+            entries[listed++] = entries[i];
+    }
+    return kvg_mirror_push_entries(remote, entries, listed, arena, err);
 }
 
 bool kvg_mirror_push_erased(kvg_remote *remote, uint64_t id, uint64_t table_id, bool *may_drop,
                             kvg_arena *arena, kvg_error *err)
 {
-    kvg_mirror_entry entry;
-    if (!get_entry(remote, id, arena, &entry, err))
+    kvg_mirror_entry entry = {.id = id};
+    if (!get_entries(remote, &entry, 1, arena, err))
         return false;
     const bool is_listed = !entry.is_dropped && entry.table_id == table_id;
     *may_drop = !is_listed || entry.moved_by == remote->engine->migrator_id;
     entry.is_dropped = true;
-    return !is_listed || !*may_drop || kvg_mirror_push_entry(remote, &entry, arena, err);
+    return kvg_mirror_push_entries(remote, &entry, is_listed && *may_drop, arena, err);
 }
 
 /* ---- Saved users ---- */

@@ -233,6 +233,13 @@ static bool forget(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_err
         if (layout->home == &engine->home ||
             !kvg_pattern_matches(kvg_text(job->pattern), layout->info.name))
             continue;
+        const kvg_twin *twin = layout->info.collection->twin;
+        if (twin != NULL)
+            return kvg_fail(
+                err, KVG_INVALID,
+                "%.*s is being migrated, and forgetting it would erase its copy in '%s' "
+                "too. To go on with that copy, see `kvgate migrate abandon`",
+                KVG_PRINT(layout->info.name), twin->store->identity.name);
         if ((matched = kvg_arena_extend(arena, matched, job->count, sizeof *matched, err)) == NULL)
             return false;
         matched[job->count++] = layout->info.collection;

@@ -42,7 +42,9 @@ static bool read_head(kvg_table *catalog, kvg_arena *arena, kvg_head *out, kvg_e
         !kvg_mp_read_bin(&record.value, &holder) || holder.size > sizeof out->holder ||
         !kvg_mp_read_uint(&record.value, &out->lease_us) ||
         !kvg_mp_read_uint(&record.value, &out->version_ceiling) ||
-        !kvg_mp_read_uint(&record.value, &out->migrator))
+        !kvg_mp_read_uint(&record.value, &out->claim.migrator) ||
+        !kvg_mp_read_uint(&record.value, &out->claim.swaps) ||
+        !kvg_mp_read_bool(&record.value, &out->claim.is_migrating))
         return kvg_fail(err, KVG_INVALID, "its manifest is not one that this kvgate can read");
     kvg_bytes_copy(out->uuid, uuid);
     kvg_bytes_copy(out->holder, holder);
@@ -52,39 +54,56 @@ static bool read_head(kvg_table *catalog, kvg_arena *arena, kvg_head *out, kvg_e
 
 /* Commits *next in place of the head that it was read as, and gives it its new version. */
 static bool write_head(kvg_engine *engine, kvg_table *catalog, kvg_head *next,
-                       const kvg_write *change, kvg_arena *arena, kvg_error *err)
+                       const kvg_write *changes, size_t change_count, kvg_arena *arena,
+                       kvg_error *err)
 {
     kvg_buffer value = kvg_buffer_in(arena);
-    kvg_mp_put_array(&value, 6);
+    kvg_mp_put_array(&value, 8);
     kvg_mp_put_bin(&value, kvg_bytes_of(next->uuid, sizeof next->uuid));
     kvg_mp_put_uint(&value, next->stamp);
     kvg_mp_put_bin(&value, kvg_bytes_of(next->holder, next->held ? sizeof next->holder : 0));
     kvg_mp_put_uint(&value, next->lease_us);
     kvg_mp_put_uint(&value, next->version_ceiling);
-    kvg_mp_put_uint(&value, next->migrator);
-    kvg_write writes[2] = {{.key = HEAD_KEY, .expected_version = next->version}};
+    kvg_mp_put_uint(&value, next->claim.migrator);
+    kvg_mp_put_uint(&value, next->claim.swaps);
+    kvg_mp_put_bool(&value, next->claim.is_migrating);
+    kvg_write *writes = KVG_NEW(arena, kvg_write, 1 + change_count, err);
+    if (writes == NULL)
+        return false;
+    *writes = (kvg_write){.key = HEAD_KEY, .expected_version = next->version};
     /* By the time too, so that none comes twice should the server lose its last writes. */
     const uint64_t now_us = kvg_engine_now_us(engine);
     next->version = KVG_MAX(next->version + 1, now_us);
     if (!kvg_buffer_finish(&value, &writes[0].record.value, err))
         return false;
-    if (change != NULL)
-        writes[1] = *change;
-    for (size_t i = 0; i < KVG_COUNT(writes); i++) {
+    kvg_bytes_copy(writes + 1, kvg_bytes_of(changes, change_count * sizeof *changes));
+    for (size_t i = 0; i <= change_count; i++) {
         writes[i].table = catalog;
         writes[i].record.version = next->version;
         writes[i].record.generation = 1;
     }
     kvg_commit commit = {
-        .version = next->version, .writes = writes, .write_count = 1 + (change != NULL)};
+        .version = next->version, .writes = writes, .write_count = 1 + change_count};
     return catalog->store->calls->commit(catalog->store, &commit, arena, err);
 }
 
-bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *change,
-                           kvg_arena *arena, kvg_error *err)
+static kvg_claim due_claim(const kvg_remote *remote)
 {
-    next.migrator = kvg_migrator_for(remote->engine, remote->known);
-    if (write_head(remote->engine, remote->catalog, &next, change, arena, err)) {
+    kvg_engine *engine = remote->engine;
+    const kvg_claim had = remote->head.claim;
+    const bool is_migrating = kvg_store_is_migrating(engine, remote->known);
+    const uint64_t known = had.migrator == engine->migrator_id ? had.swaps : 0;
+    const uint64_t made = engine->durable_swaps;
+    return is_migrating || had.is_migrating
+               ? (kvg_claim){engine->migrator_id, KVG_MAX(known, made), is_migrating}
+               : had;
+}
+
+bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *changes,
+                           size_t change_count, kvg_arena *arena, kvg_error *err)
+{
+    next.claim = due_claim(remote);
+    if (write_head(remote->engine, remote->catalog, &next, changes, change_count, arena, err)) {
         remote->head = next;
         remote->written_head_version = next.version;
         return true;
@@ -117,7 +136,8 @@ static bool fail_identity(const kvg_head *head, kvg_error *err)
 {
     return kvg_fail(err, KVG_INVALID,
                     "collections live there, but its settings lead to %s. Restore the settings or "
-                    "the server's data; to give the data up instead, see `kvgate forget`",
+                    "the server's data. To give the data up instead, see `kvgate forget`, or "
+                    "during a migration `kvgate migrate abandon`",
                     head->version == 0 ? "an empty store" : "another store's data");
 }
 
@@ -141,12 +161,20 @@ static bool check_is_no_member(kvg_store *store, kvg_arena *arena, kvg_error *er
                     "it is a member of a ring, and holds only a share of that one's data");
 }
 
-static bool check_migrator(const kvg_engine *engine, const kvg_head *head, kvg_error *err)
+static bool check_claim(const kvg_engine *engine, const kvg_head *head, kvg_error *err)
 {
-    return head->migrator == 0 || head->migrator == engine->migrator_id ||
-           kvg_fail(err, KVG_INVALID,
-                    "another gateway is running a migration on it, and only one may. If that "
-                    "gateway's data_dir is lost for good, see `kvgate migrate release`");
+    const kvg_claim *claim = &head->claim;
+    if (claim->migrator != engine->migrator_id)
+        return !claim->is_migrating ||
+               kvg_fail(err, KVG_INVALID,
+                        "another gateway is running a migration on it, and only one may. If that "
+                        "gateway's data_dir is lost for good, see `kvgate migrate release`");
+    return claim->swaps <= engine->swaps ||
+           kvg_fail(
+               err, KVG_INVALID,
+               "a migration has switched since this data_dir was copied or last in step, so "
+               "using it could overwrite newer records. Use the latest data_dir, or see `kvgate "
+               "migrate release`");
 }
 
 static bool look_at_head(kvg_store *store, kvg_arena *arena, kvg_table **catalog, kvg_head *head,
@@ -161,7 +189,7 @@ bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store 
 {
     kvg_head head;
     return look_at_head(store, arena, catalog, &head, err) &&
-           (!will_attach || check_migrator(engine, &head, err)) &&
+           (!will_attach || check_claim(engine, &head, err)) &&
            (known == NULL || check_identity(engine, known, &head, err)) &&
            ((known != NULL && is_same_store(known, &head)) ||
             check_is_no_member(store, arena, err));
@@ -174,10 +202,10 @@ bool kvg_remote_release(kvg_engine *engine, kvg_store *store, bool dry_run, kvg_
     kvg_head head;
     if (!look_at_head(store, arena, &catalog, &head, err))
         return false;
-    if (head.migrator == 0 || head.migrator == engine->migrator_id)
+    if (check_claim(engine, &head, err))
         return kvg_fail(err, KVG_ABSENT, "no other gateway's migration has it");
-    head.migrator = 0;
-    return dry_run || write_head(engine, catalog, &head, NULL, arena, err);
+    head.claim = (kvg_claim){0};
+    return dry_run || write_head(engine, catalog, &head, NULL, 0, arena, err);
 }
 
 static bool take_identity(kvg_remote *remote, kvg_head *head, kvg_arena *arena, kvg_error *err)
@@ -235,7 +263,7 @@ static bool hold(kvg_remote *remote, kvg_head next, kvg_arena *arena, kvg_error 
     kvg_version_catch_up(engine);
     next.version_ceiling = engine->last_version + 2 * next.lease_us;
     pthread_mutex_unlock(&engine->commit_lock);
-    if (!kvg_remote_write_head(remote, next, NULL, arena, err))
+    if (!kvg_remote_write_head(remote, next, NULL, 0, arena, err))
         return false;
     /* A tenth is left for clocks that run at different rates. */
     remote->held_until_us = began_us + next.lease_us / 10 * 9;
@@ -299,12 +327,12 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
     if (!store->calls->probe(store, err) || !see_head(remote, arena, err))
         return false;
     /* By the time that the migration ends, these routes are out of date. */
-    if (remote->has_met_migrator && remote->head.migrator == 0)
+    if (remote->has_met_migrator && !remote->head.claim.is_migrating)
         return kvg_fail(err, KVG_INVALID,
                         "another gateway has run a migration on it; restart this one with the "
                         "routes that that one has now");
-    if (!check_migrator(engine, &remote->head, err)) {
-        remote->has_met_migrator = true;
+    if (!check_claim(engine, &remote->head, err)) {
+        remote->has_met_migrator = remote->head.claim.migrator != engine->migrator_id;
         return false;
     }
     const bool is_still_ours = remote->has_held && is_ours(remote);
@@ -325,11 +353,11 @@ static bool attach(kvg_remote *remote, bool afresh, kvg_arena *arena, kvg_error 
     kvg_version_catch_up(engine);
     const uint64_t version = engine->last_version;
     pthread_mutex_unlock(&engine->commit_lock);
-    if (!remote->shared || next.version == 0 || next.held || afresh || next.migrator != 0 ||
-        kvg_migrator_for(engine, remote->known) != 0) {
+    if (!remote->shared || next.version == 0 || next.held || afresh || next.claim.is_migrating ||
+        due_claim(remote).is_migrating) {
         next.stamp = KVG_MAX(next.stamp + 1, version);
         next.held = false;
-        if (!(remote->shared ? kvg_remote_write_head(remote, next, NULL, arena, err)
+        if (!(remote->shared ? kvg_remote_write_head(remote, next, NULL, 0, arena, err)
                              : hold(remote, next, arena, err)))
             return false;
     }
@@ -347,9 +375,13 @@ static bool catch_up(kvg_remote *remote, kvg_arena *arena, kvg_error *err)
     if (!see_head(remote, arena, err))
         return false;
     const kvg_head *head = &remote->head;
+    const kvg_claim due = due_claim(remote);
     if (!is_same_store(remote->known, head) || head->held || head->stamp < remote->mirrored_stamp ||
-        head->migrator != kvg_migrator_for(remote->engine, remote->known))
+        head->claim.is_migrating != due.is_migrating || !check_claim(remote->engine, head, err))
         return attach(remote, true, arena, err);
+    if (head->claim.swaps != due.swaps &&
+        !kvg_remote_write_head(remote, *head, NULL, 0, arena, err))
+        return false;
     if (head->stamp == remote->epoch)
         return !was_refused || attach(remote, true, arena, err);
     if (!store_of(remote)->calls->fence(store_of(remote), head->stamp, err) ||
@@ -370,7 +402,7 @@ static void give_up_lease(kvg_remote *remote)
     next.version_ceiling = remote->engine->last_version;
     kvg_arena arena = {0};
     kvg_error it_will_lapse;
-    kvg_remote_write_head(remote, next, NULL, &arena, &it_will_lapse);
+    kvg_remote_write_head(remote, next, NULL, 0, &arena, &it_will_lapse);
     kvg_arena_free(&arena);
 }
 
@@ -411,7 +443,8 @@ static void note_outcome(kvg_remote *remote, const kvg_error *failure)
 static void note_head(kvg_remote *remote)
 {
     remote->stamp = remote->head.stamp;
-    remote->migrator = remote->head.migrator;
+    remote->swaps = remote->head.claim.swaps;
+    remote->is_migrating = remote->head.claim.is_migrating;
 }
 
 static bool name_store(const kvg_remote *remote, kvg_code code, kvg_error *err)
@@ -525,7 +558,7 @@ void kvg_remote_failed(kvg_session *session, kvg_remote *remote, uint64_t epoch,
         if (epoch == remote->epoch)
             remote->refused_epoch = epoch;
     }
-    if (err->code == KVG_OUTCOME_UNKNOWN && (!remote->shared || remote->migrator != 0))
+    if (err->code == KVG_OUTCOME_UNKNOWN && (!remote->shared || remote->is_migrating))
         atomic_compare_exchange_strong(&remote->epoch, &epoch, 0);
     if (err->code == KVG_UNAVAILABLE || err->code == KVG_OUTCOME_UNKNOWN || err->code == KVG_FENCED)
         name_store(remote, err->code, err);

@@ -2,10 +2,10 @@
  *
  * Table 0 of the store is the true catalog of what lives there; ours is a mirror. Its records:
  *
- *   "h"                   the head: [uuid, stamp, holder, lease, version ceiling, migrator]
+ *   "h"                   the head: [uuid, stamp, holder, lease, version ceiling, and its claim]
  *   "c" id                [name, number, definition, table id, id of a table just truncated,
  *                          untidy, definition being built, the migrator that has moved it away];
- *                         once it is dropped, its table's id
+ *                         once it is dropped, its table's id, or 0 to keep that table
  *   "u" protocol 0 name   a saved user, as in our own catalog
  *
  * Every change rewrites the head, checking its version, with a higher stamp. The record that it
@@ -20,7 +20,8 @@
  *
  * SHARED: the epoch is the stamp. A gateway whose mirror is behind is refused, and catches up.
  *
- * A head that names a migrator (twin.h) keeps every other gateway out, whichever of these it is.
+ * A head that a migration has claimed (twin.h) keeps every other gateway out, whichever of these it
+ * is.
  *
  * Either way, work that meets KVG_FENCED calls kvg_remote_recover and starts again. */
 #pragma once
@@ -28,6 +29,15 @@
 #include "gateway/engine/engine_internal.h"
 
 enum { KVG_CLAIMS = 1024, KVG_HOLDER_BYTES = 16 };
+
+/* The gateway that last migrated from or to the store. */
+typedef struct {
+    uint64_t migrator; /* Its id, or 0. */
+    /* How many swaps it had made by then. A copy of its folder that knows of fewer would take the
+     * side that leads for the one that follows, and overwrite it. */
+    uint64_t swaps;
+    bool is_migrating;
+} kvg_claim;
 
 typedef struct {
     uint64_t version; /* Of its record; 0 if the store has none. */
@@ -37,7 +47,7 @@ typedef struct {
     uint8_t holder[KVG_HOLDER_BYTES]; /* The id of its folder, then of its process. */
     uint64_t lease_us;
     uint64_t version_ceiling; /* No holder has committed a higher version. */
-    uint64_t migrator;        /* The id of the gateway that is migrating from or to it, or 0. */
+    kvg_claim claim;
 } kvg_head;
 
 /* A commit that has its version, and no answer yet. */
@@ -52,13 +62,15 @@ struct kvg_remote {
     kvg_table *catalog;
     bool shared;
     _Atomic uint64_t lease_us;
-    atomic_bool planned;              /* The current plan has it. */
-    _Atomic uint64_t epoch;           /* 0 while it is not attached. */
-    _Atomic uint64_t held_until_us;   /* On the monotonic clock. */
-    _Atomic uint64_t refused_epoch;   /* The last that the store refused. */
-    _Atomic uint64_t rounds;          /* Begun. */
-    _Atomic uint64_t attachments;     /* Made. */
-    _Atomic uint64_t stamp, migrator; /* Of the head, as of the last round or change that worked. */
+    atomic_bool planned;            /* The current plan has it. */
+    _Atomic uint64_t epoch;         /* 0 while it is not attached. */
+    _Atomic uint64_t held_until_us; /* On the monotonic clock. */
+    _Atomic uint64_t refused_epoch; /* The last that the store refused. */
+    _Atomic uint64_t rounds;        /* Begun. */
+    _Atomic uint64_t attachments;   /* Made. */
+    /* Of the head, as of the last round or change that worked. */
+    _Atomic uint64_t stamp, swaps;
+    atomic_bool is_migrating;
     kvg_fiber_mutex keeper_running;
 
     /* Orders rounds and catalog changes. It is taken before the catalog mutex. */
@@ -104,8 +116,8 @@ void kvg_remote_close(kvg_remote *remote);
  * `known` may be NULL. Gives the store's table 0. */
 bool kvg_remote_vet(kvg_engine *engine, const kvg_known_store *known, kvg_store *store,
                     bool will_attach, kvg_arena *arena, kvg_table **catalog, kvg_error *err);
-/* For a store that is not attached: makes its head name no migrator. Fails with KVG_ABSENT if it
- * names none. With `dry_run` it only looks. */
+/* For a store that is not attached: takes the claim off its head. Fails with KVG_ABSENT unless that
+ * keeps this gateway out. With `dry_run` it only looks. */
 bool kvg_remote_release(kvg_engine *engine, kvg_store *store, bool dry_run, kvg_arena *arena,
                         kvg_error *err);
 
@@ -136,10 +148,10 @@ void kvg_remote_failed(kvg_session *session, kvg_remote *remote, uint64_t epoch,
  * why not, and is never KVG_FENCED. *tries starts at 0. */
 bool kvg_remote_recover(kvg_session *session, unsigned *tries, kvg_error *err);
 
-/* Under remote->mutex. Commits `next` as the head, with `change` if that is not NULL. Fails with
+/* Under remote->mutex. Commits `next` as the head, with the changes. Fails with
  * KVG_FENCED if the head is no longer the one last seen. */
-bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *change,
-                           kvg_arena *arena, kvg_error *err);
+bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *changes,
+                           size_t change_count, kvg_arena *arena, kvg_error *err);
 
 /* ---- mirror.c. Under remote->mutex. ---- */
 
@@ -167,8 +179,8 @@ bool kvg_mirror_push_layout(kvg_remote *remote, const kvg_layout *layout, kvg_by
 bool kvg_mirror_push_user(kvg_remote *remote, const kvg_model *model, kvg_bytes name,
                           const kvg_buffer *value, kvg_arena *arena, kvg_error *err);
 
-bool kvg_mirror_push_entry(kvg_remote *remote, const kvg_mirror_entry *entry, kvg_arena *arena,
-                           kvg_error *err);
+bool kvg_mirror_push_entries(kvg_remote *remote, const kvg_mirror_entry *entries, size_t count,
+                             kvg_arena *arena, kvg_error *err);
 
 /* ---- mirror_twins.c ---- */
 
@@ -178,9 +190,11 @@ bool kvg_mirror_check_no_rival(kvg_engine *engine, const kvg_known_store *known,
                                const kvg_route *routes, size_t route_count, const char *match,
                                kvg_error *err);
 
-/* Pushes, as above. The first marks a collection as moved away. The second ends that mark, unless
- * another gateway has taken the table into use since, when *may_drop is false. */
-bool kvg_mirror_push_moved(kvg_remote *remote, uint64_t id, kvg_arena *arena, kvg_error *err);
+/* Pushes, as above. The first marks the collections with these ids as moved away. The second ends
+ * such a mark, unless another gateway has taken the table into use since, when *may_drop is false.
+ */
+bool kvg_mirror_push_moved(kvg_remote *remote, kvg_mirror_entry *entries, size_t count,
+                           kvg_arena *arena, kvg_error *err);
 bool kvg_mirror_push_erased(kvg_remote *remote, uint64_t id, uint64_t table_id, bool *may_drop,
                             kvg_arena *arena, kvg_error *err);
 

@@ -33,10 +33,10 @@ kvg_migration *kvg_migration_of_name(const kvg_engine *engine, kvg_bytes name)
     return found != NULL && kvg_migration_is_live(found) ? found : NULL;
 }
 
-uint64_t kvg_migrator_for(kvg_engine *engine, const kvg_known_store *store)
+bool kvg_store_is_migrating(kvg_engine *engine, const kvg_known_store *store)
 {
     if (engine->migrations == NULL)
-        return 0;
+        return false;
     bool involved = false;
     pthread_mutex_lock(&engine->commit_lock);
     for (const kvg_migration *at = engine->migrations; at != NULL; at = at->next) {
@@ -46,26 +46,33 @@ uint64_t kvg_migrator_for(kvg_engine *engine, const kvg_known_store *store)
                               kvg_migration_follower(at) == store;
     }
     pthread_mutex_unlock(&engine->commit_lock);
-    return involved ? engine->migrator_id : 0;
+    return involved;
+}
+
+bool kvg_routing_lists(const kvg_routing *routing, const kvg_known_store *store)
+{
+    size_t position = 0;
+    while (position < routing->store_count && routing->stores[position] != store)
+        position++;
+    return position < routing->store_count;
 }
 
 bool kvg_store_is_in_use(const kvg_engine *engine, const kvg_routing *routing,
                          const kvg_known_store *store)
 {
-    bool is_listed = false, is_left_behind = false;
+    bool is_left_behind = false;
     for (const kvg_migration *at = engine->migrations; at != NULL; at = at->next) {
         if (!at->is_over && (at->source == store || at->target == store))
             return true;
         is_left_behind |= at->source == store && at->phase == KVG_PHASE_DONE;
     }
-    for (size_t i = 0; i < routing->store_count; i++)
-        is_listed |= routing->stores[i] == store;
+
     for (const kvg_route *at = routing->routes; at < routing->routes + routing->route_count; at++) {
         if (kvg_route_leader(engine, routing, at) == store ||
             (at->migrate.wanted && routing->stores[at->migrate.to] == store))
             return true;
     }
-    return is_listed && !is_left_behind;
+    return kvg_routing_lists(routing, store) && !is_left_behind;
 }
 
 /* ---- Migrations ---- */

@@ -17,7 +17,7 @@
  *
  * The records, in our own catalog:
  *
- *   "g"                  [the gateway's id, as migrator]
+ *   "g"                  [the gateway's id, as migrator; how many swaps it has made]
  *   "M" id               [match, source's number, target's number, phase, detached, is over]
  *   "p" id               its progress; see migration/drive.h
  *   "t" id collection    [store's number, 1 if that is remote, table id, stage, the layout that the
@@ -139,8 +139,9 @@ kvg_migration *kvg_migration_of_route(const kvg_engine *engine, const kvg_routin
                                       const kvg_route *route);
 /* The live one that a collection of this name is, or would be, part of; or NULL. */
 kvg_migration *kvg_migration_of_name(const kvg_engine *engine, kvg_bytes name);
-/* The id that the store's head should name as its migrator, or 0. Takes the commit lock. */
-uint64_t kvg_migrator_for(kvg_engine *engine, const kvg_known_store *store);
+/* Whether a migration needs other gateways kept out of the store. Takes the commit lock. */
+bool kvg_store_is_migrating(kvg_engine *engine, const kvg_known_store *store);
+bool kvg_routing_lists(const kvg_routing *routing, const kvg_known_store *store);
 /* Whether the gateway has business there: whether `routing` has the store, other than as a source
  * that has been left behind, or a migration has yet to clean it up. */
 bool kvg_store_is_in_use(const kvg_engine *engine, const kvg_routing *routing,
@@ -188,6 +189,7 @@ bool kvg_migrations_load(kvg_engine *engine, kvg_error *err);
 
 void kvg_batch_add_migration(kvg_catalog_batch *batch, const kvg_migration *migration,
                              kvg_phase phase, bool detached, bool is_over);
+void kvg_batch_add_migrator(kvg_catalog_batch *batch, uint64_t id, uint64_t swaps);
 /* The record of `like`, which may be a changed copy of a twin; or with `removed`, its end. */
 void kvg_batch_add_twin(kvg_catalog_batch *batch, const kvg_twin *like, bool removed);
 
@@ -208,6 +210,13 @@ bool kvg_migrations_list_tables(kvg_engine *engine, kvg_buffer *out, kvg_error *
  * mutex, while writers are paused and every twin is equal to its collection. Does not park. */
 bool kvg_migration_swap(kvg_session *session, kvg_migration *migration, kvg_arena *arena,
                         kvg_error *err);
+/* For an engine that is not configured, and is closed next. Ends the migration. If it is live, its
+ * follower becomes the home of its collections, whatever it lacks, and those that it has only in
+ * part or not at all are named to `report`. */
+bool kvg_migration_abandon(kvg_engine *engine, const kvg_migration *migration, bool dry_run,
+                           void (*report)(kvg_bytes name), kvg_arena *arena, kvg_error *err);
+/* kvg_layout_check_fits, for each collection and the follower. Under the catalog mutex. */
+bool kvg_migration_check_fits(const kvg_migration *migration, kvg_error *err);
 /* Fails with KVG_UNSUPPORTED if a store with these KVG_CAN_* bits cannot serve the collection. */
 bool kvg_layout_check_fits(const kvg_layout *layout, const char *store_name, uint32_t abilities,
                            bool shared, kvg_error *err);

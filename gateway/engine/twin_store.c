@@ -30,6 +30,15 @@ void kvg_batch_add_migration(kvg_catalog_batch *batch, const kvg_migration *migr
     kvg_batch_add_by_number(batch, KVG_CATALOG_MIGRATION, migration->id, &value);
 }
 
+void kvg_batch_add_migrator(kvg_catalog_batch *batch, uint64_t id, uint64_t swaps)
+{
+    kvg_buffer value = kvg_buffer_in(batch->arena);
+    kvg_mp_put_array(&value, 2);
+    kvg_mp_put_uint(&value, id);
+    kvg_mp_put_uint(&value, swaps);
+    kvg_batch_add(batch, KVG_CATALOG_MIGRATOR, (kvg_bytes){0}, &value);
+}
+
 void kvg_batch_add_twin(kvg_catalog_batch *batch, const kvg_twin *like, bool removed)
 {
     kvg_buffer value = kvg_buffer_in(batch->arena);
@@ -57,10 +66,13 @@ void kvg_batch_add_left_table(kvg_catalog_batch *batch, kvg_left_table table, bo
 
 static bool load_migrator(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
 {
-    uint64_t id;
-    if (!kvg_mp_read_numbers(record->value, &id, 1))
+    kvg_engine *engine = context;
+    uint64_t fields[2];
+    if (!kvg_mp_read_numbers(record->value, fields, KVG_COUNT(fields)))
         return kvg_fail_catalog("the gateway's id", err);
-    ((kvg_engine *)context)->migrator_id = id;
+    engine->migrator_id = fields[0];
+    engine->swaps = fields[1];
+    engine->durable_swaps = fields[1];
     return true;
 }
 

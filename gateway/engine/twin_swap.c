@@ -2,13 +2,15 @@
  * first, then one commit, and then the new layouts. */
 #include "gateway/engine/remote.h"
 #include "gateway/engine/twin.h"
+#include "gateway/routing/pattern.h"
 
 bool kvg_layout_check_fits(const kvg_layout *layout, const char *store_name, uint32_t abilities,
                            bool shared, kvg_error *err)
 {
     const bool needs_unique = layout->info.schema != NULL && layout->info.schema->has_unique_terms;
     const bool needs_transactions =
-        layout->model != NULL && layout->model->model->undo_window_us != 0;
+        layout->info.collection->has_had_transactions ||
+        (layout->model != NULL && layout->model->model->undo_window_us != 0);
     const char *lacking = needs_unique && !(abilities & KVG_CAN_UNIQUE) ? "unique indexes"
                           : needs_transactions && (shared || !(abilities & KVG_CAN_COMMIT_MANY))
                               ? "transactions"
@@ -16,6 +18,21 @@ bool kvg_layout_check_fits(const kvg_layout *layout, const char *store_name, uin
     return lacking == NULL ||
            kvg_fail(err, KVG_UNSUPPORTED, "%.*s needs %s, and the store '%s' has none",
                     KVG_PRINT(layout->info.name), lacking, store_name);
+}
+
+bool kvg_migration_check_fits(const kvg_migration *migration, kvg_error *err)
+{
+    const kvg_known_store *store = kvg_migration_follower(migration);
+    const bool shared = store->remote != NULL && store->remote->shared;
+    kvg_tree_cursor cursor = kvg_twins_from(migration, 0);
+    for (const kvg_twin *twin; (twin = kvg_twin_next(&cursor)) != NULL;) {
+        const kvg_collection *collection = twin->collection;
+        if (collection != NULL && twin->store == store &&
+            !kvg_layout_check_fits(collection->layout, store->identity.name,
+                                   store->store->abilities, shared, err))
+            return false;
+    }
+    return true;
 }
 
 typedef struct {
@@ -47,9 +64,7 @@ static bool prepare(pair *self, kvg_catalog_batch *batch, kvg_error *err)
     if (twin.collection->being_redefined)
         return kvg_fail(err, KVG_UNAVAILABLE, "%.*s is being redefined",
                         KVG_PRINT(after.info.name));
-    if (!kvg_layout_check_fits(&after, after.home->identity.name, after.home->store->abilities,
-                               kvg_layout_is_shared(&after), err))
-        return false;
+
     take_place_of(&twin, self->before);
     twin.layout_version = 0;
     kvg_batch_add_layout(batch, &after, false);
@@ -82,8 +97,9 @@ bool kvg_migration_swap(kvg_session *session, kvg_migration *migration, kvg_aren
         migration->phase == KVG_PHASE_SWITCHED ? KVG_PHASE_VERIFIED : KVG_PHASE_SWITCHED;
     kvg_catalog_batch batch = {.arena = arena};
     kvg_batch_add_migration(&batch, migration, phase, false, false);
+    kvg_batch_add_migrator(&batch, engine->migrator_id, engine->swaps + 1);
     pair *pairs = KVG_NEW(arena, pair, count, err);
-    if (pairs == NULL)
+    if (pairs == NULL || !kvg_migration_check_fits(migration, err))
         return false;
     bool ok = true;
     kvg_tree_cursor cursor = kvg_twins_from(migration, 0);
@@ -106,6 +122,7 @@ bool kvg_migration_swap(kvg_session *session, kvg_migration *migration, kvg_aren
         }
     }
     if (ok) {
+        engine->swaps++;
         migration->saved_at = version;
         migration->phase = phase;
         kvg_session_saw_catalog(session, version);
@@ -115,4 +132,38 @@ bool kvg_migration_swap(kvg_session *session, kvg_migration *migration, kvg_aren
     }
     pthread_mutex_unlock(&engine->commit_lock);
     return ok;
+}
+
+bool kvg_migration_abandon(kvg_engine *engine, const kvg_migration *migration, bool dry_run,
+                           void (*report)(kvg_bytes name), kvg_arena *arena, kvg_error *err)
+{
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_tree_cursor twins = kvg_twins_from(migration, 0), all = {0};
+    for (const kvg_twin *twin; (twin = kvg_twin_next(&twins)) != NULL;)
+        kvg_batch_add_twin(&batch, twin, true);
+    const kvg_known_store *leader = kvg_migration_leader(migration);
+    for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &all)) != NULL;) {
+        const kvg_twin *twin = layout->info.collection->twin;
+        if (twin == NULL || twin->migration != migration) {
+            if (kvg_migration_is_live(migration) && layout->home == leader &&
+                kvg_pattern_matches(kvg_text(migration->match), layout->info.name))
+                report(layout->info.name);
+            continue;
+        }
+        if (twin->stage == KVG_TWIN_UNCOPIED || twin->layout_version != layout->version)
+            report(layout->info.name);
+        kvg_layout moved = *layout;
+        moved.home = twin->store;
+        moved.table_id = twin->table_id;
+        kvg_batch_add_layout(&batch, &moved, false);
+        /* No store is open to be asked, but only local tables are numbered from 1. */
+        kvg_batch_add_left_table(&batch,
+                                 (kvg_left_table){layout->home->identity.number, layout->table_id,
+                                                  layout->info.id,
+                                                  layout->table_id > engine->last_id},
+                                 false);
+    }
+    kvg_batch_add_by_number(&batch, KVG_CATALOG_MIGRATION, migration->id, NULL);
+    kvg_batch_add_by_number(&batch, KVG_CATALOG_PROGRESS, migration->id, NULL);
+    return dry_run || kvg_batch_commit_alone(engine, &batch, &(uint64_t){0}, err);
 }

@@ -40,6 +40,8 @@ static bool use(kvg_txn *txn, const kvg_layout *layout, kvg_arena *arena, kvg_tx
     kvg_txn_part *joining = *out = KVG_NEW(&txn->arena, kvg_txn_part, 1, err);
     if (joining == NULL)
         return false;
+    if (!collection->has_had_transactions)
+        collection->has_had_transactions = true;
     joining->layout = layout;
     joining->next = txn->parts;
     kvg_layer_init(&joining->own);

@@ -192,6 +192,10 @@ typedef struct {
      * or refuses the login. The engine calls it first, and again after any failure. */
     bool (*probe)(kvg_store *store, kvg_error *err);
 
+    /* Remote stores only. Rises whenever a server may have restarted or failed over, and so lost
+     * its last writes: at the latest before a later call on the same loop returns. Any thread. */
+    uint64_t (*interruptions)(const kvg_store *store);
+
     /* Takes the settings of a reload, which the type has checked and `accepts`. Does not park. */
     void (*reconfigure)(kvg_store *store, const void *settings);
     /* Optional. Fails with KVG_INVALID, naming the key, if the settings would take a restart. */
@@ -221,9 +225,10 @@ static inline kvg_hold kvg_store_hold(const kvg_store *store, uint64_t version)
 typedef struct {
     /* Its KVG_CAN_* bits. One that is made of others has no ability that one of them lacks. */
     uint32_t abilities;
-    bool shared;       /* Any number of gateways may use it at once. Otherwise one holds a lease. */
+    bool shared; /* Any number of gateways may use it at once. Otherwise one holds a lease. */
+    bool has_own_members; /* It keeps its records apart from all else in its members. */
     bool needs_lease;  /* It would miss the writes of other gateways, so it is no part of a shared
-                          one. */
+                              one. */
     uint64_t lease_us; /* For a remote store that is not shared. */
     /* The names of the remote stores that it is made of. They serve it alone: no route names them.
      */
@@ -270,4 +275,7 @@ typedef struct {
      */
     bool (*open)(const kvg_store_env *env, const void *settings, kvg_store **out, kvg_error *err);
     kvg_store_costs costs; /* Zeroed for a store that is made of others. */
+    /* For a remote store with a server. Changes the settings to keep its records in a place that
+     * is theirs alone, by `name`. Fails with KVG_INVALID if that makes no valid place. */
+    bool (*set_apart)(void *settings, const char *name, kvg_error *err);
 } kvg_store_type;

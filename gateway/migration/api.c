@@ -1,4 +1,6 @@
 /* The migrator's endpoints and metrics. Each runs on the engine's background loop. */
+#include <inttypes.h>
+
 #include "gateway/admin/exposition.h"
 #include "gateway/migration/migrator_internal.h"
 
@@ -89,23 +91,39 @@ static void measure(void *context, kvg_exposition *out)
     json_decref(status);
 }
 
+typedef struct {
+    kvg_migrator *migrator;
+    kvg_problems *out;
+} examination;
+
+static bool find_problems(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_error *err)
+{
+    const examination *self = argument;
+    for (const kvg_drive *drive = self->migrator->drives; drive != NULL; drive = drive->next) {
+        const kvg_migration *migration = drive->migration;
+        const bool is_live = kvg_migration_is_live(migration);
+        if (is_live && drive->trouble.code != KVG_OK)
+            kvg_problem_add(self->out, KVG_WARNING, "migration", migration->match,
+                            "The migration waits: %s", drive->trouble.message);
+        else if (is_live && drive->mismatches > 0)
+            kvg_problem_add(self->out, KVG_WARNING, "migration", migration->match,
+                            "%" PRIu64 " records differed between its stores, and were repaired",
+                            drive->mismatches);
+        else if (migration->phase != KVG_PHASE_DONE && drive->trouble.code != KVG_OK)
+            kvg_problem_add(self->out, KVG_WARNING, "migration", migration->match,
+                            "It was called off, but '%s' keeps its copy and refuses other gateways "
+                            "until it can be reached, or `kvgate migrate abandon` gives it up: %s",
+                            migration->target->identity.name, drive->trouble.message);
+    }
+    return true;
+}
+
 static void examine(void *context, kvg_problems *out)
 {
-    json_t *status = status_if_any(context);
-    size_t i;
-    const json_t *entry;
-    json_array_foreach(status, i, entry)
-    {
-        const char *match = text_of(entry, "match"), *error = text_of(entry, "error");
-        const json_int_t mismatches = json_integer_value(json_object_get(entry, "mismatches"));
-        if (error != NULL)
-            kvg_problem_add(out, KVG_WARNING, "migration", match, "The migration waits: %s", error);
-        else if (mismatches > 0 && strcmp(text_of(entry, "phase"), "done") != 0)
-            kvg_problem_add(out, KVG_WARNING, "migration", match,
-                            "%lld records differed between its stores, and were repaired",
-                            mismatches);
-    }
-    json_decref(status);
+    kvg_engine *engine = ((kvg_migrator *)context)->engine;
+    kvg_error left_out;
+    if (engine->migrations != NULL)
+        kvg_engine_run_job(engine, find_problems, &(examination){context, out}, &left_out);
 }
 
 kvg_api_module *kvg_migrator_api(kvg_migrator *migrator)

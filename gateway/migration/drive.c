@@ -40,10 +40,13 @@ bool kvg_drive_is_settled(kvg_drive *drive, kvg_stage stage)
 
 /* ---- The stores ---- */
 
-/* Local stores count as attached once. */
+/* Moves whenever the store may have lost writes. Local stores count as attached once. */
 static uint64_t attachments_of(const kvg_known_store *store)
 {
-    return store->remote == NULL ? 1 : store->remote->epoch == 0 ? 0 : store->remote->attachments;
+    const kvg_remote *remote = store->remote;
+    if (remote == NULL || remote->epoch == 0)
+        return remote == NULL;
+    return remote->attachments + store->store->calls->interruptions(store->store);
 }
 
 bool kvg_drive_is_attached(const kvg_drive *drive)
@@ -52,16 +55,23 @@ bool kvg_drive_is_attached(const kvg_drive *drive)
            drive->attachments[1] == attachments_of(drive->migration->target);
 }
 
-/* Fails unless the store is in service, and its head names the migrator that it should. */
+static bool has_due_claim(kvg_engine *engine, const kvg_known_store *store)
+{
+    const kvg_remote *remote = store->remote;
+    return kvg_store_is_migrating(engine, store)
+               ? remote->is_migrating && remote->swaps >= engine->durable_swaps
+               : !remote->is_migrating;
+}
+
+/* Fails unless the store is in service, and its head has the claim that it should. */
 static bool check_store(kvg_engine *engine, const kvg_known_store *store, kvg_error *err)
 {
     kvg_remote *remote = store->remote;
     if (remote == NULL)
         return true;
-    const uint64_t migrator = kvg_migrator_for(engine, store);
-    return (remote->migrator == migrator || kvg_remote_refresh(remote, err)) &&
+    return (has_due_claim(engine, store) || kvg_remote_refresh(remote, err)) &&
            kvg_remote_is_in_service(remote, err) &&
-           (remote->migrator == migrator ||
+           (has_due_claim(engine, store) ||
             kvg_fail(err, KVG_FENCED, "the store '%s' is changing hands", store->identity.name));
 }
 
@@ -108,9 +118,19 @@ static bool look_at_stores(kvg_drive *drive, kvg_error *err)
 bool kvg_drive_keep_in_step(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
     const kvg_arena_mark mark = kvg_arena_save(arena);
-    const bool ok = look_at_stores(drive, err) && kvg_drive_review(drive, arena, err) &&
-                    kvg_drive_follow(drive, arena, err) && kvg_drive_pass(drive, arena, err);
-    kvg_arena_rewind(arena, mark);
+    const uint64_t began_us = kvg_monotonic_us();
+    bool ok = look_at_stores(drive, err) && kvg_drive_review(drive, arena, err);
+    /* The rest gets twice as long as the review took, so that new buckets cannot starve it. */
+    const uint64_t until_us = 3 * kvg_monotonic_us() - 2 * began_us;
+    for (bool again = ok; again; kvg_arena_rewind(arena, mark)) {
+        const bool had_worked = drive->worked;
+        drive->worked = false;
+        ok = kvg_drive_follow(drive, arena, err) && kvg_drive_pass(drive, arena, err);
+        again = ok && drive->worked && kvg_monotonic_us() < until_us;
+        drive->worked |= had_worked;
+    }
+    if (!ok && err->code == KVG_FULL)
+        kvg_drive_start_pruning(drive);
     return ok;
 }
 
@@ -126,9 +146,10 @@ static bool step_forward(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
         return true;
     if (!check_store(drive->engine, kvg_migration_leader(drive->migration), err))
         return false;
-    const bool in_order = kvg_drive_keep_in_step(drive, arena, err) &&
-                          kvg_drive_check_sample(drive, arena, err) &&
-                          kvg_drive_measure_next(drive, err);
+    kvg_drive_enrol(drive);
+    const bool in_order = kvg_drive_measure_next(drive, err) &&
+                          kvg_drive_keep_in_step(drive, arena, err) &&
+                          kvg_drive_check_sample(drive, arena, err);
     kvg_error later;
     return kvg_drive_advance(drive, in_order, arena, in_order ? err : &later) && in_order;
 }
@@ -140,6 +161,8 @@ static bool step_out(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
     kvg_migration *migration = drive->migration;
     kvg_known_store *follower = kvg_migration_follower(migration);
     kvg_backlog_free(&drive->backlog);
+    drive->obstacle.code = KVG_OK;
+    drive->recheck.prunes = false;
     if (!kvg_drive_review(drive, arena, err))
         return false;
     if (drive->worked)
@@ -149,7 +172,8 @@ static bool step_out(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
         !check_store(engine, kvg_migration_leader(migration), err))
         return false;
     kvg_fiber_mutex_lock(&engine->catalog_mutex);
-    const bool ok = kvg_migration_save(&drive->session, migration, migration->phase,
+    const bool ok = kvg_progress_save(drive, arena, err) &&
+                    kvg_migration_save(&drive->session, migration, migration->phase,
                                        migration->detached, true, arena, err);
     if (ok && follower->remote != NULL)
         follower->remote->planned = kvg_store_is_in_use(engine, engine->routing, follower);
@@ -162,6 +186,8 @@ static bool step(kvg_drive *drive, bool was_live, kvg_arena *arena, kvg_error *e
     if (!kvg_fiber_await_durable(drive->hold, err))
         return false;
     kvg_drive_end_pause(drive);
+    if (drive->swaps > drive->engine->durable_swaps)
+        drive->engine->durable_swaps = drive->swaps;
     kvg_session_enter(&drive->session);
     const bool ok = was_live ? step_forward(drive, arena, err) : step_out(drive, arena, err);
     kvg_session_leave(&drive->session);
@@ -172,6 +198,11 @@ static void note_outcome(kvg_drive *drive, const kvg_error *failure)
 {
     kvg_error *trouble = &drive->trouble;
     const char *match = drive->migration->match;
+    /* Whether pruning has made room shows only once it has ended. */
+    if (failure == NULL && drive->recheck.prunes)
+        return;
+    if (failure == NULL && drive->obstacle.code != KVG_OK)
+        failure = &drive->obstacle;
     if (failure == NULL && trouble->code != KVG_OK)
         kvg_log(KVG_LOG_INFO, "the migration of \"%s\" goes on", match);
     else if (failure != NULL &&

@@ -12,7 +12,8 @@
  * over. Versions are never reused, so that is exact, and no client's write pays for a second log.
  *
  * The record of its progress is [mismatches, the pass's collection id, stage, layout version,
- * records and bytes so far, next key]. */
+ * records and bytes so far, next key]. Once it is done, the last numbers are its totals, with the
+ * count of collections as the id. */
 #pragma once
 
 #include "gateway/migration/pace.h"
@@ -51,14 +52,19 @@ typedef struct kvg_drive {
     kvg_pace pace;
     struct {
         uint64_t due_since_us; /* 0 if it is not due. */
+        uint64_t owed;         /* Writes that were known to be waiting when it began. */
         uint64_t collection_id;
         kvg_buffer from;
+        bool prunes; /* First, to make room, it only deletes the keys that the lead lacks. */
+        uint64_t pruned_at_us;
     } recheck;
 
     /* phase.c */
     kvg_timer pause_limit;
     uint64_t paused_at_us, next_swap_at_us, done_wanted_since_us;
     unsigned failed_swaps;
+    uint64_t swaps;     /* The engine's, after the last that this made. */
+    kvg_error obstacle; /* To the next swap. All else goes on meanwhile. */
 
     /* For the status. */
     kvg_error trouble; /* Why the last step failed; KVG_OK if it did not. */
@@ -89,14 +95,16 @@ bool kvg_drive_is_settled(kvg_drive *drive, kvg_stage stage);
 
 /* ---- review.c ---- */
 
-/* Enrols collections, reviews some of the twins that await it, and brings over saved users. */
+/* Gives a twin to each collection of the route that lacks one. */
+void kvg_drive_enrol(kvg_drive *drive);
+/* Reviews some of the twins that await it, and brings over saved users. */
 bool kvg_drive_review(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
 /* Opens the tables that the twins have, and puts all up for review. */
 bool kvg_drive_review_all(kvg_drive *drive, kvg_error *err);
 /* Saves the twins as being at `stage`, and moves them to its queue. */
 bool kvg_drive_restage(kvg_drive *drive, kvg_twin *const *twins, size_t count, kvg_stage stage,
                        kvg_arena *arena, kvg_error *err);
-/* Now and then, measures a collection again. */
+/* Now and then, measures some collections again. It needs only the side that leads. */
 bool kvg_drive_measure_next(kvg_drive *drive, kvg_error *err);
 
 /* ---- follow.c ---- */
@@ -118,12 +126,15 @@ bool kvg_drive_examine(kvg_drive *drive, kvg_parcel *suspects, size_t count, kvg
 /* Goes through a page, if one is due. While writers are paused, no pace holds it back. */
 bool kvg_drive_pass(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
 void kvg_drive_start_recheck(kvg_drive *drive);
+/* For a follower that is full, perhaps of records that have been deleted since. */
+void kvg_drive_start_pruning(kvg_drive *drive);
 
 /* ---- progress.c ---- */
 
 bool kvg_progress_load(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
 /* Twice a second: works out the rate, and saves the progress if there has been any. */
 bool kvg_progress_reckon(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
+bool kvg_progress_save(const kvg_drive *drive, kvg_arena *arena, kvg_error *err);
 void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive);
 
 /* ---- phase.c ---- */

@@ -103,6 +103,11 @@ bool kvg_drive_carry(kvg_drive *drive, kvg_parcel *parcels, size_t count, kvg_ta
 bool kvg_drive_follow(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
     kvg_drive_absorb(drive);
+    /* Nothing may fit before the pruning has ended, and a recheck comes after it. */
+    if (drive->recheck.prunes) {
+        drive->recheck.owed += drive->backlog.keys.count;
+        kvg_backlog_free(&drive->backlog);
+    }
     for (int batch = 0; batch < BATCHES_A_STEP && drive->backlog.keys.count > 0; batch++) {
         kvg_twin_key keys[KEYS_A_BATCH];
         kvg_parcel parcels[KEYS_A_BATCH];

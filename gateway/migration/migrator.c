@@ -8,16 +8,6 @@ enum { TICK_US = 50 * 1000, STOP_POLL_US = 1000 };
 
 /* ---- Reconciling. Under the catalog mutex. ---- */
 
-static bool has_route(const kvg_engine *engine, const kvg_migration *migration)
-{
-    const kvg_routing *routing = engine->routing;
-    for (size_t i = 0; i < routing->route_count; i++) {
-        if (kvg_migration_of_route(engine, routing, &routing->routes[i]) == migration)
-            return true;
-    }
-    return false;
-}
-
 static bool detach(kvg_session *session, kvg_migration *migration, kvg_arena *arena, kvg_error *err)
 {
     if (migration->phase != KVG_PHASE_DONE)
@@ -25,6 +15,14 @@ static bool detach(kvg_session *session, kvg_migration *migration, kvg_arena *ar
                 migration->target->identity.name);
     return kvg_migration_save(session, migration, migration->phase, true, migration->is_over, arena,
                               err);
+}
+
+/* Its record is what keeps the gateway away from a source that the file still lists. */
+static bool is_reminder(const kvg_engine *engine, const kvg_migration *migration)
+{
+    return migration->source->remote != NULL &&
+           kvg_routing_lists(engine->routing, migration->source) &&
+           !kvg_store_is_in_use(engine, engine->routing, migration->source);
 }
 
 static bool forget(kvg_migrator *self, kvg_migration *migration, kvg_arena *arena, kvg_error *err)
@@ -54,7 +52,7 @@ static bool ensure_id(kvg_session *session, kvg_arena *arena, kvg_error *err)
     while (id == 0)
         arc4random_buf(&id, sizeof id);
     kvg_catalog_batch batch = {.arena = arena};
-    kvg_batch_add_number(&batch, KVG_CATALOG_MIGRATOR, (kvg_bytes){0}, id);
+    kvg_batch_add_migrator(&batch, id, 0);
     if (!kvg_batch_commit_alone(engine, &batch, &version, err))
         return false;
     kvg_session_saw_catalog(session, version);
@@ -95,8 +93,10 @@ static bool follow_routes(kvg_migrator *self, kvg_arena *arena, kvg_error *err)
     for (kvg_migration *at = engine->migrations; at != NULL; at = at->next) {
         /* One that has switched rolls back first, and has done so when its writers go on. */
         const bool may_end = !at->detached && at->phase != KVG_PHASE_SWITCHED && !at->paused;
-        if ((may_end && !has_route(engine, at) && !detach(&session, at, arena, err)) ||
-            (at->detached && at->is_over && !forget(self, at, arena, err)))
+        if ((may_end && !kvg_migration_wish(engine, at).wanted &&
+             !detach(&session, at, arena, err)) ||
+            (at->detached && at->is_over && !is_reminder(engine, at) &&
+             !forget(self, at, arena, err)))
             return false;
     }
     for (const kvg_route *at = routing->routes; at < routing->routes + routing->route_count; at++) {

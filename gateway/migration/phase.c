@@ -117,6 +117,14 @@ static void pause_writers(kvg_drive *drive)
     kvg_flights_await(kvg_migration_leader(drive->migration)->remote, last_admitted);
 }
 
+/* A server that has restarted shows it only to a call. Measuring reaches every part of a store. */
+static bool call_follower(const kvg_drive *drive, kvg_error *err)
+{
+    const kvg_remote *remote = kvg_migration_follower(drive->migration)->remote;
+    return remote == NULL ||
+           remote->catalog->store->calls->measure(remote->catalog, &(kvg_table_size){0}, err);
+}
+
 /* Going back needs no proof: it is what an operator does when the target is in doubt. */
 static kvg_stage stage_for(kvg_phase phase)
 {
@@ -143,6 +151,8 @@ static void take_new_sides(kvg_drive *drive)
 {
     kvg_timer_stop(&drive->pause_limit);
     drive->failed_swaps = 0;
+    drive->swaps = drive->engine->swaps;
+    drive->next_swap_at_us = 0;
     drive->users_generation = 0;
     drive->pass.twin = NULL;
     drive->worked = true;
@@ -160,8 +170,15 @@ static bool try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, kvg_er
         kvg_monotonic_us() < drive->next_swap_at_us ||
         !kvg_drive_is_settled(drive, stage_for(phase)))
         return true;
+    drive->next_swap_at_us = kvg_monotonic_us() + SWAP_RETRY_US;
+    kvg_fiber_mutex_lock(&drive->engine->catalog_mutex);
+    const bool fits = kvg_migration_check_fits(migration, &drive->obstacle);
+    kvg_fiber_mutex_unlock(&drive->engine->catalog_mutex);
+    if (!fits)
+        return true;
+    drive->obstacle.code = KVG_OK;
     pause_writers(drive);
-    bool ok = true;
+    bool ok = call_follower(drive, err);
     for (; ok && migration->paused && next_phase(drive) == phase; kvg_fiber_yield()) {
         ok = kvg_drive_keep_in_step(drive, arena, err) && swap_if_equal(drive, phase, arena, err);
         if (migration->phase == phase) {
@@ -198,12 +215,15 @@ static bool may_finish(kvg_drive *drive, bool in_order)
 bool kvg_drive_advance(kvg_drive *drive, bool in_order, kvg_arena *arena, kvg_error *err)
 {
     const kvg_phase phase = drive->migration->phase, next = next_phase(drive);
+    const bool swaps = next != phase && KVG_MAX(next, phase) == KVG_PHASE_SWITCHED;
+    if (!swaps)
+        drive->obstacle.code = KVG_OK;
     if (next == KVG_PHASE_DONE && phase != next)
         return !may_finish(drive, in_order) || move_to(drive, next, arena, err);
     drive->done_wanted_since_us = 0;
     if (next == phase || !in_order)
         return true;
-    if (next == KVG_PHASE_SWITCHED || phase == KVG_PHASE_SWITCHED)
+    if (swaps)
         return try_swap(drive, next, arena, err);
     if (next == KVG_PHASE_COPYING)
         return !kvg_drive_is_settled(drive, KVG_TWIN_UNCOPIED) || withdraw_proof(drive, arena, err);

@@ -10,13 +10,15 @@ void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive)
 {
     const kvg_pass *pass = &drive->pass;
     const kvg_twin *twin = pass->twin;
+    const bool is_done = drive->migration->phase == KVG_PHASE_DONE;
+    const kvg_table_size size = is_done ? drive->tally[KVG_TWIN_VERIFIED] : pass->done;
     const uint64_t numbers[NUMBERS] = {
         [MISMATCHES] = drive->mismatches,
-        [COLLECTION_ID] = twin == NULL ? 0 : kvg_twin_collection_id(twin),
+        [COLLECTION_ID] = twin == NULL ? drive->final_collections : kvg_twin_collection_id(twin),
         [STAGE] = twin == NULL ? 0 : twin->stage,
         [LAYOUT_VERSION] = twin == NULL ? 0 : twin->layout_version,
-        [RECORDS] = pass->done.records,
-        [BYTES] = pass->done.bytes,
+        [RECORDS] = size.records,
+        [BYTES] = size.bytes,
     };
     kvg_buffer value = kvg_buffer_in(batch->arena);
     kvg_mp_put_array(&value, NUMBERS + 1);
@@ -24,6 +26,13 @@ void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive)
         kvg_mp_put_uint(&value, numbers[i]);
     kvg_mp_put_bin(&value, kvg_buffer_bytes(&pass->from));
     kvg_batch_add_by_number(batch, KVG_CATALOG_PROGRESS, drive->migration->id, &value);
+}
+
+bool kvg_progress_save(const kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+{
+    kvg_catalog_batch batch = {.arena = arena};
+    kvg_batch_add_progress(&batch, drive);
+    return kvg_batch_commit_alone(drive->engine, &batch, &(uint64_t){0}, err);
 }
 
 static bool load(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
@@ -39,6 +48,10 @@ static bool load(void *context, kvg_bytes key, const kvg_record *record, kvg_err
     if (id != drive->migration->id)
         return true;
     drive->mismatches = numbers[MISMATCHES];
+    if (drive->migration->is_over) {
+        drive->final_collections = numbers[COLLECTION_ID];
+        drive->tally[KVG_TWIN_VERIFIED] = (kvg_table_size){numbers[RECORDS], numbers[BYTES]};
+    }
 
     pthread_mutex_lock(&drive->engine->commit_lock);
     kvg_tree_cursor cursor = kvg_twins_from(drive->migration, numbers[COLLECTION_ID]);
@@ -83,7 +96,5 @@ bool kvg_progress_reckon(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
     if (!has_moved || drive->pass.twin == NULL)
         return true;
 
-    kvg_catalog_batch batch = {.arena = arena};
-    kvg_batch_add_progress(&batch, drive);
-    return kvg_batch_commit_alone(drive->engine, &batch, &(uint64_t){0}, err);
+    return kvg_progress_save(drive, arena, err);
 }

@@ -9,7 +9,7 @@
 
 enum {
     TWINS_A_STEP = 256,
-    REMOTE_TWINS_A_STEP = 16, /* Each takes a round trip or two. */
+    CALLS_AT_ONCE = 64,
     MEASURE_EVERY_US = 50 * 1000,
 };
 
@@ -28,12 +28,16 @@ static void leave_queue(kvg_drive *drive, kvg_twin *twin)
 
 static void join_queue(kvg_drive *drive, kvg_twin *twin, kvg_table_size size)
 {
-    leave_queue(drive, twin);
+    kvg_table_size *tally = &drive->tally[twin->stage];
+    if (twin->queue != &drive->queues[twin->stage]) {
+        leave_queue(drive, twin);
+        twin->queue = &drive->queues[twin->stage];
+        twin->size = (kvg_table_size){0};
+        TAILQ_INSERT_TAIL(twin->queue, twin, queue_link);
+    }
+    tally->records += size.records - twin->size.records;
+    tally->bytes += size.bytes - twin->size.bytes;
     twin->size = size;
-    drive->tally[twin->stage].records += size.records;
-    drive->tally[twin->stage].bytes += size.bytes;
-    twin->queue = &drive->queues[twin->stage];
-    TAILQ_INSERT_TAIL(twin->queue, twin, queue_link);
 }
 
 static void abandon_pass(kvg_drive *drive, const kvg_twin *twin)
@@ -42,15 +46,27 @@ static void abandon_pass(kvg_drive *drive, const kvg_twin *twin)
         drive->pass.twin = NULL;
 }
 
-static bool measure(kvg_drive *drive, kvg_twin *twin, kvg_error *err)
+typedef struct {
+    kvg_drive *drive;
+    kvg_twin **twins;
+} measuring;
+
+static bool measure(void *context, size_t position, kvg_error *err)
 {
+    const measuring *self = context;
+    kvg_twin *twin = self->twins[position];
     const kvg_collection *collection = twin->collection;
     kvg_table *table = collection == NULL ? NULL : collection->layout->table;
-    kvg_table_size size = {0};
+    kvg_table_size size = twin->size;
     if (table != NULL && !table->store->calls->measure(table, &size, err))
         return false;
-    join_queue(drive, twin, size);
+    join_queue(self->drive, twin, size);
     return true;
+}
+
+static bool measure_all(kvg_drive *drive, kvg_twin **twins, size_t count, kvg_error *err)
+{
+    return kvg_fiber_each(count, CALLS_AT_ONCE, measure, &(measuring){drive, twins}, err);
 }
 
 bool kvg_drive_measure_next(kvg_drive *drive, kvg_error *err)
@@ -58,13 +74,16 @@ bool kvg_drive_measure_next(kvg_drive *drive, kvg_error *err)
     if (kvg_monotonic_us() - drive->measured_at_us < MEASURE_EVERY_US)
         return true;
     drive->measured_at_us = kvg_monotonic_us();
+    kvg_twin *twins[TWINS_A_STEP];
+    const size_t most = kvg_migration_leader(drive->migration)->remote != NULL ? 4 : TWINS_A_STEP;
+    size_t count = 0;
     pthread_mutex_lock(&drive->engine->commit_lock);
     kvg_tree_cursor cursor = kvg_twins_from(drive->migration, drive->next_to_measure);
-    kvg_twin *twin = kvg_twin_next(&cursor);
-    drive->next_to_measure =
-        twin == NULL || kvg_twin_next(&cursor) == NULL ? 0 : kvg_twin_collection_id(twin) + 1;
+    while (count < most && (twins[count] = kvg_twin_next(&cursor)) != NULL)
+        count++;
     pthread_mutex_unlock(&drive->engine->commit_lock);
-    return twin == NULL || twin->queue == NULL || measure(drive, twin, err);
+    drive->next_to_measure = count < most ? 0 : kvg_twin_collection_id(twins[count - 1]) + 1;
+    return measure_all(drive, twins, count, err);
 }
 
 bool kvg_drive_restage(kvg_drive *drive, kvg_twin *const *twins, size_t count, kvg_stage stage,
@@ -93,7 +112,7 @@ bool kvg_drive_restage(kvg_drive *drive, kvg_twin *const *twins, size_t count, k
 
 /* ---- Our own catalog ---- */
 
-static void enrol(kvg_drive *drive)
+void kvg_drive_enrol(kvg_drive *drive)
 {
     kvg_engine *engine = drive->engine;
     kvg_migration *migration = drive->migration;
@@ -140,47 +159,79 @@ static bool save_twin(kvg_drive *drive, kvg_twin *twin, kvg_arena *arena, kvg_er
 
 /* ---- A remote store's catalog ---- */
 
+/* The twins of one round. */
 typedef struct {
     kvg_catalog_step base;
-    kvg_twin *twin;
-} listing;
+    kvg_twin *kept[TWINS_A_STEP], *gone[TWINS_A_STEP]; /* As of what is durable. */
+    size_t kept_count, gone_count;
+} docket;
 
-static bool list_twin(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
-                      kvg_error *err)
+static bool list_twins(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                       kvg_error *err)
 {
-    kvg_twin *twin = ((listing *)step)->twin;
-    kvg_remote *remote = twin->store->remote;
-    const kvg_collection *collection = twin->collection;
-    if (collection == NULL || (twin->listed_in_reading == remote->readings &&
-                               twin->listed_version == collection->layout->version))
-        return true;
-    kvg_layout entry = *collection->layout;
-    entry.info.collection = NULL;
-    entry.table_id = twin->table_id;
-    entry.untidy = entry.is_building = false;
-    if (!kvg_mirror_push_layout(remote, &entry, entry.info.name, false, arena, err))
+    const docket *self = (docket *)step;
+    kvg_remote *remote = step->home->remote;
+    kvg_mirror_entry entries[TWINS_A_STEP];
+    struct {
+        kvg_twin *twin;
+        uint64_t version;
+    } listed[TWINS_A_STEP];
+    size_t count = 0;
+    for (size_t i = 0; i < self->kept_count; i++) {
+        kvg_twin *twin = self->kept[i];
+        const kvg_collection *collection = twin->collection;
+        const kvg_layout *layout = collection == NULL ? NULL : collection->layout;
+        if (layout == NULL || !twin->is_remote || twin->table_id == 0 ||
+            (twin->listed_in_reading == remote->readings &&
+             twin->listed_version == layout->version))
+            continue;
+        listed[count].twin = twin;
+        listed[count].version = layout->version;
+        entries[count++] = (kvg_mirror_entry){
+            layout->info.id, twin->table_id, .number = layout->info.number,
+            .name = layout->info.name,
+            .definition =
+                layout->info.schema != NULL ? layout->info.schema->definition : (kvg_bytes){0}};
+    }
+    if (!kvg_mirror_push_entries(remote, entries, count, arena, err))
         return false;
-    twin->listed_in_reading = remote->readings;
-    twin->listed_version = entry.version;
+    for (size_t i = 0; i < count; i++) {
+        listed[i].twin->listed_in_reading = remote->readings;
+        listed[i].twin->listed_version = listed[i].version;
+    }
     return true;
 }
 
-static bool unlist_twin(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
-                        kvg_error *err)
+static bool unlist_twins(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena,
+                         kvg_error *err)
 {
-    const kvg_twin *twin = ((listing *)step)->twin;
-    const kvg_layout entry = {.info.id = kvg_twin_collection_id(twin), .table_id = twin->table_id};
-    return twin->migration->phase == KVG_PHASE_DONE
-               ? kvg_mirror_push_moved(twin->store->remote, entry.info.id, arena, err)
-               : kvg_mirror_push_layout(twin->store->remote, &entry, (kvg_bytes){0}, true, arena,
-                                        err);
+    const docket *self = (docket *)step;
+    kvg_mirror_entry entries[TWINS_A_STEP];
+    size_t count = 0;
+    for (size_t i = 0; i < self->gone_count; i++) {
+        const kvg_twin *twin = self->gone[i];
+        if (twin->is_remote && twin->table_id != 0)
+            entries[count++] = (kvg_mirror_entry){kvg_twin_collection_id(twin), twin->table_id,
+                                                  .is_dropped = true};
+    }
+    return self->gone[0]->migration->phase == KVG_PHASE_DONE
+               ? kvg_mirror_push_moved(step->home->remote, entries, count, arena, err)
+               : kvg_mirror_push_entries(step->home->remote, entries, count, arena, err);
 }
 
-static bool change_listing(kvg_drive *drive, kvg_twin *twin, __typeof__(list_twin) *run,
-                           kvg_arena *arena, kvg_error *err)
+/* Those of a migration's twins that are remote are all in its follower. */
+static bool change_listing(kvg_drive *drive, docket *round, kvg_twin *const *twins, size_t count,
+                           __typeof__(list_twins) *run, kvg_arena *arena, kvg_error *err)
 {
-    listing step = {{run, .store = twin->store}, twin};
-    return !twin->is_remote || kvg_catalog_change(&drive->session, &step.base, arena, err);
+    while (count > 0 && !(twins[count - 1]->is_remote && twins[count - 1]->table_id != 0))
+        count--;
+    if (count == 0)
+        return true;
+    round->base = (kvg_catalog_step){run, .store = twins[count - 1]->store};
+    return round->base.store->store != NULL
+               ? kvg_catalog_change(&drive->session, &round->base, arena, err)
+               : kvg_fail(err, KVG_UNAVAILABLE, "the configuration no longer has the store '%s'",
+                          round->base.store->identity.name);
 }
 
 typedef struct {
@@ -238,11 +289,7 @@ static bool remove_twin(kvg_drive *drive, kvg_twin *twin, kvg_arena *arena, kvg_
 {
     kvg_engine *engine = drive->engine;
     const bool has_table = twin->table_id != 0, stays = drive->migration->phase == KVG_PHASE_DONE;
-    if (has_table && twin->is_remote && twin->store->store == NULL)
-        return kvg_fail(err, KVG_UNAVAILABLE, "the configuration no longer has the store '%s'",
-                        twin->store->identity.name);
-    if (has_table && twin->store->store != NULL &&
-        !(open_table(twin, err) && change_listing(drive, twin, unlist_twin, arena, err)))
+    if (has_table && twin->store->store != NULL && !open_table(twin, err))
         return false;
     kvg_drive_absorb(drive);
     kvg_backlog_forget_twin(&drive->backlog, twin);
@@ -294,70 +341,66 @@ bool kvg_drive_review_all(kvg_drive *drive, kvg_error *err)
     return ok;
 }
 
-typedef struct {
-    kvg_twin *twin;
-    bool is_gone; /* As of what is durable. */
-} candidate;
-
-static size_t take_candidates(kvg_drive *drive, candidate *out)
+static void fill_docket(kvg_drive *drive, docket *out)
 {
-    const kvg_migration *migration = drive->migration;
-    const size_t most = migration->source->remote != NULL || migration->target->remote != NULL
-                            ? REMOTE_TWINS_A_STEP
-                            : TWINS_A_STEP;
     kvg_twin_queue *waiting = &drive->migration->to_review;
-    size_t count = 0;
+    out->kept_count = out->gone_count = 0;
     pthread_mutex_lock(&drive->engine->commit_lock);
-    for (kvg_twin *twin; count < most && (twin = TAILQ_FIRST(waiting)) != NULL;) {
+    for (kvg_twin *twin; out->kept_count + out->gone_count < TWINS_A_STEP &&
+                         (twin = TAILQ_FIRST(waiting)) != NULL;) {
         TAILQ_REMOVE(waiting, twin, review_link);
         twin->awaits_review = false;
-        out[count++] = (candidate){twin, twin->collection == NULL};
+        *(twin->collection != NULL ? &out->kept[out->kept_count++]
+                                   : &out->gone[out->gone_count++]) = twin;
     }
     pthread_mutex_unlock(&drive->engine->commit_lock);
-    return count;
 }
 
-static bool save_candidates(kvg_drive *drive, const candidate *candidates, size_t count,
-                            kvg_arena *arena, kvg_error *err)
+static bool save_docket(kvg_drive *drive, const docket *round, kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = drive->engine;
     bool ok = true;
     kvg_fiber_mutex_lock(&engine->catalog_mutex);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = save_twin(drive, candidates[i].twin, arena, err);
+    for (size_t i = 0; ok && i < round->kept_count; i++)
+        ok = save_twin(drive, round->kept[i], arena, err);
     kvg_fiber_mutex_unlock(&engine->catalog_mutex);
     kvg_session_saw_catalog(&drive->session, engine->catalog->changed_at);
     return ok && kvg_fiber_await_durable(drive->hold, err);
 }
 
-static bool review(kvg_drive *drive, const candidate *self, kvg_arena *arena, kvg_error *err)
+/* A twin leaves the docket when it is removed. */
+static bool work_through(kvg_drive *drive, docket *round, kvg_arena *arena, kvg_error *err)
 {
-    kvg_twin *twin = self->twin;
-    if (self->is_gone)
-        return remove_twin(drive, twin, arena, err);
-    /* One whose collection has just gone awaits another review. */
-    return twin->table_id == 0 ||
-           (open_table(twin, err) && change_listing(drive, twin, list_twin, arena, err) &&
-            measure(drive, twin, err));
+    bool ok =
+        save_docket(drive, round, arena, err) &&
+        change_listing(drive, round, round->gone, round->gone_count, unlist_twins, arena, err);
+    while (ok && round->gone_count > 0 &&
+           (ok = remove_twin(drive, round->gone[round->gone_count - 1], arena, err)))
+        round->gone_count--;
+    /* One that has no table has just lost its collection, and awaits another review. */
+    for (size_t i = 0; ok && i < round->kept_count; i++)
+        ok = round->kept[i]->table_id == 0 || open_table(round->kept[i], err);
+    return ok &&
+           change_listing(drive, round, round->kept, round->kept_count, list_twins, arena, err) &&
+           measure_all(drive, round->kept, round->kept_count, err);
 }
 
 bool kvg_drive_review(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
-    if (kvg_migration_is_live(drive->migration))
-        enrol(drive);
-    candidate candidates[TWINS_A_STEP];
-    const size_t count = take_candidates(drive, candidates);
-    size_t reviewed = 0;
-    bool ok = review_users(drive, arena, err) &&
-              (count == 0 || save_candidates(drive, candidates, count, arena, err));
-    while (ok && reviewed < count && (ok = review(drive, &candidates[reviewed], arena, err)))
-        reviewed++;
-    drive->worked |= count > 0;
-    if (reviewed < count) {
-        pthread_mutex_lock(&drive->engine->commit_lock);
-        while (reviewed < count)
-            kvg_twin_ask_for_review(candidates[reviewed++].twin);
-        pthread_mutex_unlock(&drive->engine->commit_lock);
-    }
-    return ok;
+    if (!review_users(drive, arena, err))
+        return false;
+    docket round;
+    fill_docket(drive, &round);
+    if (round.kept_count + round.gone_count == 0)
+        return true;
+    drive->worked = true;
+    if (work_through(drive, &round, arena, err))
+        return true;
+    pthread_mutex_lock(&drive->engine->commit_lock);
+    for (size_t i = 0; i < round.kept_count; i++)
+        kvg_twin_ask_for_review(round.kept[i]);
+    for (size_t i = 0; i < round.gone_count; i++)
+        kvg_twin_ask_for_review(round.gone[i]);
+    pthread_mutex_unlock(&drive->engine->commit_lock);
+    return false;
 }

@@ -43,7 +43,7 @@ static const char *activity_of(const kvg_migration *migration, kvg_drive *drive,
         return "cleaning up";
     if (migration->phase == KVG_PHASE_SWITCHED && wish.until < KVG_PHASE_SWITCHED)
         return "rolling back";
-    if (!kvg_drive_is_settled(drive, KVG_TWIN_UNCOPIED))
+    if (drive->recheck.due_since_us != 0)
         return "rechecking";
     const bool is_copied = kvg_drive_is_settled(drive, KVG_TWIN_COPIED);
     if (!is_copied ||
@@ -87,7 +87,8 @@ static json_t *describe(kvg_migrator *migrator, const kvg_migration *migration)
     const kvg_migrate wish = kvg_migration_wish(engine, migration);
     const bool is_live = kvg_migration_is_live(migration);
     pthread_mutex_lock(&engine->commit_lock);
-    const uint64_t lag = is_live ? drive->backlog.keys.count + migration->written_count : 0;
+    const uint64_t lag =
+        is_live ? drive->backlog.keys.count + migration->written_count + drive->recheck.owed : 0;
     const size_t collections = is_live ? migration->twins.count : drive->final_collections;
     pthread_mutex_unlock(&engine->commit_lock);
     const bool in_step = is_live && running != NULL && lag == 0 && drive->trouble.code == KVG_OK &&
@@ -123,30 +124,22 @@ static json_t *describe(kvg_migrator *migrator, const kvg_migration *migration)
     // clang-format on
 }
 
-/* One that was called off is of interest only while its target is, which the routes no longer say.
- */
-static bool is_shown(const kvg_engine *engine, const kvg_migration *migration)
+/* One that no route stands for shows while it cleans up, unless a successor has its match. One that
+ * cannot clean up is a problem, and no longer a migration. */
+static bool is_shown(const kvg_migrator *migrator, const kvg_migration *migration)
 {
-    const kvg_routing *routing = engine->routing;
-    bool is_planned = false;
-    for (size_t i = 0; i < routing->store_count; i++)
-        is_planned |= routing->stores[i] == kvg_migration_follower(migration);
-    if (!migration->detached || migration->is_over || !is_planned)
-        return !migration->detached;
-    /* A successor has the same match, and says what it waits for. */
-    for (const kvg_migration *later = migration->next; later != NULL; later = later->next) {
-        if (strcmp(later->match, migration->match) == 0)
-            return false;
-    }
-    return true;
+    const kvg_drive *drive = kvg_migrator_drive_of(migrator, migration);
+    bool shown = !migration->is_over && drive != NULL && drive->trouble.code == KVG_OK;
+    for (const kvg_migration *later = migration->next; later != NULL; later = later->next)
+        shown &= strcmp(later->match, migration->match) != 0;
+    return shown || !migration->detached;
 }
 
 json_t *kvg_migrator_status(kvg_migrator *migrator)
 {
     json_t *all = json_array();
     for (const kvg_migration *at = migrator->engine->migrations; at != NULL; at = at->next) {
-        if (is_shown(migrator->engine, at) &&
-            json_array_append_new(all, describe(migrator, at)) != 0) {
+        if (is_shown(migrator, at) && json_array_append_new(all, describe(migrator, at)) != 0) {
             json_decref(all);
             return NULL;
         }

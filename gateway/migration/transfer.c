@@ -128,6 +128,7 @@ static bool spell_out(const kvg_engine *engine, const kvg_parcel *parcel, kvg_ar
 typedef struct {
     kvg_known_store *store;
     size_t first, count, bytes;
+    bool has_puts;
 } shipment;
 
 typedef struct {
@@ -142,9 +143,12 @@ static bool ship(void *context, size_t position, kvg_error *err)
     const writing *self = context;
     const shipment *next = &self->shipments[position];
     kvg_store *store = next->store->store;
-    return (store->calls->has_room == NULL || store->calls->has_room(store, err)) &&
-           kvg_twin_commit(self->session, next->store, self->writes + next->first, next->count,
-                           self->arena, err);
+    if ((!next->has_puts || store->calls->has_room == NULL || store->calls->has_room(store, err)) &&
+        kvg_twin_commit(self->session, next->store, self->writes + next->first, next->count,
+                        self->arena, err))
+        return true;
+    return err->code == KVG_FULL && kvg_fail(err, KVG_FULL, "'%s' has no room: %s",
+                                             next->store->identity.name, err->message);
 }
 
 bool kvg_transfer_write(kvg_session *session, const kvg_parcel *parcels, size_t count,
@@ -161,8 +165,9 @@ bool kvg_transfer_write(kvg_session *session, const kvg_parcel *parcels, size_t 
             return false;
         if (last == NULL || last->store != store || last->bytes >= BYTES_AT_ONCE ||
             !(store->store->abilities & KVG_CAN_COMMIT_MANY))
-            *(last = &shipments[shipment_count++]) = (shipment){store, i, 0, 0};
+            *(last = &shipments[shipment_count++]) = (shipment){store, .first = i};
         last->count++;
+        last->has_puts |= writes[i].kind == KVG_WRITE_PUT;
         last->bytes += writes[i].record.value.size;
     }
     prefetch(parcels, count, KVG_SIDE_TWIN);

@@ -57,6 +57,7 @@ typedef struct {
 } kvg_fiber_mutex;
 #define KVG_FIBER_MUTEX_INITIALIZER ((kvg_fiber_mutex){.lock = PTHREAD_MUTEX_INITIALIZER})
 void kvg_fiber_mutex_lock(kvg_fiber_mutex *mutex);
+bool kvg_fiber_mutex_try_lock(kvg_fiber_mutex *mutex); /* False if it is held. */
 void kvg_fiber_mutex_unlock(kvg_fiber_mutex *mutex);
 
 /* For a loop's thread that is about to end: frees its pooled fibers. */

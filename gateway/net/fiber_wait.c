@@ -121,6 +121,15 @@ void kvg_fiber_mutex_lock(kvg_fiber_mutex *mutex)
         kvg_fiber_park();
 } // NOLINT(clang-analyzer-core.StackAddressEscape): whoever woke us has unlinked `self`.
 
+bool kvg_fiber_mutex_try_lock(kvg_fiber_mutex *mutex)
+{
+    pthread_mutex_lock(&mutex->lock);
+    const bool was_free = !mutex->held;
+    mutex->held = true;
+    pthread_mutex_unlock(&mutex->lock);
+    return was_free;
+}
+
 void kvg_fiber_mutex_unlock(kvg_fiber_mutex *mutex)
 {
     pthread_mutex_lock(&mutex->lock);

@@ -204,10 +204,11 @@ def test_settings_that_lead_to_another_store_are_refused(gateway_on, remote_stor
     assert connect(gateway.start()).select("items").rowcount == 1
 
 
-def test_a_rings_member_cannot_be_served_alone(gateway_on, remote_stores):
+def test_a_rings_share_cannot_be_served_alone(gateway_on, remote_stores):
     stores = remote_stores("ring")
     gateway_on(stores).start().stop()
-    assert "member of a ring" in gateway_on({"main": stores["redis"]}).start_refused()
+    share = stores["redis"] | {"prefix": f"{stores['redis']['prefix']}/main"}
+    assert "member of a ring" in gateway_on({"main": share}).start_refused()
 
 
 def test_a_transaction_cannot_mix_a_remote_store_with_another(gateway_on, remote_stores):

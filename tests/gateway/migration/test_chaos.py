@@ -77,9 +77,7 @@ def migrate_under_faults(gateway, kinds, breakers, seed):
         Faults(gateway, traffic, breakers, seed).go_through(COURSE)
     assert await_status(gateway, phase="done")["mismatches"] == 0
 
-    stores = gateway.config["stores"]
-    for member in stores.pop("old").get("members", []):
-        del stores[member]
+    del gateway.config["stores"]["old"]
     ask(gateway, "new")
     traffic.audit(gateway.crash_and_restart())
     still = rows(gateway, key=1000, iterator=ITERATOR_GE)
@@ -103,11 +101,11 @@ def test_every_pair_ends_equal_to_the_acknowledged_writes(between, behind_breake
 
 
 def test_a_ring_grows_by_one_member(between, behind_breaker):
-    names = ["a", "b", "a2", "b2", "c2"]
+    names = ["a", "b", "c"]
     members = {name: behind_breaker("postgres" if "b" in name else "redis") for name in names}
     gateway = between(
         {"type": "ring", "members": names[:2]},
-        {"type": "ring", "members": names[2:]},
+        {"type": "ring", "members": names},
         *workloads.LISTENERS[:3],
         init=workloads.WITH_PLAIN_ACCOUNTS,
         **{name: section for name, (section, _) in members.items()},

@@ -238,7 +238,7 @@ def test_edits_that_would_lose_writes_are_refused(between):
 
 def test_a_target_that_lacks_unique_indexes_is_refused_or_never_switched_to(between):
     gateway = between("memory", {"type": "ring", "members": ["a", "b"]}, a="redis", b="redis")
-    client = filled(gateway, 10)
+    client = connect(gateway.start())
     client.eval("box.space.items:create_index('by_text', {parts = {2, 'string'}})")
     assert "tarantool/items needs unique indexes" in refusal(gateway, to="new")
 
@@ -251,16 +251,65 @@ def test_a_target_that_lacks_unique_indexes_is_refused_or_never_switched_to(betw
     call_off(gateway)
 
 
+def test_a_collection_that_has_had_transactions_is_not_switched_to_a_ring(between):
+    gateway = between("memory", {"type": "ring", "members": ["a"]}, a="redis").start()
+    drive_to(gateway, "verified")
+    ask(gateway, until="switched", paused=True)
+    connect(gateway).call("fill", ["items", 1, 10])
+    ask(gateway, until="switched")
+    await_status(gateway, lambda found: "needs transactions" in (found["error"] or ""))
+    assert gateway.log().count(" waits: ") == 1 and status(gateway)["switch_pause_ms"] is None
+
+
+def test_one_server_can_grow_into_a_ring_that_includes_it(between, section):
+    ring = {"type": "ring", "members": ["old", "b"]}
+    gateway = between(section("redis", lease="2s"), ring, b="postgres").start()
+    connect(gateway).insert("items", [1])
+    drive_to(gateway, "done")
+    del gateway.config["stores"]["old"]["lease"]
+    ask(gateway, "new")
+    assert rows(gateway.crash_and_restart()) == [[1]]
+
+
+@pytest.mark.parametrize("new", ["log", "redis", "postgres"])
+def test_many_buckets_that_keep_coming(between, new):
+    gateway = between({"type": "memory", "durability": "none"}, new, "riak_http").start()
+    riak, count = Client(gateway), 0
+    while count < 600 or status(gateway)["phase"] != "switched":
+        assert riak.put(f"/buckets/b{count}/keys/k", str(count)).status == 204
+        count += 1
+        if count == 599:
+            ask(gateway, until="switched")
+    finish(gateway)
+    done = Client(gateway.crash_and_restart())
+    assert len(done.get("/buckets?buckets=true").json()["buckets"]) == count
+    for number in range(0, count, 37):
+        assert done.get(f"/buckets/b{number}/keys/k").text == str(number)
+
+
 @pytest.mark.parametrize(("old", "new"), [("memory", "log"), ("redis", "postgres")])
 def test_it_can_move_back_after_done(between, old, new):
     gateway = between(old, new)
     client = filled(gateway, 10)
-    client.eval("box.schema.space.create('gone'):create_index('primary') box.space.gone:insert{1}")
-    finish(gateway)
-    client.eval("box.space.items:delete(1) box.space.gone:drop()")
+    create = "box.schema.space.create(...):create_index('primary')"
+    for name in ("gone", "again"):
+        client.eval(create, [name])
+        client.insert(name, [1, "stale"])
+    drive_to(gateway, "done")
+    assert await_status(gateway.crash_and_restart(), phase="done")["records"] >= 12
+    ask(gateway, "new")
+    client = connect(gateway)
+    client.eval("box.space.items:delete(1) box.space.gone:drop() box.space.again:drop()")
+    client.eval(create, ["again"])
+    connect(gateway).insert("again", [2, "live"])
 
     ask(gateway, "new", to="old", until="done")
     await_status(gateway, phase="done")
     ask(gateway, "old")
-    assert len(rows(gateway.crash_and_restart())) == 9
-    assert connect(gateway).eval("return box.space.gone == nil").data == [True]
+    gateway.stop()
+    newcomers = [between(gateway.config["stores"]["old"], None)] if old == "redis" else []
+    for each in [*newcomers, gateway]:
+        each.start().reload()
+        assert len(rows(each)) == 9 and rows(each, "again") == [[2, "live"]]
+        assert connect(each).eval("return box.space.gone == nil").data == [True]
+        each.stop()

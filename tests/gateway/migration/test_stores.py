@@ -1,5 +1,7 @@
 """Sick stores, other gateways, and what becomes of the source."""
 
+import shutil
+
 import pytest
 
 from tests.gateway.app.commands import kvgate
@@ -138,6 +140,7 @@ def test_a_target_with_other_data_is_refused_and_left_whole(between, behind_brea
     route(gateway, until="done").start()
     line.mend()
     await_status(gateway, lambda found: "other data" in (found["error"] or ""), phase="copying")
+    connect(gateway).eval("box.space.items:drop() box.schema.space.create('items')")
     call_off(gateway)
     gateway.stop()
     assert rows(owner.start()) == TEN
@@ -196,6 +199,9 @@ def test_after_done_the_source_is_left_alone_and_whole(between, behind_breaker, 
 
     sent = line.bytes_to_server
     connect(gateway).delete("items", 9)
+    ask(gateway.crash_and_restart(), "new")
+    await_none(gateway)
+    ask(gateway, "new")
     assert rows(gateway.crash_and_restart()) == TEN[:8]
     gateway.stop()
     assert line.bytes_to_server == sent
@@ -238,3 +244,104 @@ def test_a_local_source_keeps_its_copy_until_that_is_erased(between):
     )
     until(has_room)
     assert len(rows(gateway)) == 1
+
+
+@pytest.mark.parametrize("phase", ["verified", "switched"])
+def test_a_follower_that_loses_its_last_writes_gets_them_again(between, phase):
+    """The lease is long, so the store's head and epoch come back as they were."""
+    with RedisServer(free_port, appendonly="no") as server:
+        far = server.store(durability="none", lease="10m")
+        gateway = with_ten(between(*(("log", far) if phase == "verified" else (far, "log"))))
+        drive_to(gateway, phase)
+        server("SAVE")
+        connect(gateway).eval("box.space.items:delete(1) box.space.items:insert{11, 'v11'}")
+        until(lambda: stored_records(server, far, "v11"))
+        server.kill()
+        server.start()
+        drive_to(gateway, "switched" if phase == "verified" else "verified")
+        assert rows(gateway) == [*TEN[1:], [11, "v11"]]
+        gateway.stop()
+
+
+def test_a_leader_that_loses_its_last_writes_is_reported(between):
+    with RedisServer(free_port, appendonly="no") as server:
+        gateway = with_ten(between(server.store(durability="none", lease="10m"), "log"))
+        drive_to(gateway, "verified")
+        server("SAVE")
+        connect(gateway).replace("items", [1, "lost"])
+        await_status(gateway, in_step=True)
+        server.kill()
+        server.start()
+        await_status(gateway, mismatches=1, in_step=True)
+        assert "has lost the last writes" in gateway.log()
+        gateway.stop()
+
+
+def test_a_full_follower_recovers_once_the_records_would_fit(between):
+    gateway = between({"type": "memory", "max_memory": "3MB"}, "log").start()
+    client = connect(gateway)
+    client.call("fill", ["items", 101, 120, "x" * 100_000])
+    drive_to(gateway, "switched")
+    client.call("fill", ["items", 1, 20, "y" * 100_000])
+    await_status(gateway, lambda found: "'old' has no room" in (found["error"] or ""))
+    client.eval("for key = 101, 120 do box.space.items:delete(key) end")
+    call_off(gateway)
+    assert [key for key, _ in rows(gateway)] == list(range(1, 21))
+
+
+@pytest.mark.parametrize(
+    ("phase", "lost", "kept"), [("switched", "new", "old"), ("verified", "old", "new")]
+)
+@pytest.mark.parametrize("other", ["log", "postgres"])
+def test_the_other_side_serves_once_a_lost_store_is_abandoned(
+    between, section, other, phase, lost, kept
+):
+    with RedisServer(free_port) as server:
+        gateway = with_ten(between(**{lost: server.store(), kept: section(other)}))
+        drive_to(gateway, phase)
+        gateway.stop()
+        server("FLUSHALL")
+        assert "kvgate migrate abandon" in gateway.start_refused()
+        assert "migrate abandon" in kvgate("forget", gateway.config_path, "*", "--yes").stderr
+        abandon = ["migrate", "abandon", gateway.config_path]
+        assert "no migration depends" in kvgate(*abandon, kept, "--yes").stderr
+        assert "add --yes" in kvgate(*abandon, lost).stderr
+        assert kvgate(*abandon, lost, "--yes").stdout.startswith("The migration has ended")
+    del gateway.config["stores"][lost]
+    assert rows(route(gateway, kept).start()) == TEN
+    assert rows(gateway.crash_and_restart()) == TEN
+
+
+@pytest.mark.parametrize("old", ["log", "redis"])
+def test_a_copy_of_the_folder_from_before_the_switch_is_refused(between, old):
+    gateway = with_ten(between(old, "postgres"))
+    drive_to(gateway, "verified")
+    gateway.stop()
+    data = gateway.folder / "data"
+    shutil.copytree(data, data.with_name("copy"))
+    drive_to(gateway.start(), "done")
+    gateway.stop()
+    shutil.rmtree(data)
+    data.with_name("copy").rename(data)
+    assert "a migration has switched since this data_dir" in gateway.start_refused()
+
+
+def test_a_target_that_cannot_be_cleaned_up_is_a_problem_until_it_is_abandoned(between):
+    gateway = with_ten(between("log", "redis"))
+    drive_to(gateway, "verified")
+    gateway.stop()
+    del gateway.config["stores"]["new"]
+    await_none(route(gateway).start())
+    overview = ["status", "--config", gateway.config_path]
+    until(lambda: "'new' keeps its copy" in kvgate(*overview).stdout)
+    gateway.stop()
+    assert kvgate("migrate", "abandon", gateway.config_path, "new", "--yes").returncode == 0
+    assert rows(gateway.start()) == TEN and "keeps its copy" not in kvgate(*overview).stdout
+
+
+def test_the_counts_need_no_target(between, behind_breaker):
+    target, line = behind_breaker("redis")
+    gateway = with_ten(between("log", target))
+    line.cut()
+    ask(gateway, to="new")
+    await_status(gateway, lambda found: found["records"] >= 10 and found["lag"] > 0, copied=0)
