@@ -36,23 +36,18 @@ typedef struct {
     stage goal;
 } survey;
 
+/* As the file has it, without the ring's own name before it. */
 static const char *name_of(const kvg_ring *ring, size_t position)
 {
-    return ring->settings.traits.members[position];
-}
-
-/* As the file has it, without the ring's own name before it. */
-static kvg_bytes written_name(const kvg_ring *ring, size_t position)
-{
-    const char *name = name_of(ring, position), *slash = strchr(name, '/');
-    return kvg_text(slash != NULL ? slash + 1 : name);
+    const char *name = ring->settings.traits.members[position], *slash = strchr(name, '/');
+    return slash != NULL ? slash + 1 : name;
 }
 
 static void put_names(kvg_buffer *out, const kvg_ring *ring, size_t member)
 {
-    kvg_key_put_bytes(out, written_name(ring, member));
+    kvg_key_put_bytes(out, kvg_text(name_of(ring, member)));
     for (size_t i = 0; i < ring->settings.member_count; i++)
-        kvg_key_put_bytes(out, written_name(ring, i));
+        kvg_key_put_bytes(out, kvg_text(name_of(ring, i)));
 }
 
 static bool read_membership(kvg_ring *ring, size_t position, kvg_arena *arena, membership *out,

@@ -344,5 +344,5 @@ def test_the_ring_example_reads_a_standby_and_keeps_its_members(example, server,
     gateway.stop()
     assert "`members: [east, west]`" in gateway.start_refused()
     del stores["north"], stores["both"]["members"][-1]
-    server.sql("DROP SCHEMA west CASCADE")
+    server.sql('DROP SCHEMA "west/both" CASCADE')
     assert "'west' has been emptied" in gateway.start_refused()

@@ -38,7 +38,7 @@ static bool index_record(const kvg_schema *schema, kvg_bytes key, kvg_bytes valu
     return true;
 }
 
-const kvg_model TEST_MODEL = {"test", compile, release, index_record, 0};
+const kvg_model TEST_MODEL = {"test", compile, release, index_record, .undo_window_us = 0};
 const kvg_model WINDOWED_MODEL = {.name = "windowed", .undo_window_us = KVG_SECOND_US};
 
 static uint64_t shifted_wall_us(kvg_clock *clock)
