@@ -82,24 +82,30 @@ static bool add_to_snapshot(void *snapshot, const kvg_entry *entry, kvg_arena *a
     return kvg_snapshot_add(snapshot, entry, err);
 }
 
+/* Adds the records of every store, or only of the first, which has the catalog. */
+static bool add_records(kvg_local *local, kvg_snapshot *snapshot, bool of_all, kvg_error *err)
+{
+    kvg_walk walk = {.store = local->stores};
+    bool ok = true;
+    while (ok && !walk.done && (of_all || walk.store == local->stores))
+        ok = kvg_local_walk_step(local, &walk, add_to_snapshot, snapshot, err) &&
+             still_running(local, err);
+    kvg_buffer_free(&walk.next_key);
+    return ok;
+}
+
 /* A commit holds the lock from its append until it is published, so each that went to an earlier
- * segment shows in what is gathered. */
+ * segment shows in what is gathered. The catalog goes in twice, since without it no record could be
+ * salvaged. */
 static bool take_snapshot(kvg_local *local, kvg_error *err)
 {
     kvg_snapshot *snapshot;
     if (!kvg_snapshot_begin(local->journal, &snapshot, err))
         return false;
-    kvg_walk walk = {0};
-    bool ok = true;
-    while (ok && !walk.done)
-        ok = kvg_local_walk_step(local, &walk, add_to_snapshot, snapshot, err) &&
-             still_running(local, err);
-    kvg_buffer_free(&walk.next_key);
-    if (!ok) {
-        kvg_snapshot_abandon(snapshot);
-        return false;
-    }
-    return kvg_snapshot_finish(snapshot, err);
+    if (add_records(local, snapshot, true, err) && add_records(local, snapshot, false, err))
+        return kvg_snapshot_finish(snapshot, err);
+    kvg_snapshot_abandon(snapshot);
+    return false;
 }
 
 static bool snapshot_is_due(kvg_local *local)

@@ -115,11 +115,12 @@ static bool take_in_tables(kvg_session *session, const kvg_commit *commit,
                            kvg_collection *const *concerned, kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = session->engine;
-    bool ok = true, changes_users = false, changes_migrations = false;
+    bool ok = true, changes_users = false, changes_collections = false, changes_migrations = false;
     for (size_t i = 0; ok && i < commit->write_count; i++) {
         const kvg_write *write = &commit->writes[i];
         const uint8_t kind = kind_of(engine, write);
         kvg_store_record store;
+        changes_collections |= kind == KVG_CATALOG_COLLECTION;
         changes_users |= kind == KVG_CATALOG_USER;
         changes_migrations |= kind == KVG_CATALOG_MIGRATION;
         if (kind == KVG_CATALOG_COLLECTION)
@@ -127,8 +128,10 @@ static bool take_in_tables(kvg_session *session, const kvg_commit *commit,
         else if (kind != 0 && kvg_store_record_read(write->key, write->record.value, &store))
             ok = kvg_stores_adopt(engine, &store, err);
     }
-    return ok && (!changes_users || take_in_users(engine, err)) &&
-           (!changes_migrations || kvg_migrations_load(engine, err));
+    ok = ok && (!changes_users || take_in_users(engine, err)) &&
+         (!changes_migrations || kvg_migrations_load(engine, err));
+    engine->pulled_pages += changes_users || changes_collections;
+    return ok;
 }
 
 static bool load_numbers(kvg_engine *engine, const kvg_commit *commit, bool of_models,

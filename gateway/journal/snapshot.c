@@ -16,6 +16,7 @@ struct kvg_snapshot {
     uint64_t salt;
     kvg_file *file;
     uint64_t size_bytes, synced_bytes;
+    uint32_t last_store;
     kvg_buffer frame; /* Room for the head, then the payload. */
 };
 
@@ -72,6 +73,11 @@ bool kvg_snapshot_begin(kvg_journal *journal, kvg_snapshot **out, kvg_error *err
 
 bool kvg_snapshot_add(kvg_snapshot *snapshot, const kvg_entry *entry, kvg_error *err)
 {
+    /* Damage takes a whole frame, so the catalog shares none with other stores. */
+    if ((entry->store == 0) != (snapshot->last_store == 0) &&
+        !write_frame(snapshot, KVG_FRAME_ENTRIES, err))
+        return false;
+    snapshot->last_store = entry->store;
     kvg_entry_put(&snapshot->frame, entry, 0);
     if (snapshot->frame.failed)
         return kvg_fail_memory(err);

@@ -1,14 +1,14 @@
 /* Sends one replica the journal, or first a copy of the data, and takes its acknowledgements.
  *
  * While some reply waits for copies, each sync is sent at once, with an URGE that has the replica
- * sync at once too. Otherwise commits gather for a few milliseconds, which compresses better and
+ * sync at once too. Otherwise commits gather for two milliseconds, which compresses better and
  * costs both sides less. */
 #include <inttypes.h>
 
 #include "gateway/base/msgpack.h"
 #include "gateway/replication/replication_internal.h"
 
-enum { GATHER_US = 4 * 1000, NEWS_US = 20 * 1000, TIMEOUTS_TO_GIVE_UP = 10 };
+enum { GATHER_US = 2 * 1000, NEWS_US = 20 * 1000, TIMEOUTS_TO_GIVE_UP = 10 };
 
 struct kvg_feed {
     kvg_image_watcher watcher;
@@ -21,7 +21,9 @@ struct kvg_feed {
     kvg_bell bell;
     kvg_buffer scratch;
     uint64_t urged, told_news;
-    uint64_t heard_at_us, sent_at_us, told_at_us;
+    uint64_t batch_end; /* The last commit of the batch that is being synced, or was. */
+    bool is_behind;
+    uint64_t heard_at_us, batched_at_us, told_at_us;
 };
 
 /* Under the lock. */
@@ -103,7 +105,7 @@ static bool note_copying(kvg_image_watcher *watcher, kvg_error *err)
 
 /* A replica that has been sent all there is must not be told of what has come since, or it would
  * always seem to lag. */
-static bool tell(kvg_feed *feed, bool is_behind, kvg_error *err)
+static bool tell(kvg_feed *feed, kvg_error *err)
 {
     kvg_replication *self = feed->self;
     pthread_mutex_lock(&self->lock);
@@ -113,7 +115,7 @@ static bool tell(kvg_feed *feed, bool is_behind, kvg_error *err)
     feed->told_at_us = kvg_monotonic_us();
     return kvg_roster_send(
         self, feed->stream,
-        is_behind ? self->env.data.gate->synced : kvg_cursor_position(feed->cursor), err);
+        feed->is_behind ? self->env.data.gate->synced : kvg_cursor_position(feed->cursor), err);
 }
 
 static bool urge(kvg_feed *feed, uint64_t awaited, kvg_error *err)
@@ -127,49 +129,63 @@ static bool urge(kvg_feed *feed, uint64_t awaited, kvg_error *err)
     return ok;
 }
 
-/* Sends what is due, and sets the bell. Gives how long it can then wait. */
-static bool send_due(kvg_feed *feed, uint64_t *patience_us, kvg_error *err)
+/* Only what is synced is sent, and with a weaker durability nobody else may ask for a sync. */
+static void close_batch(kvg_feed *feed, uint64_t sent, uint64_t now_us)
 {
     kvg_gate *gate = feed->self->env.data.gate;
-    const uint64_t now_us = kvg_monotonic_us();
-    const uint64_t awaited = gate->awaited_copy, synced = gate->synced, written = gate->written;
-    const uint64_t sent = kvg_cursor_position(feed->cursor);
-    const bool is_urgent = awaited > sent;
-    *patience_us = GATHER_US - KVG_MIN(now_us - feed->sent_at_us, (uint64_t)GATHER_US);
-    if (!is_urgent && *patience_us > 0 && awaited <= feed->urged) {
-        kvg_bell_arm(&feed->bell, UINT64_MAX, UINT64_MAX, awaited);
-        return true;
-    }
-    /* Only what is synced is sent, and with a weaker durability nobody else may ask for that. */
     const uint64_t last = kvg_engine_last_commit(feed->self->env.engine);
-    if (last > synced && !is_urgent)
-        gate->request(gate, (kvg_hold){.synced = last});
-    bool more;
-    if ((awaited > feed->urged && (!is_urgent || synced > sent) && !urge(feed, awaited, err)) ||
-        !kvg_commits_send(feed->cursor, feed->stream, &feed->scratch, &more, err) ||
-        !kvg_stream_flush(feed->stream, err))
-        return false;
-    const uint64_t position = kvg_cursor_position(feed->cursor);
-    if (position > sent && !more)
-        feed->sent_at_us = now_us;
-    if ((now_us - feed->told_at_us >= KVG_HEARTBEAT_US || feed->told_news != feed->self->news) &&
-        !tell(feed, more, err))
-        return false;
-    *patience_us = more ? 0 : position > sent ? GATHER_US : NEWS_US;
-    kvg_bell_arm(&feed->bell, position, last > synced ? UINT64_MAX : written,
-                 awaited > position ? UINT64_MAX : awaited);
-    return true;
+    if (last <= sent || feed->batch_end > sent || now_us - feed->batched_at_us < GATHER_US)
+        return;
+    feed->batch_end = last;
+    feed->batched_at_us = now_us;
+    gate->request(gate, (kvg_hold){.synced = last});
+}
+
+static bool send_due(kvg_feed *feed, uint64_t awaited, kvg_error *err)
+{
+    const uint64_t now_us = kvg_monotonic_us(), sent = kvg_cursor_position(feed->cursor);
+    close_batch(feed, sent, now_us);
+    const uint64_t synced = feed->self->env.data.gate->synced;
+    const bool tells =
+        now_us - feed->told_at_us >= KVG_HEARTBEAT_US || feed->told_news != feed->self->news;
+    const bool sends = feed->is_behind || tells ||
+                       (synced > sent &&
+                        (awaited > sent || (feed->batch_end > sent && synced >= feed->batch_end)));
+    return (awaited <= feed->urged || (awaited > sent && !sends) || urge(feed, awaited, err)) &&
+           (!sends ||
+            kvg_commits_send(feed->cursor, feed->stream, &feed->scratch, &feed->is_behind, err)) &&
+           (!tells || tell(feed, err)) && kvg_stream_flush(feed->stream, err);
+}
+
+/* Sets the bell for what comes next, and gives how long to wait for it. The gate's figures are from
+ * before the last look at the journal, so nothing can have come unseen. */
+static uint64_t set_bell(kvg_feed *feed, uint64_t awaited, uint64_t written)
+{
+    const uint64_t sent = kvg_cursor_position(feed->cursor);
+    const uint64_t gathered_us = kvg_monotonic_us() - feed->batched_at_us;
+    const bool is_syncing = feed->batch_end > sent;
+    const bool is_idle = !is_syncing && kvg_engine_last_commit(feed->self->env.engine) <= sent;
+    kvg_bell_arm(&feed->bell,
+                 awaited > sent ? sent
+                 : is_syncing   ? feed->batch_end - 1
+                                : UINT64_MAX,
+                 is_idle ? written : UINT64_MAX, awaited > sent ? UINT64_MAX : awaited);
+    if (feed->is_behind)
+        return 0;
+    return is_syncing || is_idle ? NEWS_US : GATHER_US - KVG_MIN(gathered_us, (uint64_t)GATHER_US);
 }
 
 static bool stream_journal(kvg_feed *feed, kvg_error *err)
 {
     feed->heard_at_us = kvg_monotonic_us();
-    for (uint64_t patience_us;
-         send_due(feed, &patience_us, err) && listen_for(feed, patience_us, err);) {
+    for (const kvg_gate *gate = feed->self->env.data.gate;;) {
+        const uint64_t awaited = gate->awaited_copy, written = gate->written;
+        if (!send_due(feed, awaited, err) ||
+            !listen_for(feed, set_bell(feed, awaited, written), err))
+            return false;
         if (kvg_monotonic_us() - feed->heard_at_us > feed->stream->timeout_us)
             return kvg_fail(err, KVG_TIMEOUT, "it has stopped answering");
     }
-    return false;
 }
 
 static bool attach(kvg_feed *feed, bool is_copying, uint64_t position, kvg_error *err)

@@ -22,7 +22,6 @@ enum {
     PROOF_BYTES = 32,
     LOGIN_MESSAGE_BYTES = 2048,
     REST_AFTER_REFUSAL_US = 500 * 1000,
-    TIMEOUTS_A_SUMMONS = 3,
 };
 
 typedef struct {
@@ -229,6 +228,7 @@ bool kvg_meeting_answer(kvg_replication *self, int fd, kvg_meeting **out, kvg_er
 typedef struct {
     kvg_replication *self;
     kvg_summons *summons;
+    uint64_t timeout_us;
     pthread_t thread;
     bool is_running;
 } errand;
@@ -243,8 +243,7 @@ static void *summon(void *argument)
         kvg_error it_is_out_of_reach;
         kvg_meeting *meeting;
         if (*addresses[i]->text == '\0' ||
-            !kvg_meeting_call(self, addresses[i]->text, self->stop_fd,
-                              self->settings->timeout_us / TIMEOUTS_A_SUMMONS, &meeting,
+            !kvg_meeting_call(self, addresses[i]->text, self->stop_fd, job->timeout_us, &meeting,
                               &it_is_out_of_reach))
             continue;
         if (meeting->roster.lines[0].node.id == summons->id && kvg_meeting_is_of_kin(meeting))
@@ -257,7 +256,7 @@ static void *summon(void *argument)
 
 size_t kvg_meetings_call(kvg_replication *self,
                          bool (*wanted)(const kvg_replication *self, const kvg_member *member),
-                         kvg_summons out[KVG_MAX_MEMBERS])
+                         uint64_t timeout_us, kvg_summons out[KVG_MAX_MEMBERS])
 {
     const kvg_standing *standing = &self->standing;
     size_t count = 0;
@@ -276,7 +275,7 @@ size_t kvg_meetings_call(kvg_replication *self,
 
     errand jobs[KVG_MAX_MEMBERS];
     for (size_t i = 0; i < count; i++) {
-        jobs[i] = (errand){.self = self, .summons = &out[i]};
+        jobs[i] = (errand){.self = self, .summons = &out[i], .timeout_us = timeout_us};
         jobs[i].is_running =
             i + 1 < count && pthread_create(&jobs[i].thread, NULL, summon, &jobs[i]) == 0;
         if (!jobs[i].is_running)

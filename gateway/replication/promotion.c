@@ -270,7 +270,7 @@ bool kvg_promote(kvg_replication *self, bool force, kvg_promotion *out, kvg_erro
     if (atomic_exchange(&self->promoting, true))
         return kvg_fail(err, KVG_CONFLICT, "another promotion is under way");
     candidacy bid = {.self = self, .force = force};
-    bid.count = kvg_meetings_call(self, is_anyone, bid.others);
+    bid.count = kvg_meetings_call(self, is_anyone, self->settings->timeout_us, bid.others);
     pthread_mutex_lock(&self->role_lock);
     const bool ok = bid_for_office(&bid, out, err);
     pthread_mutex_unlock(&self->role_lock);

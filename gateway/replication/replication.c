@@ -164,7 +164,8 @@ static bool is_out_of_touch(const kvg_replication *self, const kvg_member *membe
 static void greet_the_absent(kvg_replication *self)
 {
     kvg_summons summoned[KVG_MAX_MEMBERS];
-    kvg_meetings_close(summoned, kvg_meetings_call(self, is_out_of_touch, summoned));
+    kvg_meetings_close(
+        summoned, kvg_meetings_call(self, is_out_of_touch, self->settings->timeout_us, summoned));
 }
 
 static void run_herald(kvg_replication *self, void *unused)

@@ -24,7 +24,7 @@ typedef struct {
 } kvg_replication_env;
 
 /* Settles the node's role. One that was the primary first asks the nodes that it knew whether it
- * still is, which takes up to a second or two if some do not answer. */
+ * still is, which takes up to the time-out if some do not answer. */
 bool kvg_replication_open(const kvg_replication_env *env, kvg_replication **out, kvg_error *err);
 bool kvg_replication_start(kvg_replication *self, kvg_error *err);
 /* The protocols' start-up has been done, so replicas may copy, and `copies` counts. */

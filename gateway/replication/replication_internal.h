@@ -216,7 +216,7 @@ typedef struct {
 /* For every member that `wanted` picks. Returns how many there were. */
 size_t kvg_meetings_call(kvg_replication *self,
                          bool (*wanted)(const kvg_replication *self, const kvg_member *member),
-                         kvg_summons out[KVG_MAX_MEMBERS]);
+                         uint64_t timeout_us, kvg_summons out[KVG_MAX_MEMBERS]);
 void kvg_meetings_close(kvg_summons *summoned, size_t count);
 
 /* ---- The threads' work ---- */

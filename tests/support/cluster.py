@@ -47,7 +47,9 @@ class Node(Gateway):
 
     def await_status(self, condition=lambda _: True, **wanted):
         deadline = time.monotonic() + START_TIMEOUT_S
-        while not ((found := self.status()) and wanted.items() <= found.items() and condition(found)):
+        while not (
+            (found := self.status()) and wanted.items() <= found.items() and condition(found)
+        ):
             assert self.process.poll() is None, self.log()
             assert time.monotonic() < deadline, f"{found}\n{self.log()}"
             time.sleep(0.005)

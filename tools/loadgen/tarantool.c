@@ -1,5 +1,6 @@
 /* tarantool.c: iproto on the space that tools/benchmark/schema.lua makes: [key, value, counter]. */
 #include "gateway/base/msgpack.h"
+#include "tools/loadgen/document.h"
 #include "tools/loadgen/record.h"
 #include "tools/loadgen/workload.h"
 
@@ -86,6 +87,17 @@ static void write_put(const load_request *request, kvg_buffer *out)
     end(start, out);
 }
 
+static void write_document(const load_request *request, kvg_buffer *out)
+{
+    const size_t start = begin(request, REPLACE, 2, out);
+    put_pair(out, KEY_SPACE, SPACE);
+    kvg_mp_put_uint(out, KEY_TUPLE);
+    kvg_mp_put_array(out, 2);
+    kvg_mp_put_uint(out, request->key);
+    load_document_put(request->key, request->stamp, out);
+    end(start, out);
+}
+
 static void write_update(const load_request *request, kvg_buffer *out)
 {
     const size_t start = begin(request, UPDATE, 4, out);
@@ -144,13 +156,21 @@ typedef struct {
     uint64_t counter;
 } row;
 
+/* Moves to the first of a reply's rows, if it succeeded with `count` of them. */
+static bool seek_rows(kvg_bytes *reply, uint32_t count)
+{
+    uint64_t code;
+    uint32_t rows;
+    return read_header(*reply, KEY_CODE, &code) && code == 0 && kvg_mp_skip(reply, 2) &&
+           seek(reply, KEY_DATA) && kvg_mp_read_array(reply, &rows) && rows == count;
+}
+
 /* True if the reply is `count` whole records, with keys that rise from the request's. */
 static bool read_rows(const load_request *request, kvg_bytes reply, uint32_t count, row *last)
 {
-    uint64_t code, key;
-    uint32_t rows, fields;
-    if (!read_header(reply, KEY_CODE, &code) || code != 0 || !kvg_mp_skip(&reply, 2) ||
-        !seek(&reply, KEY_DATA) || !kvg_mp_read_array(&reply, &rows) || rows != count)
+    uint64_t key;
+    uint32_t fields;
+    if (!seek_rows(&reply, count))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         if (!kvg_mp_read_array(&reply, &fields) || fields != 3 || !kvg_mp_read_uint(&reply, &key) ||
@@ -180,6 +200,14 @@ static bool check_put(const load_request *request, kvg_bytes reply)
            kvg_load_le64(stored.value.data) == request->stamp;
 }
 
+static bool check_document(const load_request *request, kvg_bytes reply)
+{
+    uint64_t key;
+    uint32_t fields;
+    return seek_rows(&reply, 1) && kvg_mp_read_array(&reply, &fields) && fields == 2 &&
+           kvg_mp_read_uint(&reply, &key) && key == request->key;
+}
+
 static bool check_counted(const load_request *request, kvg_bytes reply)
 {
     row stored;
@@ -192,6 +220,7 @@ static const load_framing FRAMING = {
 const load_workload load_tarantool_workloads[] = {
     {"tarantool-get", &FRAMING, 0, write_get, check_get},
     {"tarantool-put", &FRAMING, 0, write_put, check_put},
+    {"tarantool-document", &FRAMING, 0, write_document, check_document},
     {"tarantool-update", &FRAMING, 0, write_update, check_counted},
     {"tarantool-range", &FRAMING, RANGE_ROWS - 1, write_range, check_range},
     {"tarantool-lua", &FRAMING, 0, write_lua, check_counted},
