@@ -23,6 +23,7 @@ typedef struct {
 } rig;
 
 static atomic_bool fatal_reported;
+static uint64_t backlog_bytes;
 
 static void note_fatal(const kvg_error *err)
 {
@@ -34,8 +35,12 @@ static bool try_open(rig *self, fake_fs *fs, uint64_t segment_bytes, const kvg_s
 {
     static const kvg_store_type *const TYPES[] = {&kvg_memory_store_type, &kvg_log_store_type};
     *self = (rig){.fs = fs, .gate = KVG_GATE_INITIALIZER};
-    const kvg_local_options options = {"d", &fs->base, &self->gate, .segment_bytes = segment_bytes,
-                                       .on_fatal = note_fatal};
+    const kvg_local_options options = {"d",
+                                       &fs->base,
+                                       &self->gate,
+                                       .segment_bytes = segment_bytes,
+                                       .on_fatal = note_fatal,
+                                       .backlog_bytes = backlog_bytes};
     if (!kvg_local_open(&options, &self->local, err))
         return false;
     for (uint32_t i = 0; i < STORES; i++) {
@@ -466,6 +471,97 @@ static void a_store_at_its_limit_refuses_only_growth(void **state)
     fake_fs_free(self.fs);
 }
 
+/* Reads all that is on the disk, which must be each commit in turn, whole. */
+static bool follow(kvg_cursor *cursor, kvg_error *err)
+{
+    kvg_buffer read = {0};
+    kvg_arena arena = {0};
+    uint64_t expected = kvg_cursor_position(cursor), version = 0, writes = 0;
+    const uint64_t first = expected;
+    bool ok = true;
+    for (bool more = true; ok && more;)
+        ok = kvg_cursor_read(cursor, &read, &more, err);
+    for (kvg_bytes rest = kvg_buffer_bytes(&read); rest.size > 0; kvg_arena_reset(&arena)) {
+        kvg_entry entry;
+        assert_ok(kvg_entry_decode(&rest, &version, &arena, &entry, &err));
+        expected += entry.kind == KVG_ENTRY_COMMIT;
+        writes += entry.kind != KVG_ENTRY_COMMIT;
+        assert_int_equal(version, expected);
+        if (entry.kind != KVG_ENTRY_COMMIT && !deletes_at(version))
+            assert_bytes_equal(entry.record.value, value_at(version, &arena));
+    }
+    assert_int_equal(writes, STORES * (expected - first));
+    assert_int_equal(kvg_cursor_position(cursor), expected);
+    kvg_buffer_free(&read);
+    kvg_arena_free(&arena);
+    return ok;
+}
+
+static void follow_from(rig *self, uint64_t position)
+{
+    kvg_cursor *cursor;
+    assert_ok(kvg_cursor_open(kvg_local_dataset(self->local).journal, position, &cursor, &err));
+    assert_ok(follow(cursor, &err));
+    assert_int_equal(kvg_cursor_position(cursor), self->version);
+    kvg_cursor_close(cursor);
+}
+
+static void a_cursor_gives_each_commit_once_across_compactions_and_restarts(void **state)
+{
+    enum { SEGMENT_BYTES = 16 * 1024 };
+    test_random random = test_random_seeded(5);
+    rig self;
+    backlog_bytes = UINT64_MAX;
+    open_rig(&self, fake_fs_new(), SEGMENT_BYTES);
+    for (int round = 0; round < 12; round++) {
+        kvg_cursor *live;
+        assert_ok(kvg_cursor_open_at_end(kvg_local_dataset(self.local).journal, &live, &err));
+        for (int turn = 0; turn < 4; turn++) {
+            steps(&self, 1 + test_random_below(&random, 40));
+            assert_ok(follow(live, &err));
+            assert_ok(kvg_local_maintain(self.local, &err));
+        }
+        assert_ok(follow(live, &err));
+        assert_int_equal(kvg_cursor_position(live), self.version);
+        kvg_cursor_close(live);
+        close_rig(&self);
+        open_rig(&self, self.fs, SEGMENT_BYTES);
+        follow_from(&self, 1 + test_random_below(&random, self.version));
+        follow_from(&self, self.version);
+    }
+    close_rig(&self);
+    fake_fs_free(self.fs);
+    backlog_bytes = 0;
+}
+
+static void a_cursor_gives_nothing_unsynced_and_skips_no_gap(void **state)
+{
+    rig self;
+    open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
+    kvg_journal *journal = kvg_local_dataset(self.local).journal;
+    steps(&self, 5);
+    await_sync(&self);
+    kvg_cursor *cursor;
+    assert_ok(kvg_cursor_open(journal, 1, &cursor, &err));
+    self.fs->syncs_hang = true;
+    steps(&self, 5);
+    self.gate.request(&self.gate, (kvg_hold){.written = self.version});
+    assert_ok(follow(cursor, &err));
+    assert_int_equal(kvg_cursor_position(cursor), 5);
+    self.fs->syncs_hang = false;
+
+    for (int round = 0; round < 4; round++) {
+        steps(&self, 20 * KEYS);
+        assert_ok(kvg_local_maintain(self.local, &err));
+    }
+    assert_fails(follow(cursor, &err), KVG_TOO_OLD, "no longer goes back");
+    kvg_cursor_close(cursor);
+    assert_fails(kvg_cursor_open(journal, 1, &cursor, &err), KVG_TOO_OLD, "no longer goes back");
+    follow_from(&self, self.version);
+    close_rig(&self);
+    fake_fs_free(self.fs);
+}
+
 int main(void)
 {
     kvg_log_set_level(KVG_LOG_ERROR);
@@ -474,6 +570,8 @@ int main(void)
         cmocka_unit_test(a_flipped_bit_anywhere_is_refused_or_harmless),
         cmocka_unit_test(a_torn_tail_is_dropped_and_writing_goes_on),
         cmocka_unit_test(a_missing_file_is_named),
+        cmocka_unit_test(a_cursor_gives_each_commit_once_across_compactions_and_restarts),
+        cmocka_unit_test(a_cursor_gives_nothing_unsynced_and_skips_no_gap),
         cmocka_unit_test(a_lost_file_header_or_last_segment_is_damage),
         cmocka_unit_test(garbage_is_bounded_and_a_start_reads_no_values),
         cmocka_unit_test(a_full_disk_refuses_writes_until_it_has_room),

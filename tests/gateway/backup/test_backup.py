@@ -203,7 +203,7 @@ def test_fsck_names_damage_and_salvages_the_rest(make_node, store, has_snapshot)
     assert "is whole" in done("fsck", node.data_dir)
 
     marker = b"the text of record 4 "
-    for file in node.data_dir.iterdir():
+    for file in node.data_dir.glob("*.snapshot" if has_snapshot and store == "memory" else "*.journal"):
         if (at := file.read_bytes().rfind(marker)) >= 0:
             flip(file, at)
     for snapshot in node.data_dir.glob("*.snapshot"):
