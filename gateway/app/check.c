@@ -51,6 +51,8 @@ static void print_routes(const kvg_config *config)
         if (route->migrate.rate != 0)
             printf(", at %" PRIu64 " %s a second", route->migrate.rate,
                    route->migrate.rate_is_bytes ? "bytes" : "records");
+        if (route->copies > 1)
+            printf(", on %u nodes before a write is answered", route->copies);
         if (route->evicts)
             fputs(", records that expire may be evicted", stdout);
         puts(route->reads_stale ? ", gets may be stale" : "");
@@ -180,6 +182,25 @@ static void print_listeners(const kvg_config *config)
     }
 }
 
+static void print_replication(const kvg_replication_settings *settings)
+{
+    if (settings->listens)
+        printf("  replication %-13s %s%s\n", settings->listen.text,
+               *settings->password != '\0' ? "nothing"
+                                           : "anyone on this machine can copy all the data; once "
+                                             "it has users, only this user can",
+               settings->tls ? "; over TLS" : "");
+    if (*settings->primary.text != '\0')
+        printf(
+            "It is a replica of %s, unless a promotion has changed that. Its reads may be stale.\n",
+            settings->primary.text);
+    if (settings->archive.folder != NULL) {
+        printf("Writes are archived in %s, for ", settings->archive.folder);
+        print_duration(settings->archive.retention_us);
+        puts(".");
+    }
+}
+
 static void print_advice(const char *sentence)
 {
     printf("warning: %s\n", sentence);
@@ -204,6 +225,7 @@ static bool run_check(const kvg_arguments *given, kvg_error *err)
     print_routes(config);
     print_stores(config);
     print_listeners(config);
+    print_replication(&config->replication);
     kvg_advice_give(config, print_advice);
 
     kvg_data data = KVG_DATA_INITIALIZER;

@@ -4,6 +4,7 @@
 #include "gateway/app/command.h"
 #include "gateway/app/data.h"
 #include "gateway/app/registry.h"
+#include "gateway/replication/replication.h"
 
 /* Clients choose names, so none of their bytes may act on the terminal. */
 static void print_name(kvg_bytes name)
@@ -46,6 +47,12 @@ static bool list_and_forget(const kvg_config *config, const char *pattern, bool 
             "--yes. Records in a local store are then gone for good; a remote store "
             "keeps its own",
             count, count == 1 ? "" : "s");
+    bool is_replica;
+    if (!kvg_folder_is_replica(config->data_dir, &config->replication, &is_replica, err))
+        return false;
+    if (is_replica)
+        return kvg_fail(err, KVG_READ_ONLY,
+                        "this is a replica's folder; forget them on the primary");
     if (!forget(config, pattern, false, print_name, &count, err))
         return false;
     printf("Gave up %zu collection%s.\n", count, count == 1 ? "" : "s");

@@ -6,6 +6,7 @@
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/twin.h"
+#include "gateway/engine/users_internal.h"
 
 void kvg_engine_enforce_copies(kvg_engine *engine, uint64_t grace_us)
 {
@@ -32,6 +33,15 @@ uint64_t kvg_engine_epoch(kvg_engine *engine)
     const uint64_t epoch = kvg_lineage_reign(&engine->lineage).epoch;
     pthread_mutex_unlock(&engine->commit_lock);
     return KVG_MAX(epoch, UINT64_C(1));
+}
+
+bool kvg_engine_has_users(kvg_engine *engine)
+{
+    pthread_mutex_lock(&engine->commit_lock);
+    const kvg_user_table *users = engine->users;
+    const bool has_users = users != NULL && users->count > 0;
+    pthread_mutex_unlock(&engine->commit_lock);
+    return has_users;
 }
 
 kvg_quorums kvg_engine_quorums(kvg_engine *engine)

@@ -21,6 +21,7 @@ void kvg_engine_enforce_copies(kvg_engine *engine, uint64_t grace_us);
 void kvg_engine_pedigree(kvg_engine *engine, kvg_pedigree *out);
 uint64_t kvg_engine_last_commit(const kvg_engine *engine);
 uint64_t kvg_engine_epoch(kvg_engine *engine);
+bool kvg_engine_has_users(kvg_engine *engine);
 
 /* What the routes ask. `least` and `most` are among those with more than one copy; 0 if none has.
  */

@@ -104,6 +104,16 @@ static bool check_has_data(const kvg_replication *self, kvg_error *err)
                     "the gateway is starting, or is a replica with no data yet");
 }
 
+/* The journal is kept meanwhile, as the pipe may be slow. */
+static bool back_up(request *asked, kvg_error *err)
+{
+    kvg_replication *self = asked->self;
+    self->backups++;
+    const bool ok = kvg_image_send(&self->env.data, &asked->stream, &asked->watcher, NULL, err);
+    self->backups--;
+    return ok;
+}
+
 static bool answer(request *asked, const char **act, kvg_error *err)
 {
     kvg_replication *self = asked->self;
@@ -123,8 +133,7 @@ static bool answer(request *asked, const char **act, kvg_error *err)
                    (uint64_t[]){promotion.epoch, promotion.planned, promotion.pause_us}, 3, err);
     case KVG_MESSAGE_BACKUP:
         *act = "backup";
-        return check_has_data(self, err) &&
-               kvg_image_send(&self->env.data, stream, &asked->watcher, NULL, err);
+        return check_has_data(self, err) && back_up(asked, err);
     case KVG_MESSAGE_DUMP:
         *act = "dump";
         return check_has_data(self, err) &&

@@ -13,6 +13,7 @@ enum { GATHER_US = 2 * 1000, NEWS_US = 20 * 1000, TIMEOUTS_TO_GIVE_UP = 10 };
 struct kvg_feed {
     kvg_image_watcher watcher;
     kvg_replication *self;
+    const kvg_meeting *meeting;
     kvg_stream *stream;
     uint64_t id;
     kvg_volume traffic;
@@ -86,7 +87,7 @@ static bool listen_for(kvg_feed *feed, uint64_t patience_us, kvg_error *err)
             return false;
         if (message.kind != KVG_MESSAGE_ROSTER)
             continue;
-        if (!kvg_roster_read(feed->stream, &message.payload, &roster, err))
+        if (!kvg_roster_read(feed->meeting, &message.payload, &roster, err))
             return false;
         kvg_roster_heed(feed->self, &roster, KVG_FROM_BELOW);
     }
@@ -215,8 +216,9 @@ static bool check_fit(kvg_replication *self, const kvg_meeting *meeting, kvg_err
            kvg_fail(err, KVG_UNAVAILABLE, "it is starting");
 }
 
-static bool run(kvg_feed *feed, const kvg_meeting *meeting, bool wants_copy, kvg_error *err)
+static bool run(kvg_feed *feed, bool wants_copy, kvg_error *err)
 {
+    const kvg_meeting *meeting = feed->meeting;
     kvg_replication *self = feed->self;
     const uint64_t position = meeting->pedigree.position;
     if (!check_fit(self, meeting, err) || !kvg_bell_open(&feed->bell, self->env.data.gate, err))
@@ -239,13 +241,14 @@ bool kvg_feed_run(kvg_replication *self, kvg_meeting *meeting, kvg_bytes request
 {
     kvg_feed feed = {.watcher.progressed = note_copying,
                      .self = self,
+                     .meeting = meeting,
                      .stream = &meeting->stream,
                      .id = meeting->roster.lines[0].node.id};
     meeting->stream.traffic = &feed.traffic;
     meeting->stream.timeout_us = TIMEOUTS_TO_GIVE_UP * self->settings->timeout_us;
     uint64_t wants_copy;
     const bool ok = kvg_stream_read_numbers(feed.stream, request, &wants_copy, 1, err) &&
-                    run(&feed, meeting, wants_copy, err);
+                    run(&feed, wants_copy, err);
     /* Closing with its heartbeats unread would reset the connection, and cut the copy's end off. */
     kvg_error it_has_hung_up;
     for (kvg_message ignored; ok && kvg_stream_receive(feed.stream, &ignored, &it_has_hung_up);)

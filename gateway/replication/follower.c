@@ -40,6 +40,12 @@ static void set_state(kvg_replication *self, kvg_follower_state state)
     pthread_mutex_unlock(&self->lock);
 }
 
+static bool check_course(const follower *session, kvg_error *err)
+{
+    return session->course == session->self->course ||
+           kvg_fail(err, KVG_UNAVAILABLE, "it was called off");
+}
+
 static bool send_roster(follower *session, kvg_error *err)
 {
     kvg_replication *self = session->self;
@@ -60,8 +66,7 @@ static bool note_copying(kvg_image_watcher *watcher, kvg_error *err)
                 session->meeting->address.text, watcher->progress.records,
                 watcher->progress.expected_records);
     }
-    return (session->course == session->self->course ||
-            kvg_fail(err, KVG_UNAVAILABLE, "it was called off")) &&
+    return check_course(session, err) &&
            (now_us - session->told_at_us < KVG_HEARTBEAT_US || send_roster(session, err));
 }
 
@@ -106,6 +111,10 @@ static bool acknowledge(follower *session, uint64_t synced, bool anyway, kvg_err
         }
     }
     pthread_mutex_unlock(&self->lock);
+    /* Once this node is promoted its positions are of another history, and would vouch for writes
+     * that it never had. The course changes first, so this comes after they have been read. */
+    if (!check_course(session, err))
+        return false;
     const kvg_bytes bytes = kvg_bytes_of(numbers, count * sizeof *numbers);
     if (!anyway && kvg_bytes_equal(bytes, kvg_buffer_bytes(out)))
         return true;
@@ -119,9 +128,7 @@ static bool apply(follower *session, kvg_bytes commits, kvg_error *err)
 {
     kvg_replication *self = session->self;
     pthread_mutex_lock(&self->apply_lock);
-    const bool ok = session->course == self->course
-                        ? kvg_engine_apply(self->env.engine, commits, err)
-                        : kvg_fail(err, KVG_UNAVAILABLE, "it was called off");
+    const bool ok = check_course(session, err) && kvg_engine_apply(self->env.engine, commits, err);
     self->wants_restart = !ok && err->code == KVG_OUTCOME_UNKNOWN;
     pthread_mutex_unlock(&self->apply_lock);
     return ok;
@@ -131,7 +138,7 @@ static bool take_roster(follower *session, kvg_bytes payload, kvg_error *err)
 {
     kvg_replication *self = session->self;
     kvg_roster roster;
-    if (!kvg_roster_read(&session->meeting->stream, &payload, &roster, err))
+    if (!kvg_roster_read(session->meeting, &payload, &roster, err))
         return false;
     kvg_roster_heed(self, &roster, KVG_FROM_ABOVE);
     pthread_mutex_lock(&self->lock);
@@ -278,9 +285,7 @@ static bool attend(follower *session, const char *address, kvg_error *err)
         return false;
     kvg_stream *stream = &session->meeting->stream;
     stream->traffic = &self->received;
-    if (session->course != self->course)
-        return kvg_fail(err, KVG_UNAVAILABLE, "it was called off");
-    if (!judge(session, &wants_copy, err))
+    if (!check_course(session, err) || !judge(session, &wants_copy, err))
         return false;
     note_upstream(session);
     if (!kvg_stream_send_numbers(stream, KVG_MESSAGE_FOLLOW, &wants_copy, 1, err) ||

@@ -55,6 +55,18 @@ static bool hear(kvg_stream *stream, kvg_message_kind kind, uint8_t *out, size_t
     return true;
 }
 
+/* With no password the listener is on loopback. Where the data is for certain users alone, it must
+ * not be a way round their grants. */
+static bool admits(kvg_replication *self, int fd, kvg_error *err)
+{
+    return *self->settings->password != '\0' ||
+           (self->env.plan->user_count == 0 && !kvg_engine_has_users(self->env.engine)) ||
+           kvg_caller_is_own_user(fd) ||
+           kvg_fail(err, KVG_DENIED,
+                    "the data has users, so a node that runs as another user of this machine needs "
+                    "a replication.password");
+}
+
 static bool log_in(kvg_replication *self, kvg_stream *stream, bool is_caller, kvg_error *err)
 {
     transcript said;
@@ -69,9 +81,10 @@ static bool log_in(kvg_replication *self, kvg_stream *stream, bool is_caller, kv
     if ((is_caller && !say(stream, KVG_MESSAGE_PROOF, proof, sizeof proof, err)) ||
         !hear(stream, KVG_MESSAGE_PROOF, given, sizeof given, err))
         return false;
-    if (CRYPTO_memcmp(given, expected, sizeof given) == 0)
+    if (CRYPTO_memcmp(given, expected, sizeof given) != 0)
+        kvg_fail(err, KVG_DENIED, "the two nodes do not have the same replication.password");
+    else if (is_caller || admits(self, stream->fd, err))
         return is_caller || say(stream, KVG_MESSAGE_PROOF, proof, sizeof proof, err);
-    kvg_fail(err, KVG_DENIED, "the two nodes do not have the same replication.password");
     kvg_rest(self->stop_fd, REST_AFTER_REFUSAL_US);
     kvg_stream_refuse(stream, err);
     return false;
@@ -87,7 +100,7 @@ static bool greet(kvg_replication *self, kvg_meeting *meeting, kvg_error *err)
     kvg_bytes heard;
     const bool ok = kvg_stream_send(stream, KVG_MESSAGE_GREETING, &payload, err) &&
                     kvg_stream_expect(stream, KVG_MESSAGE_GREETING, &heard, err) &&
-                    kvg_roster_read(stream, &heard, &meeting->roster, err) &&
+                    kvg_roster_read(meeting, &heard, &meeting->roster, err) &&
                     (kvg_lineage_decode(&heard, &meeting->pedigree.lineage) ||
                      kvg_stream_fail_malformed(stream, err));
     kvg_buffer_free(&payload);
@@ -157,8 +170,9 @@ static void resolve(void *argument)
     job->ok = kvg_relay_resolve(&job->target, &job->address, job->tls, job->err);
 }
 
-static bool dial(kvg_replication *self, kvg_stream *stream, kvg_error *err)
+static bool dial(kvg_replication *self, kvg_meeting *meeting, kvg_error *err)
 {
+    kvg_stream *stream = &meeting->stream;
     kvg_node_listener to;
     if (!kvg_node_address_split(stream->name, &to))
         return kvg_fail(err, KVG_UNAVAILABLE, "no address is known for the primary");
@@ -168,6 +182,7 @@ static bool dial(kvg_replication *self, kvg_stream *stream, kvg_error *err)
                       .err = err};
     if (!kvg_fiber_call(self->env.workers[0], resolve, &job, err) || !job.ok)
         return false;
+    meeting->socket = job.address;
     stream->fd =
         socket(job.address.socket.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int failure = 0;
@@ -189,8 +204,7 @@ bool kvg_meeting_call(kvg_replication *self, const char *address, int cancel_fd,
                       uint64_t timeout_us, kvg_meeting **out, kvg_error *err)
 {
     kvg_meeting *meeting = new_meeting(-1, address, cancel_fd, timeout_us, err);
-    return meeting != NULL &&
-           finish(self, meeting, true, dial(self, &meeting->stream, err), out, err);
+    return meeting != NULL && finish(self, meeting, true, dial(self, meeting, err), out, err);
 }
 
 /* The files are read for each connection, of which there are few, so a renewal needs no reload. */
@@ -219,6 +233,7 @@ bool kvg_meeting_answer(kvg_replication *self, int fd, kvg_meeting **out, kvg_er
         close(fd);
         return false;
     }
+    meeting->socket = caller;
     return finish(self, meeting, false,
                   start_tls(self->settings->certificate, &meeting->stream, err), out, err);
 }

@@ -10,7 +10,8 @@
 #include "gateway/replication/replication_internal.h"
 
 enum {
-    MOST_THREADS = 64,
+    MOST_VISITORS = 64,
+    MOST_THREADS = 2 * MOST_VISITORS, /* So that strangers cannot keep commands out. */
     REVIEW_US = 50 * 1000,
     IDLE_REVIEW_US = 1000 * 1000,
     SAVE_US = 10 * 60 * 1000 * 1000, /* So that the file knows roughly when each was last seen. */
@@ -110,14 +111,17 @@ static void receive(kvg_replication *self, int fd, void (*body)(kvg_replication 
 
 static void accept_node(void *self, int fd)
 {
-    receive(self, fd, visit);
+    if (((kvg_replication *)self)->threads < MOST_VISITORS)
+        receive(self, fd, visit);
+    else
+        close(fd);
 }
 
 /* ---- The clerk and the herald ---- */
 
 static void review(kvg_replication *self, uint64_t *saved_at_us)
 {
-    uint64_t oldest = kvg_archive_status_of(self->archive).needs_after;
+    uint64_t oldest = self->backups > 0 ? 0 : kvg_archive_status_of(self->archive).needs_after;
     pthread_mutex_lock(&self->lock);
     if (self->settings->enabled)
         kvg_members_review(self);
@@ -142,7 +146,8 @@ static void review(kvg_replication *self, uint64_t *saved_at_us)
 static void run_clerk(kvg_replication *self, void *unused)
 {
     const int patience_ms = (self->settings->enabled ? REVIEW_US : IDLE_REVIEW_US) / 1000;
-    for (uint64_t saved_at_us = kvg_monotonic_us(); !self->stopping; review(self, &saved_at_us)) {
+    for (uint64_t saved_at_us = kvg_monotonic_us(); !self->stopping;) {
+        review(self, &saved_at_us);
         struct pollfd polled[] = {{self->control_fd, POLLIN, 0}, {self->stop_fd, POLLIN, 0}};
         if (poll(polled, KVG_COUNT(polled), patience_ms) <= 0 || polled[0].revents == 0)
             continue;

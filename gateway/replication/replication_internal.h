@@ -19,6 +19,7 @@
 enum { KVG_MAX_MEMBERS = KVG_MAX_NODES - 1, KVG_HEARTBEAT_US = 200 * 1000 };
 
 typedef struct kvg_feed kvg_feed;
+typedef struct kvg_meeting kvg_meeting;
 
 /* Another node. */
 typedef struct {
@@ -68,7 +69,7 @@ struct kvg_replication {
     int stop_fd;   /* Readable once it is stopping. */
     int course_fd; /* Readable once the follower should think again. */
     atomic_bool started, serving, stopping, wants_restart;
-    _Atomic size_t threads;
+    _Atomic size_t threads, backups;
     _Atomic uint64_t quiet_until_us;
     kvg_volume sent, received;
 
@@ -161,7 +162,7 @@ bool kvg_node_decode(kvg_bytes *in, kvg_node *out);
 void kvg_roster_put(kvg_replication *self, uint64_t position, kvg_buffer *out);
 bool kvg_roster_send(kvg_replication *self, kvg_stream *to, uint64_t position, kvg_error *err);
 /* Reads one from the start of `in`, with its addresses as they are seen from here. */
-bool kvg_roster_read(const kvg_stream *from, kvg_bytes *in, kvg_roster *out, kvg_error *err);
+bool kvg_roster_read(const kvg_meeting *from, kvg_bytes *in, kvg_roster *out, kvg_error *err);
 
 typedef enum { KVG_FROM_ANYONE, KVG_FROM_ABOVE, KVG_FROM_BELOW } kvg_roster_source;
 
@@ -182,15 +183,19 @@ void kvg_members_review(kvg_replication *self);
 /* Tells the engine, and so the protocols. */
 void kvg_members_publish(kvg_replication *self);
 
+/* local_user.c: whether a caller on loopback runs as this process's user, or as root. */
+bool kvg_caller_is_own_user(int fd);
+
 /* ---- meeting.c: how a connection between two nodes begins. ---- */
 
-typedef struct {
+struct kvg_meeting {
     kvg_stream stream;
-    kvg_node_address address;
-    kvg_roster roster; /* What the other said, and */
+    kvg_node_address address; /* As it was called, or called from. */
+    kvg_address socket;       /* Kept, as a socket that has been reset no longer tells. */
+    kvg_roster roster;        /* What the other said, and */
     kvg_pedigree pedigree;
     kvg_pedigree own; /* what it was told. */
-} kvg_meeting;
+};
 
 /* Both log in, exchange greetings, and heed the other's if it is of this cluster. The caller ends
  * *out with kvg_meeting_close. The second takes `fd`. */

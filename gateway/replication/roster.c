@@ -117,10 +117,8 @@ static void localize(kvg_node *node, const kvg_address *sender, bool is_sender)
     node->listener_count = kept;
 }
 
-bool kvg_roster_read(const kvg_stream *from, kvg_bytes *in, kvg_roster *out, kvg_error *err)
+bool kvg_roster_read(const kvg_meeting *from, kvg_bytes *in, kvg_roster *out, kvg_error *err)
 {
-    kvg_address sender;
-    kvg_address_of_peer(from->fd, &sender);
     kvg_bytes roster, fields;
     uint32_t count = 0;
     bool ok = enter(in, &roster) && kvg_mp_read_uint(&roster, &out->reign.epoch) &&
@@ -133,9 +131,9 @@ bool kvg_roster_read(const kvg_stream *from, kvg_bytes *in, kvg_roster *out, kvg
              kvg_mp_read_uint(&fields, &line->position) &&
              kvg_mp_read_uint(&fields, &line->lag_us) && kvg_mp_read_bool(&fields, &line->is_below);
         if (ok)
-            localize(&line->node, &sender, out->count == 0);
+            localize(&line->node, &from->socket, out->count == 0);
     }
-    return ok || kvg_stream_fail_malformed(from, err);
+    return ok || kvg_stream_fail_malformed(&from->stream, err);
 }
 
 static const kvg_roster_line *find_line(const kvg_roster *roster, uint64_t id)

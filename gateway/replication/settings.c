@@ -196,8 +196,6 @@ bool kvg_replication_configure(const kvg_setting *root, kvg_plan *plan, kvg_aren
     if ((replication != NULL && !read_replication(replication, arena, out, err)) ||
         (archive != NULL && !read_archive(archive, arena, &out->archive, err)))
         return false;
-    if (replication == NULL && archive == NULL)
-        out->backlog_bytes = 0;
     plan->follows = *out->primary.text != '\0';
     return check_copies(plan, out->enabled, err);
 }

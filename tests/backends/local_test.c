@@ -483,7 +483,7 @@ static bool follow(kvg_cursor *cursor, kvg_error *err)
         ok = kvg_cursor_read(cursor, &read, &more, err);
     for (kvg_bytes rest = kvg_buffer_bytes(&read); rest.size > 0; kvg_arena_reset(&arena)) {
         kvg_entry entry;
-        assert_ok(kvg_entry_decode(&rest, &version, &arena, &entry, &err));
+        require(kvg_entry_decode(&rest, &version, &arena, &entry, &(kvg_error){0}));
         expected += entry.kind == KVG_ENTRY_COMMIT;
         writes += entry.kind != KVG_ENTRY_COMMIT;
         assert_int_equal(version, expected);
@@ -508,7 +508,6 @@ static void follow_from(rig *self, uint64_t position)
 
 static void a_cursor_gives_each_commit_once_across_compactions_and_restarts(void **state)
 {
-    enum { SEGMENT_BYTES = 16 * 1024 };
     test_random random = test_random_seeded(5);
     rig self;
     backlog_bytes = UINT64_MAX;

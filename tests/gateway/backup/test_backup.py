@@ -203,7 +203,9 @@ def test_fsck_names_damage_and_salvages_the_rest(make_node, store, has_snapshot)
     assert "is whole" in done("fsck", node.data_dir)
 
     marker = b"the text of record 4 "
-    for file in node.data_dir.glob("*.snapshot" if has_snapshot and store == "memory" else "*.journal"):
+    for file in node.data_dir.glob(
+        "*.snapshot" if has_snapshot and store == "memory" else "*.journal"
+    ):
         if (at := file.read_bytes().rfind(marker)) >= 0:
             flip(file, at)
     for snapshot in node.data_dir.glob("*.snapshot"):
@@ -215,7 +217,8 @@ def test_fsck_names_damage_and_salvages_the_rest(make_node, store, has_snapshot)
     assert before == {file: file.read_bytes() for file in node.data_dir.iterdir()}
     assert "has data" in refused("fsck", node.data_dir, "--salvage", target.data_dir)
     assert "is whole" in done("fsck", target.data_dir)
-    if has_snapshot and store == "memory":  # The ten share a frame.
-        assert (keys(target.start()), len(rows(target, "churn")) > 0) == ([], True)
+    if has_snapshot:  # The ten share a frame of the snapshot, and may share one of a compaction.
+        assert 4 not in keys(target.start())
+        assert rows(target, "churn")
     else:
         assert keys(target.start()) == [0, 1, 2, 3, 5, 6, 7, 8, 9]

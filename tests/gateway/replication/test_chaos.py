@@ -6,10 +6,11 @@ KVGATE_FAILOVER_ROUNDS and KVGATE_FAILOVER_SEED choose a longer run, or another.
 import contextlib
 import os
 import random
-import re
 import shutil
 import signal
 import socket
+import struct
+import sys
 import threading
 import time
 from collections import Counter
@@ -26,16 +27,28 @@ ROUNDS = int(os.environ.get("KVGATE_FAILOVER_ROUNDS", "4"))
 SEED = int(os.environ.get("KVGATE_FAILOVER_SEED", "1"))
 
 
+def inode_of_other_end(connection):
+    """Asks the kernel for the one socket (sock_diag), as its whole table can take seconds to read."""
+    netlink_sock_diag, by_family, is_request, inode_at = 4, 20, 1, 84
+    ends = connection.getpeername(), connection.getsockname()
+    question = struct.pack("=BBxxI", socket.AF_INET, socket.IPPROTO_TCP, 0)
+    question += struct.pack(">HH", *(port for _, port in ends))
+    question += (
+        b"".join(socket.inet_aton(host) + bytes(12) for host, _ in ends) + bytes(4) + b"\xff" * 8
+    )
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, netlink_sock_diag) as kernel:
+        kernel.send(struct.pack("=IHH8x", 16 + len(question), by_family, is_request) + question)
+        return int.from_bytes(kernel.recv(4096)[inode_at : inode_at + 4], sys.byteorder)
+
+
 def caller_of(connection, nodes):
     """The node whose process made a connection on loopback, or None if it has gone."""
-    local = f"0100007F:{connection.getpeername()[1]:04X}"
-    lines = re.findall(rf"\d+: {local} .*", Path("/proc/net/tcp").read_text())
-    names = {f"socket:[{line.split()[9]}]" for line in lines}
+    name = f"socket:[{inode_of_other_end(connection)}]"
     for node in nodes:
         with contextlib.suppress(OSError, AttributeError):
             for descriptor in Path(f"/proc/{node.process.pid}/fd").iterdir():
                 with contextlib.suppress(OSError):
-                    if os.readlink(descriptor) in names:
+                    if os.readlink(descriptor) == name:
                         return node
     return None
 

@@ -1,5 +1,7 @@
 """A replica comes to have what its primary has, whatever happens to the line between them."""
 
+import contextlib
+import os
 import random
 import shutil
 import signal
@@ -172,6 +174,19 @@ class Vandal(Breaker):
         super()._pump(source if is_to_server else Spoilt(), sink, is_to_server)
 
 
+class Stranger(Breaker):
+    """Calls the server from sockets that belong to the user `nobody`."""
+
+    def _serve(self, client):
+        with contextlib.suppress(OSError), client, socket.socket() as server:
+            os.fchown(server.fileno(), 65534, 65534)
+            server.connect(("127.0.0.1", self.server_port))
+            back = threading.Thread(target=self._pump, args=(server, client, False), daemon=True)
+            back.start()
+            self._pump(client, server, True)
+            back.join()
+
+
 def test_a_damaged_or_cut_stream_is_detected_and_resumed(cluster):
     primary = create(cluster.add().start())
     line = cluster.enter_context(Vandal(primary.ports["replication"]))
@@ -268,6 +283,35 @@ def test_a_replica_needs_the_password_and_may_need_tls(make_cluster, tmp_path):
         outsider.stop()
     assert primary.status()["peers"] == []
     assert keys(cluster.add(primary).start()) == [1, 2, 3]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+def test_another_user_of_the_machine_cannot_copy_data_that_has_users(make_cluster):
+    cluster = make_cluster(users={"app": {"password": "x", "grants": {"*": "admin"}}})
+    primary = cluster.add().start()
+    line = cluster.enter_context(Stranger(primary.ports["replication"]))
+    outsider = cluster.add(line)
+    outsider.spawn()
+    assert "needs a replication.password" in outsider.await_status(state="refused")["error"]
+    cluster.add(primary).start()
+
+
+def test_an_exchange_of_data_that_a_crash_cut_short_is_completed(cluster):
+    old, new = (fill(create(cluster.add().start()), key, key) for key in (1, 2))
+    old.stop()
+    new.stop()
+    for name, expected in ("incoming", [1]), ("incoming.whole", [2]):
+        shutil.copytree(new.data_dir, old.data_dir / name, ignore=shutil.ignore_patterns("node"))
+        assert keys(old.start()) == expected
+        assert not (old.data_dir / name).exists()
+        old.stop()
+
+
+def test_commands_write_nothing_into_a_replica(cluster):
+    replica = cluster.add(create(cluster.add().start())).start()
+    replica.stop()
+    for command in ("forget", replica.config_path, "*", "--yes"), ("load", replica.config_path):
+        assert "a replica's folder" in kvgate(*command, input="").stderr
 
 
 @pytest.mark.parametrize(
