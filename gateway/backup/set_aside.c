@@ -121,7 +121,6 @@ bool kvg_set_aside(kvg_engine *engine, const kvg_dataset *data, const char *fold
     if (!kvg_new_file_finish(&self.file, ok && !self.is_empty, err))
         return ok && self.is_empty;
     kvg_log(KVG_LOG_WARNING,
-            "the new primary lacks this node's writes since %s; they are set aside in %s",
-            kvg_time_spell(position).text, path.text);
+            "the new primary lacks this node's last writes; they are set aside in %s", path.text);
     return true;
 }

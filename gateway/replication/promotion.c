@@ -112,12 +112,10 @@ static bool pause_other(candidacy *bid, kvg_meeting *other, kvg_error *err)
 static bool fail_lagging(const kvg_replication *self, const char *whom, uint64_t position,
                          kvg_error *err)
 {
-    const uint64_t own = kvg_engine_last_commit(self->env.engine);
-    return kvg_fail(
-        err, KVG_CONFLICT,
-        "this replica lags behind %s, whose last write is %.3f s later than its own, so "
-        "promoting it would lose writes" FORCE_IT,
-        whom, (double)(position - KVG_MIN(own, position)) / KVG_SECOND_US);
+    return kvg_fail(err, KVG_CONFLICT,
+                    "this replica lags behind %s (position %" PRIu64 " against its own %" PRIu64
+                    "), so promoting it would lose writes" FORCE_IT,
+                    whom, position, kvg_engine_last_commit(self->env.engine));
 }
 
 /* It catches up before the pause too, so that clients wait only for the last moment's writes. */

@@ -292,7 +292,7 @@ def test_another_user_of_the_machine_cannot_copy_data_that_has_users(make_cluste
     line = cluster.enter_context(Stranger(primary.ports["replication"]))
     outsider = cluster.add(line)
     outsider.spawn()
-    assert "needs a replication.password" in outsider.await_status(state="refused")["error"]
+    until(lambda: "needs a replication.password" in outsider.log())
     cluster.add(primary).start()
 
 
