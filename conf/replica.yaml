@@ -1,5 +1,5 @@
 # A replica of conf/primary.yaml. `kvgate promote conf/replica.yaml` makes the two change places.
-data_dir: data-replica
+data_dir: data/replica
 listen:
   tarantool: 127.0.0.1:3302
   riak_http: 127.0.0.1:8099
