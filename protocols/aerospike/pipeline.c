@@ -86,6 +86,9 @@ static bool put_bins(const kvg_as_pipeline *pipeline, const kvg_as_command *comm
 {
     if (op->kind == KVG_OP_GET) {
         const kvg_as_message *request = &command->request;
+        if (request->op_count == 0 && !(request->flags & (KVG_AS_ALL_BINS | KVG_AS_NO_BINS)) &&
+            !pipeline->in_batch)
+            return kvg_fail(err, KVG_INVALID, "the read names no bins");
         const kvg_arena_mark mark = kvg_arena_save(pipeline->arena);
         kvg_as_record record;
         const kvg_as_subject subject = {&record, &op->result.record, command->key, request->set,

@@ -220,7 +220,8 @@ static bool put_index(const kvg_as_info_call *call, const kvg_as_named_index *in
         type++;
     kvg_buffer_printf(call->out, "ns=%.*s:indexname=%.*s", KVG_PRINT(index->namespace),
                       KVG_PRINT(index->name));
-    put_part(call->out, "set", index->set, false);
+    /* asbackup knows this one only in capitals. */
+    put_part(call->out, "set", index->set.size > 0 ? index->set : KVG_LITERAL("NULL"), false);
     put_part(call->out, "bin", spec.bin, false);
     kvg_buffer_printf(call->out, ":type=%s:indextype=%s", TYPES[type].name, PARTS[spec.parts]);
     put_part(call->out, "context", spec.context, true);

@@ -120,7 +120,10 @@ bool kvg_as_info_config(const kvg_as_info_call *call, kvg_error *err)
         return put_config(call, kvg_as_info_namespace_argument(call), err);
     if (kvg_text_is(context, "xdr"))
         return kvg_as_fail_unsupported(err, "links between data centres");
-    kvg_buffer_printf(call->out, "cluster-name=%s", settings_of(call)->cluster_name);
+    /* asrestore sends batches only if there are threads for them. */
+    const size_t threads = call->client->service->env.worker_count;
+    kvg_buffer_printf(call->out, "cluster-name=%s;service-threads=%zu;batch-index-threads=%zu",
+                      settings_of(call)->cluster_name, threads, threads);
     return true;
 }
 

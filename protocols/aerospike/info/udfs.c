@@ -4,6 +4,8 @@
 #include "gateway/engine/access.h"
 #include "protocols/aerospike/info/command.h"
 
+#define NOT_FOUND KVG_LITERAL("error=not_found")
+
 enum { MAX_FILE_NAME_BYTES = 128 };
 
 /* A module can be called on any set, so rights on some of them are not enough. */
@@ -12,6 +14,11 @@ static bool require_everywhere(const kvg_as_info_call *call, uint32_t right, con
 {
     return kvg_session_rights_everywhere(call->client->session) & right ||
            kvg_fail(err, KVG_DENIED, "this takes the level %s on aerospike/*", level);
+}
+
+static bool is_named(const kvg_as_info_call *call)
+{
+    return kvg_as_info_argument(call->arguments, "filename").size > 0;
 }
 
 static bool read_module_name(const kvg_as_info_call *call, kvg_bytes *out, kvg_error *err)
@@ -79,8 +86,12 @@ bool kvg_as_info_udf_put(const kvg_as_info_call *call, kvg_error *err)
 bool kvg_as_info_udf_remove(const kvg_as_info_call *call, kvg_error *err)
 {
     kvg_as_module module = {0};
-    return require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err) &&
-           read_module_name(call, &module.name, err) && change(call, &module, err);
+    if (!require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err))
+        return false;
+    if (read_module_name(call, &module.name, err))
+        return change(call, &module, err);
+    kvg_buffer_put(call->out, KVG_LITERAL("ok")); /* No module has such a name. */
+    return is_named(call);
 }
 
 static kvg_as_library *acquire_library(const kvg_as_info_call *call, kvg_error *err)
@@ -109,15 +120,18 @@ bool kvg_as_info_udf_list(const kvg_as_info_call *call, kvg_error *err)
 bool kvg_as_info_udf_get(const kvg_as_info_call *call, kvg_error *err)
 {
     kvg_bytes name;
-    if (!require_everywhere(call, KVG_RIGHT_READ, "read", err) ||
-        !read_module_name(call, &name, err))
+    if (!require_everywhere(call, KVG_RIGHT_READ, "read", err))
         return false;
+    if (!read_module_name(call, &name, err)) {
+        kvg_buffer_put(call->out, NOT_FOUND);
+        return is_named(call);
+    }
     kvg_as_library *library = acquire_library(call, err);
     if (library == NULL)
         return false;
     const kvg_as_module *module = kvg_as_library_find(library, name);
     if (module == NULL) {
-        kvg_buffer_put(call->out, KVG_LITERAL("error=not_found"));
+        kvg_buffer_put(call->out, NOT_FOUND);
     } else {
         kvg_buffer_put(call->out, KVG_LITERAL("type=LUA;content="));
         kvg_text_put_base64(call->out, module->source);

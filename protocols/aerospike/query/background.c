@@ -190,8 +190,7 @@ static bool check_work(background *job, kvg_as_client *client, kvg_arena *arena,
         job->library = kvg_as_modules_acquire(&client->service->modules, &job->hold, arena, err);
         return job->library != NULL &&
                kvg_as_command_plan_edit(&(kvg_as_command){.request = *request}, job->library,
-                                        job->pool, &(kvg_op){0}, err) &&
-               kvg_as_udf_check_module(request, job->library, err);
+                                        job->pool, &(kvg_op){0}, err);
     }
     kvg_as_op op;
     for (kvg_bytes ops = request->ops; kvg_as_op_next(&ops, &op);)

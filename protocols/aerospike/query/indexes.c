@@ -74,13 +74,12 @@ static bool check_addition(kvg_session *system, const kvg_as_named_index *index,
         return false;
     *is_new = true;
     for (size_t i = 0; i < count; i++) {
-        const bool same_name = kvg_bytes_equal(others[i].name, index->name);
-        const bool same_use = kvg_bytes_equal(others[i].set, index->set) &&
-                              kvg_bytes_equal(others[i].spec, index->spec);
-        if (same_name != same_use)
-            return kvg_fail_protocol(err, KVG_AS_INDEX_EXISTS, "an index has that %s already",
-                                     same_name ? "name" : "definition");
-        *is_new &= !same_name;
+        if (!kvg_bytes_equal(others[i].name, index->name))
+            continue;
+        *is_new = false;
+        if (!kvg_bytes_equal(others[i].set, index->set) ||
+            !kvg_bytes_equal(others[i].spec, index->spec))
+            return kvg_fail_protocol(err, KVG_AS_INDEX_EXISTS, "another index has that name");
     }
     return !*is_new || count < KVG_AS_MAX_INDEXES ||
            kvg_fail_protocol(err, KVG_AS_TOO_MANY_INDEXES,

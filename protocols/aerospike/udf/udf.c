@@ -164,12 +164,6 @@ static const kvg_as_module *find_module(const kvg_as_message *request,
     return module;
 }
 
-bool kvg_as_udf_check_module(const kvg_as_message *request, const kvg_as_library *library,
-                             kvg_error *err)
-{
-    return find_module(request, library, err) != NULL;
-}
-
 static bool apply(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
 {
     kvg_as_udf *udf = KVG_CONTAINER(edit, kvg_as_udf, edit);

@@ -40,10 +40,6 @@ bool kvg_as_udf_edit(const kvg_as_message *request, const kvg_as_exp *filter,
                      const kvg_as_library *library, kvg_as_udf_pool *pool, kvg_as_udf *out,
                      kvg_error *err);
 
-/* Fails as a call would if the request's module is not in the library. */
-bool kvg_as_udf_check_module(const kvg_as_message *request, const kvg_as_library *library,
-                             kvg_error *err);
-
 /* Where a stream UDF gets its records, and puts its values. Both may park. */
 typedef struct kvg_as_stream kvg_as_stream;
 struct kvg_as_stream {

@@ -36,9 +36,17 @@ def test_a_pipeline_is_run_and_answered_in_order(gateway, set_name):
         requests += [message(WRITE, fields, [ADD_ONE]), message(READ | ALL_BINS, fields)]
         expected += [f"rc=0 gen={n} ttl=never", f"rc=0 gen={n} ttl=never | n={n}"]
         if n % 50 == 0:
-            requests += [message(READ, setless), message(0, fields), frame(INFO, b"status\n")]
+            requests += [
+                message(READ | ALL_BINS, setless),
+                message(0, fields),
+                frame(INFO, b"status\n"),
+            ]
             expected += [expected[-1], "rc=4", "status\tok\n"]
-    requests += [message(READ, setless), message(WRITE | DELETE, setless), message(READ, fields)]
+    requests += [
+        message(READ | ALL_BINS, setless),
+        message(WRITE | DELETE, setless),
+        message(READ, fields),
+    ]
     expected += ["rc=0 gen=150 ttl=never | n=150", "rc=0", "rc=2"]
     with raw(gateway) as connection:
         assert replies(connection, requests) == expected

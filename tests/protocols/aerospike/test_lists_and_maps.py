@@ -176,3 +176,9 @@ def test_nesting_is_limited_however_it_is_built(client, key):
     with pytest.raises(errors.RecordTooBig, match="32 steps"):
         client.operate(key, [lists.list_size("l", step * 33)], policy=EXPLAINED)
     assert client.exists(key)[1]["gen"] == 1
+
+
+def test_all_but_the_highest_ranks_come_in_order_of_rank(client, key):
+    client.put(key, {"m": {"a": 9, "b": 2, "c": 1}})
+    rest = maps.map_get_by_rank_range("m", -1, 1, aerospike.MAP_RETURN_KEY, inverted=True)
+    assert client.operate(key, [rest])[2]["m"] == ["c", "b"]

@@ -147,7 +147,6 @@ def test_an_index_on_an_expression(gateway, client, set_name):
     for definition, refusal in [
         (f"indexname=x;exp={encoded};type=string", "ERROR:4:"),
         (f"indexname=x;exp={ttl};type=numeric", "ERROR:4:"),
-        (f"indexname=x;exp={encoded};type=numeric", "ERROR:200:"),
         (f"indexname={set_name};bin=w;type=numeric", "ERROR:200:"),
         ("indexname=x;bin=w;context=kgTD;type=numeric", "ERROR:4:"),
     ]:

@@ -91,6 +91,15 @@ static bool select_places(kvg_as_selection *selection, kvg_as_part part,
     if (places.first == places.end)
         return !one || kvg_fail_protocol(err, KVG_AS_NOT_APPLICABLE, "no member has that %s",
                                          part == KVG_AS_BY_VALUE ? "rank" : "index");
+    /* All of a map but its lowest or highest ranks is a run too, and Aerospike gives it as one. */
+    const uint32_t total = members->head.count;
+    if (selection->inverted && !one && !in_order && members->head.type == KVG_AS_MAP &&
+        (places.first == 0) != (places.end == total)) {
+        selection->inverted = false;
+        return add_ranks(selection,
+                         places.first == 0 ? (span){places.end, total} : (span){0, places.first},
+                         err);
+    }
     return in_order ? add_indexes(selection, places, err) : add_ranks(selection, places, err);
 }
 

@@ -41,7 +41,7 @@ static bool combine_integers(kvg_as_exp_code code, int64_t *a, int64_t b)
         *a = (int64_t)(x >> y % 64);
         break;
     case EXP_SHIFT_RIGHT_SIGNED:
-        *a >>= y % 64;
+        *a >>= b & 63;
         break;
     case EXP_FIRST_BIT:
         *a = hits != 0 ? __builtin_clzll(hits) : -1;

@@ -160,7 +160,7 @@ bool kvg_as_evaluation_start(const kvg_as_exp *exp, const kvg_as_subject *subjec
 kvg_as_exp_value kvg_as_evaluate(kvg_as_evaluation *e, const kvg_as_node *node);
 /* The same, and false unless the value is known and has the node's type. */
 bool kvg_as_evaluate_item(kvg_as_evaluation *e, const kvg_as_node *node, kvg_as_item *out);
-void kvg_as_exp_put(kvg_buffer *out, const kvg_as_exp_value *value);
+void kvg_as_exp_put(kvg_buffer *out, const kvg_as_exp_value *known);
 
 /* arithmetic.c: the codes from EXP_ADD to EXP_MAX. */
 kvg_as_exp_value kvg_as_evaluate_arithmetic(kvg_as_evaluation *e, const kvg_as_node *node);

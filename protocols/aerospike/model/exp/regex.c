@@ -94,6 +94,7 @@ static bool take(compiler *c, const char *text)
 
 static uint8_t take_byte(compiler *c)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): callers have seen that one is left. */
     const uint8_t byte = c->rest.data[0];
     c->rest = kvg_bytes_after(c->rest, 1);
     return byte;
