@@ -212,11 +212,11 @@ def measure(setup: Setup) -> str:
             f"{setup.records:,} JSON-like records are written to a primary, pipelined, and its "
             "replica's CPU time and received bytes are counted. Then "
             f"{STEADY.connections} connections write one record at a time, and the lag is how long "
-            "after its acknowledgement a write shows on the replica. The primary shares a core with "
-            "the load, and the replica has the other. Ratios are to the first row.",
+            "after its acknowledgement a write shows on the replica. The primary shares a core "
+            "with the load, and the replica has the other. Ratios are to the first row.",
             "",
-            "| Replica | Records a CPU-second | Bytes on the wire a record | Writes a second under load "
-            "| Median lag, ms | Worst lag, ms |",
+            "| Replica | Records a CPU-second | Bytes on the wire a record "
+            "| Writes a second under load | Median lag, ms | Worst lag, ms |",
             "| --- | --: | --: | --: | --: | --: |",
             *rows,
         ]

@@ -15,7 +15,9 @@ BASE = ["gateway/base/*"]
 IR = [*BASE, "gateway/ir/*"]
 BELOW_ENGINE = [*IR, "gateway/net/*", "gateway/journal/*"]
 ENGINE = [*BELOW_ENGINE, "gateway/engine/*", "gateway/routing/*"]
-SERVICES = [f"gateway/{name}/*" for name in ("migration", "replication", "backup", "admin", "config")]
+SERVICES = [
+    f"gateway/{name}/*" for name in ("migration", "replication", "backup", "admin", "config")
+]
 OWN_PURE_CODE = ["{own}/wire/*", "{own}/model/*"]
 SHARED_BY_STORES = ["backends/local/*", "backends/partition/*"]
 

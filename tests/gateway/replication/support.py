@@ -35,7 +35,8 @@ def create(node, space="items", if_not_exists=False):
         local name, lenient = ...
         local space = box.schema.space.create(name, {if_not_exists = lenient})
         space:create_index('primary', {if_not_exists = lenient})
-        space:create_index('by_text', {parts = {{2, 'string'}}, unique = false, if_not_exists = lenient})
+        space:create_index('by_text',
+            {parts = {{2, 'string'}}, unique = false, if_not_exists = lenient})
         """,
         space,
         if_not_exists,

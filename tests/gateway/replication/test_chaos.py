@@ -1,4 +1,4 @@
-"""Three nodes with `copies: 2` are killed, frozen, parted and promoted, and lose no acknowledged write.
+"""Three nodes with `copies: 2` are killed, frozen, parted and promoted, and keep every write.
 
 KVGATE_FAILOVER_ROUNDS and KVGATE_FAILOVER_SEED choose a longer run, or another.
 """
@@ -28,7 +28,7 @@ SEED = int(os.environ.get("KVGATE_FAILOVER_SEED", "1"))
 
 
 def inode_of_other_end(connection):
-    """Asks the kernel for the one socket (sock_diag), as its whole table can take seconds to read."""
+    """Asks the kernel for the one socket (sock_diag), as its whole table is slow to read."""
     netlink_sock_diag, by_family, is_request, inode_at = 4, 20, 1, 84
     ends = connection.getpeername(), connection.getsockname()
     question = struct.pack("=BBxxI", socket.AF_INET, socket.IPPROTO_TCP, 0)
