@@ -6,99 +6,84 @@
 typedef struct {
     uint32_t id;
     kvg_fdb_kind kind;
+    bool measures;
     uint64_t version;
     size_t end; /* Of its frame, in the input. */
 } pending;
 
 typedef struct {
-    const kvg_fdb_peer *peer;
-    kvg_arena *arena;
-    uint64_t fresh_version; /* Taken after all the requests were sent, so it suits each of them. */
+    kvg_fdb_scope scope;
     size_t count;
     pending requests[KVG_BATCH_OPS];
     kvg_op ops[KVG_BATCH_OPS];
 } batch;
-
-static bool take_fresh_version(batch *work, kvg_error *err)
-{
-    return work->fresh_version != 0 ||
-           kvg_session_read_version(work->peer->session, &work->fresh_version, err);
-}
-
-/* Judges a read of a collection that does not exist as the engine would, if it did. */
-static bool check_window(batch *work, uint64_t version, kvg_error *err)
-{
-    if (!take_fresh_version(work, err))
-        return false;
-    if (version > work->fresh_version)
-        return kvg_fdb_fail(err, KVG_FDB_FUTURE_VERSION);
-    return work->fresh_version - version <= KVG_FDB_WINDOW_US || kvg_fdb_fail(err, KVG_FDB_TOO_OLD);
-}
 
 static uint64_t capped(uint64_t asked, uint64_t most)
 {
     return asked == 0 ? most : KVG_MIN(asked, most);
 }
 
-/* Makes the operation that answers the request. *needed is false if the answer needs none: a
- * version, or a read of a database that has never been written. */
+/* Makes the operation that answers the request. *needed is false if the batch need not run it: for
+ * a version, a collection that has never been written, or a range that spans collections, which is
+ * read here if the batch is empty. */
 static bool translate(batch *work, kvg_fdb_request *request, kvg_op *op, bool *needed,
                       kvg_error *err)
 {
+    kvg_fdb_scope *scope = &work->scope;
     *op = (kvg_op){0};
-    *needed = false;
-    const bool is_commit = request->kind == KVG_FDB_COMMIT;
-    /* The version comes first: a collection that is missing after it was missing at it. */
-    if (request->version == 0 && !is_commit) {
-        if (!take_fresh_version(work, err))
-            return false;
-        request->version = work->fresh_version;
+    *needed = request->kind == KVG_FDB_COMMIT;
+    if (request->kind == KVG_FDB_COMMIT) {
+        op->kind = KVG_OP_COMMIT;
+        return kvg_fdb_commit_build(scope, request, &op->commit, err);
     }
-    kvg_collection *collection;
-    if (!kvg_fdb_peer_collection(work->peer, work->peer->session, request->kind, work->arena,
-                                 &collection, err))
+    /* The version comes first: a collection that is missing after it was missing at it. */
+    if (request->version == 0 && !kvg_fdb_scope_version(scope, &request->version, err))
         return false;
     if (request->kind == KVG_FDB_VERSION)
         return true;
-    if (collection == NULL)
-        return check_window(work, request->version, err);
 
-    *needed = true;
-    if (is_commit) {
-        op->kind = KVG_OP_COMMIT;
-        if (!kvg_fdb_commit_build(request->mutations, collection, work->arena, &op->commit, err))
-            return false;
-        op->commit.read_version = request->version;
-        /* With no read version, the client has read nothing that could have changed. */
-        if (request->version == 0)
-            op->commit.read_count = 0;
-        return true;
-    }
-    op->collection = collection;
+    const kvg_fdb_piece *piece;
     op->at_version = request->version;
     if (request->kind == KVG_FDB_GET) {
         op->kind = KVG_OP_GET;
         op->key = kvg_fdb_shorten_key(request->key);
-        return true;
+        piece = kvg_fdb_keymap_at(scope->map, op->key);
+    } else {
+        op->kind = KVG_OP_SCAN;
+        op->flags = request->keys_only ? KVG_OP_NO_VALUES : 0;
+        op->scan = (kvg_scan){.range = {.begin = kvg_fdb_shorten_key(request->range.begin),
+                                        .end = kvg_fdb_shorten_key(request->range.end)},
+                              .reverse = request->reverse,
+                              .max_rows = capped(request->max_rows, KVG_FDB_MAX_PAGE_ROWS),
+                              .max_bytes = capped(request->max_bytes, KVG_FDB_MAX_PAGE_BYTES)};
+        size_t count;
+        piece = kvg_fdb_keymap_across(scope->map, op->scan.range, &count);
+        if (count > 1)
+            return work->count > 0 || kvg_fdb_scope_scan(scope, op, err);
+        op->scan.range = kvg_fdb_piece_clip(piece, op->scan.range);
     }
-    op->kind = KVG_OP_SCAN;
-    op->flags = request->keys_only ? KVG_OP_NO_VALUES : 0;
-    op->scan = (kvg_scan){.range = {.begin = kvg_fdb_shorten_key(request->range.begin),
-                                    .end = kvg_fdb_shorten_key(request->range.end)},
-                          .reverse = request->reverse,
-                          .max_rows = capped(request->max_rows, KVG_FDB_MAX_PAGE_ROWS),
-                          .max_bytes = capped(request->max_bytes, KVG_FDB_MAX_PAGE_BYTES)};
+    if (!kvg_fdb_scope_find(scope, piece, request->version, &op->collection, err))
+        return false;
+    *needed = op->collection != NULL;
     return true;
 }
 
-static bool put_rows(kvg_buffer *out, const kvg_op *op, kvg_error *err)
+static bool put_rows(kvg_buffer *out, const kvg_op *op, bool measures, kvg_error *err)
 {
+    uint64_t total_bytes = 0;
     for (size_t i = 0; i < op->result.count; i++) {
         const kvg_row *row = &op->result.rows[i];
         kvg_fdb_value value = {0};
+        uint8_t total[sizeof total_bytes];
         if (!(op->flags & KVG_OP_NO_VALUES) && !kvg_fdb_stored_decode(&row->record, &value, err))
             return false;
-        kvg_fdb_row_put(out, (kvg_fdb_row){row->key, value.bytes});
+        if (measures) {
+            total_bytes += row->key.size + value.bytes.size;
+            kvg_store_le64(total, total_bytes);
+            value.bytes = kvg_bytes_of(total, sizeof total);
+        }
+        if (!measures || i + 1 == op->result.count)
+            kvg_fdb_row_put(out, (kvg_fdb_row){row->key, value.bytes});
     }
     return true;
 }
@@ -119,7 +104,7 @@ static bool put_result(kvg_buffer *out, const pending *request, const kvg_op *op
         reply.version = result->version;
     }
     kvg_fdb_reply_put(out, &reply);
-    return request->kind != KVG_FDB_RANGE || put_rows(out, op, err);
+    return request->kind != KVG_FDB_RANGE || put_rows(out, op, request->measures, err);
 }
 
 static void answer(const kvg_fdb_peer *peer, const pending *request, const kvg_op *op)
@@ -159,7 +144,8 @@ static size_t gather(batch *work, kvg_bytes input)
         kvg_error err;
         bool needed;
         const bool ok = translate(work, &request, op, &needed, &err);
-        *entry = (pending){frame.id, request.kind, request.version, input.size - rest.size};
+        *entry = (pending){frame.id, request.kind, request.measures, request.version,
+                           input.size - rest.size};
         if (ok && needed) {
             work->count++;
             continue;
@@ -167,32 +153,46 @@ static size_t gather(batch *work, kvg_bytes input)
         if (work->count > 0)
             break;
         op->result.error = ok ? NULL : &err;
-        answer(work->peer, entry, op);
+        answer(work->scope.peer, entry, op);
         op->result.error = NULL;
         return entry->end;
     }
     return 0;
 }
 
-size_t kvg_fdb_batch_serve(const kvg_fdb_peer *peer, kvg_fdb_pass *pass, kvg_bytes input,
-                           kvg_arena *arena)
+static size_t serve(batch *work, kvg_fdb_pass *pass, kvg_bytes input)
 {
-    batch work; /* Not zeroed: it is large, and usually holds one request. */
-    work.peer = peer;
-    work.arena = arena;
-    work.fresh_version = 0;
-    work.count = 0;
-    const size_t answered_bytes = gather(&work, input);
-    if (work.count == 0)
+    const kvg_fdb_peer *peer = work->scope.peer;
+    const size_t answered_bytes = gather(work, input);
+    if (work->count == 0)
         return answered_bytes;
 
     if (!kvg_fdb_pass_enter(pass)) {
         kvg_conn_abort(peer->conn);
         return input.size;
     }
-    const size_t ran = kvg_run_batch(peer->session, work.ops, work.count, arena);
+    const size_t ran = kvg_run_batch(peer->session, work->ops, work->count, work->scope.arena);
     kvg_fdb_pass_leave(pass);
     for (size_t i = 0; i < ran; i++)
-        answer(peer, &work.requests[i], &work.ops[i]);
-    return work.requests[ran - 1].end;
+        answer(peer, &work->requests[i], &work->ops[i]);
+    return work->requests[ran - 1].end;
+}
+
+size_t kvg_fdb_batch_serve(const kvg_fdb_peer *peer, kvg_fdb_pass *pass, kvg_bytes input,
+                           kvg_arena *arena)
+{
+    kvg_bytes rest = input;
+    kvg_fdb_frame frame;
+    if (!next_request(&rest, &frame, &(kvg_fdb_request){0}))
+        return 0;
+    batch work; /* Not zeroed: it is large, and usually holds one request. */
+    work.count = 0;
+    kvg_error err;
+    if (!kvg_fdb_scope_open(&work.scope, peer, peer->session, arena, &err)) {
+        kvg_fdb_peer_refuse(peer, frame.id, &err);
+        return input.size - rest.size;
+    }
+    const size_t taken = serve(&work, pass, input);
+    kvg_fdb_scope_close(&work.scope);
+    return taken;
 }

@@ -2,7 +2,10 @@
 
 #include "gateway/ir/key.h"
 #include "protocols/fdb/model/stored.h"
-#include "protocols/fdb/peer.h"
+
+/* A range is cut where the collection changes. Ranges that are apart, as the library's are, need
+ * far fewer cuts than this. */
+enum { MAX_CUTS = 65536 };
 
 /* A run of atomic operations on one key. As one edit, it copies the value once and not each time.
  */
@@ -12,8 +15,10 @@ typedef struct {
 } atomic_run;
 
 typedef struct {
-    kvg_collection *collection;
+    kvg_fdb_scope *scope;
     kvg_arena *arena;
+    uint64_t read_version;
+    kvg_collection *collection; /* Of the key or the range that is being added. */
     kvg_op *ops;
     kvg_span *reads, *writes;
     size_t op_count, read_count, write_count;
@@ -67,6 +72,24 @@ static bool prepare_stamp(kvg_bytes *stamped, uint32_t *offset, kvg_arena *arena
     return true;
 }
 
+/* The stamp is not known yet, so every one that the commit might get has to lead to one place. */
+static bool place_stamped_key(builder *commit, kvg_op *put, kvg_error *err)
+{
+    const uint64_t longest_commit_us = 3600 * KVG_SECOND_US;
+    const kvg_fdb_keymap *map = commit->scope->map;
+    uint8_t *stamp = (uint8_t *)put->key.data + put->put.stamp.offset;
+    uint64_t now = 0;
+    if (map->count > 1 && !kvg_fdb_scope_version(commit->scope, &now, err))
+        return false;
+    kvg_store_be64(stamp, now);
+    const kvg_fdb_piece *piece = kvg_fdb_keymap_at(map, put->key);
+    kvg_store_be64(stamp, now + longest_commit_us);
+    if (piece != kvg_fdb_keymap_at(map, put->key))
+        return kvg_fail(err, KVG_UNAVAILABLE, "a versionstamped key lies at the edge of %.*s",
+                        KVG_PRINT(piece->owner));
+    return kvg_fdb_scope_ensure(commit->scope, piece, 0, &put->collection, err);
+}
+
 static bool add_put(builder *commit, const kvg_fdb_mutation *mutation, kvg_error *err)
 {
     kvg_op *op = add_op(commit, KVG_OP_PUT, mutation);
@@ -75,7 +98,8 @@ static bool add_put(builder *commit, const kvg_fdb_mutation *mutation, kvg_error
     if (mutation->type != KVG_FDB_SET) {
         const bool in_key = mutation->type == KVG_FDB_SET_STAMPED_KEY;
         stamp->target = in_key ? KVG_STAMP_KEY : KVG_STAMP_VALUE;
-        if (!prepare_stamp(in_key ? &op->key : &value, &stamp->offset, commit->arena, err))
+        if (!prepare_stamp(in_key ? &op->key : &value, &stamp->offset, commit->arena, err) ||
+            (in_key && !place_stamped_key(commit, op, err)))
             return false;
     }
     if (!kvg_fdb_stored_encode(value, commit->arena, &op->put.value, err))
@@ -111,32 +135,70 @@ static bool add_atomic(builder *commit, const kvg_fdb_mutation *mutation, kvg_by
     return true;
 }
 
+static kvg_range range_of(const kvg_fdb_mutation *mutation)
+{
+    return (kvg_range){.begin = kvg_fdb_shorten_key(mutation->key),
+                       .end = kvg_fdb_shorten_key(mutation->param)};
+}
+
+static bool add_range(builder *commit, const kvg_fdb_mutation *mutation, kvg_error *err)
+{
+    const bool is_read = mutation->type == KVG_FDB_READ_CONFLICT;
+    /* With no read version, the client has read nothing that could have changed. */
+    if (is_read && commit->read_version == 0)
+        return true;
+    size_t count;
+    for (const kvg_fdb_piece *piece =
+             kvg_fdb_keymap_across(commit->scope->map, range_of(mutation), &count);
+         count > 0; piece++, count--) {
+        const kvg_range part = kvg_fdb_piece_clip(piece, range_of(mutation));
+        if (!kvg_fdb_scope_ensure(commit->scope, piece, is_read ? commit->read_version : 0,
+                                  &commit->collection, err))
+            return false;
+        if (mutation->type == KVG_FDB_CLEAR_RANGE)
+            add_op(commit, KVG_OP_CLEAR, mutation)->clear = part;
+        else if (!add_span(commit, is_read ? &commit->reads : &commit->writes,
+                           is_read ? &commit->read_count : &commit->write_count, part, err))
+            return false;
+    }
+    return true;
+}
+
+/* This is how `advanceversion` works in FoundationDB. It stands even if the commit then fails. */
+static bool advance_version(builder *commit, const kvg_fdb_mutation *mutation, kvg_error *err)
+{
+    if (mutation->type != KVG_FDB_SET || mutation->param.size != sizeof(uint64_t))
+        return kvg_fail(err, KVG_INVALID, "the least commit version is set as 8 bytes");
+    commit->scope->fresh_version = 0;
+    return kvg_session_advance_version(commit->scope->session, kvg_load_le64(mutation->param.data),
+                                       err);
+}
+
 static bool add_mutation(builder *commit, const kvg_fdb_mutation *mutation, kvg_bytes encoded,
                          kvg_error *err)
 {
-    const kvg_range range = {.begin = kvg_fdb_shorten_key(mutation->key),
-                             .end = kvg_fdb_shorten_key(mutation->param)};
-    switch (mutation->type) {
-    case KVG_FDB_READ_CONFLICT:
-        return add_span(commit, &commit->reads, &commit->read_count, range, err);
-    case KVG_FDB_WRITE_CONFLICT:
-        return add_span(commit, &commit->writes, &commit->write_count, range, err);
-    case KVG_FDB_CLEAR_RANGE:
-        add_op(commit, KVG_OP_CLEAR, mutation)->clear = range;
-        return true;
-    case KVG_FDB_CLEAR:
+    if (kvg_fdb_names_range(mutation->type))
+        return add_range(commit, mutation, err);
+    if (mutation->type == KVG_FDB_SET_STAMPED_KEY)
+        return add_put(commit, mutation, err);
+    if (!kvg_fdb_scope_ensure(commit->scope, kvg_fdb_keymap_at(commit->scope->map, mutation->key),
+                              0, &commit->collection, err))
+        return false;
+    if (mutation->type == KVG_FDB_CLEAR) {
         add_op(commit, KVG_OP_DELETE, mutation);
         return true;
-    default:
-        return kvg_fdb_is_atomic(mutation->type) ? add_atomic(commit, mutation, encoded, err)
-                                                 : add_put(commit, mutation, err);
     }
+    if (kvg_bytes_equal(mutation->key, KVG_FDB_LEAST_VERSION_KEY) &&
+        !advance_version(commit, mutation, err))
+        return false;
+    return kvg_fdb_is_atomic(mutation->type) ? add_atomic(commit, mutation, encoded, err)
+                                             : add_put(commit, mutation, err);
 }
 
 /* Checks every mutation, and counts those that may need an operation. */
-static bool survey(kvg_bytes mutations, size_t *op_count, kvg_error *err)
+static bool survey(const kvg_fdb_keymap *map, kvg_bytes mutations, size_t *op_count, kvg_error *err)
 {
-    size_t size_bytes = 0;
+    size_t size_bytes = 0, cuts = 0;
     kvg_fdb_value edited = {0}; /* The key of the last atomic operation. */
     kvg_fdb_mutation mutation, previous = {0};
     for (; kvg_fdb_mutation_next(&mutations, &mutation); previous = mutation) {
@@ -144,9 +206,13 @@ static bool survey(kvg_bytes mutations, size_t *op_count, kvg_error *err)
         if (code != 0)
             return kvg_fdb_fail(err, code);
         size_bytes += kvg_fdb_mutation_size(&mutation);
-        if (size_bytes > KVG_FDB_MAX_TRANSACTION_BYTES)
+        size_t parts = 1;
+        if (kvg_fdb_names_range(mutation.type))
+            kvg_fdb_keymap_across(map, range_of(&mutation), &parts);
+        cuts += parts - 1;
+        if (size_bytes > KVG_FDB_MAX_TRANSACTION_BYTES || cuts > MAX_CUTS)
             return kvg_fdb_fail(err, KVG_FDB_TRANSACTION_TOO_LARGE);
-        *op_count += mutation.type < KVG_FDB_READ_CONFLICT;
+        *op_count += mutation.type < KVG_FDB_READ_CONFLICT ? parts : 0;
         if (!kvg_fdb_is_atomic(mutation.type))
             continue;
         /* Were keys edited in turns, a small commit could copy gigabytes. */
@@ -158,14 +224,15 @@ static bool survey(kvg_bytes mutations, size_t *op_count, kvg_error *err)
     return mutations.size == 0 || kvg_fail(err, KVG_INVALID, "a commit's last mutation is cut");
 }
 
-bool kvg_fdb_commit_build(kvg_bytes mutations, kvg_collection *collection, kvg_arena *arena,
+bool kvg_fdb_commit_build(kvg_fdb_scope *scope, const kvg_fdb_request *request,
                           kvg_commit_request *out, kvg_error *err)
 {
+    kvg_bytes mutations = request->mutations;
     size_t op_count = 0;
-    if (!survey(mutations, &op_count, err))
+    if (!survey(scope->map, mutations, &op_count, err))
         return false;
-    builder commit = {.collection = collection, .arena = arena};
-    if ((commit.ops = KVG_NEW(arena, kvg_op, op_count, err)) == NULL)
+    builder commit = {.scope = scope, .arena = scope->arena, .read_version = request->version};
+    if ((commit.ops = KVG_NEW(commit.arena, kvg_op, op_count, err)) == NULL)
         return false;
 
     kvg_bytes rest = mutations;
@@ -176,6 +243,7 @@ bool kvg_fdb_commit_build(kvg_bytes mutations, kvg_collection *collection, kvg_a
     }
     *out = (kvg_commit_request){.ops = commit.ops,
                                 .op_count = commit.op_count,
+                                .read_version = request->version,
                                 .reads = commit.reads,
                                 .read_count = commit.read_count,
                                 .writes = commit.writes,

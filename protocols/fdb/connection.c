@@ -5,7 +5,9 @@
 
 #include "gateway/base/log.h"
 #include "gateway/engine/access.h"
+#include "gateway/engine/cluster.h"
 #include "protocols/fdb/batch.h"
+#include "protocols/fdb/inquiry.h"
 #include "protocols/fdb/watches.h"
 #include "protocols/fdb/wire/cluster.h"
 
@@ -16,32 +18,56 @@ typedef struct {
     kvg_fdb_watches watches;
 } connection;
 
-static bool admit(connection *self, const kvg_fdb_hello *hello, kvg_error *err)
+/* A replica may be behind, so it serves nobody. Its refusal says where the primary is. */
+static bool check_is_primary(kvg_engine *engine, kvg_error *err)
 {
+    kvg_node_listener primary;
+    if (kvg_cluster_is_primary(engine))
+        return true;
+    if (!kvg_cluster_find_primary(engine, "fdb", &primary))
+        return kvg_fdb_fail(err, KVG_FDB_NOT_PRIMARY);
+    const bool is_ipv6 = strchr(primary.host, ':') != NULL;
+    return kvg_fail_protocol(err, KVG_FDB_NOT_PRIMARY, is_ipv6 ? "[%s]:%u%s" : "%s:%u%s",
+                             primary.host, primary.port, primary.tls ? ":tls" : "");
+}
+
+/* On the database, or on one of its subspaces. */
+static bool check_has_rights(const kvg_fdb_peer *peer, kvg_bytes name, bool logged_in,
+                             kvg_error *err)
+{
+    if (kvg_session_rights(peer->session, name) != 0)
+        return true;
+    const kvg_fdb_keymap *map = kvg_fdb_keyspace_enter(peer->keyspace, peer->session, err);
+    if (map == NULL)
+        return false;
+    uint32_t rights = 0;
+    for (size_t i = 0; i < map->count; i++)
+        rights |= kvg_session_rights(peer->session, map->pieces[i].owner);
+    kvg_fdb_keyspace_leave(peer->keyspace);
+    return rights != 0 ||
+           kvg_fail(err, KVG_DENIED, "user %.*s has no rights on %.*s%s",
+                    KVG_PRINT(kvg_session_user(peer->session)), KVG_PRINT(name),
+                    logged_in ? "" : "; set KVGATE_FDB_USER and KVGATE_FDB_PASSWORD to log in");
+}
+
+static bool admit(connection *self, const kvg_fdb_hello *hello, kvg_arena *arena, kvg_error *err)
+{
+    kvg_fdb_keyspaces *keyspaces = &self->listener->keyspaces;
     /* Before all else, so that a refusal too tells the client that the fence is up. */
     kvg_fdb_fence_off(&self->listener->fence, &hello->previous);
-    if (hello->wire_version != KVG_FDB_WIRE_VERSION)
-        return kvg_fail_protocol(err, KVG_FDB_INCOMPATIBLE_PROTOCOL,
-                                 "the library speaks protocol %u and the gateway %d; use the "
-                                 "libfdb_c.so that came with the gateway",
-                                 hello->wire_version, KVG_FDB_WIRE_VERSION);
+    if (!check_is_primary(keyspaces->engine, err))
+        return false;
     if (!kvg_fdb_description_is_valid(hello->description))
         return kvg_fdb_fail(err, KVG_FDB_CONNECTION_STRING_INVALID);
-
-    kvg_session *session = self->peer.session;
-    if (hello->user.size > 0 && !kvg_session_login(session, hello->user, hello->password, err))
+    if (hello->user.size > 0 &&
+        !kvg_session_login(self->peer.session, hello->user, hello->password, err))
         return false;
-    kvg_bytes name;
-    kvg_buffer_printf(&self->peer.collection_name, "%s/%.*s", self->listener->model->name,
-                      KVG_PRINT(hello->description));
-    if (!kvg_buffer_finish(&self->peer.collection_name, &name, err))
-        return false;
-    if (kvg_session_rights(session, name) == 0)
-        return kvg_fail(
-            err, KVG_DENIED, "user %.*s has no rights on %.*s%s",
-            KVG_PRINT(kvg_session_user(session)), KVG_PRINT(name),
-            hello->user.size > 0 ? "" : "; set KVGATE_FDB_USER and KVGATE_FDB_PASSWORD to log in");
-    return kvg_fdb_fence_enrol(&self->listener->fence, &self->pass, err);
+    const char *name = kvg_arena_printf(arena, err, "%s/%.*s", keyspaces->model->name,
+                                        KVG_PRINT(hello->description));
+    return name != NULL &&
+           (self->peer.keyspace = kvg_fdb_keyspace_open(keyspaces, kvg_text(name), err)) != NULL &&
+           check_has_rights(&self->peer, kvg_text(name), hello->user.size > 0, err) &&
+           kvg_fdb_fence_enrol(&self->listener->fence, &self->pass, err);
 }
 
 /* Refuses a request after which the connection is of no use. */
@@ -60,7 +86,7 @@ static void refuse_oversized(void *state, kvg_bytes input, const kvg_error *why)
     kvg_fdb_peer_refuse(&((connection *)state)->peer, frame.id, why);
 }
 
-static size_t serve_hello(connection *self, kvg_bytes input)
+static size_t serve_hello(connection *self, kvg_bytes input, kvg_arena *arena)
 {
     kvg_bytes rest = input;
     kvg_fdb_frame frame;
@@ -78,7 +104,7 @@ static size_t serve_hello(connection *self, kvg_bytes input)
         return input.size;
     }
     kvg_error err;
-    if (!admit(self, &hello, &err))
+    if (!admit(self, &hello, arena, &err))
         return refuse_and_finish(self, frame.id, &err, input);
     const kvg_bytes token = kvg_bytes_of(&self->pass.token, sizeof self->pass.token);
     kvg_fdb_frame_put(kvg_conn_output(self->peer.conn),
@@ -108,8 +134,10 @@ static size_t serve_requests(connection *self, kvg_bytes input, kvg_arena *arena
         kvg_fdb_peer_refuse(&self->peer, frame.id, &err);
     } else if (request.kind == KVG_FDB_WATCH) {
         kvg_fdb_watches_add(&self->watches, frame.id, &request);
-    } else {
+    } else if (request.kind == KVG_FDB_UNWATCH) {
         kvg_fdb_watches_cancel(&self->watches, frame.id);
+    } else {
+        kvg_fdb_inquiry_serve(&self->peer, frame.id, &request, arena);
     }
     return input.size - rest.size;
 }
@@ -118,8 +146,8 @@ static size_t serve(void *state, kvg_bytes input, kvg_arena *arena)
 {
     connection *self = state;
     kvg_session_enter(self->peer.session);
-    const size_t taken = self->peer.collection_name.size == 0 ? serve_hello(self, input)
-                                                              : serve_requests(self, input, arena);
+    const size_t taken = self->peer.keyspace == NULL ? serve_hello(self, input, arena)
+                                                     : serve_requests(self, input, arena);
     kvg_session_leave(self->peer.session);
     return taken;
 }
@@ -135,7 +163,7 @@ static void release(void *state)
     kvg_fdb_watches_clear(&self->watches);
     kvg_fdb_fence_withdraw(&self->listener->fence, &self->pass);
     kvg_session_close(self->peer.session);
-    kvg_buffer_free(&self->peer.collection_name);
+    kvg_fdb_keyspace_close(self->peer.keyspace);
     free(self);
 }
 
@@ -149,11 +177,12 @@ void kvg_fdb_connection_open(kvg_fdb_listener *listener, kvg_origin origin, int 
         return;
     }
     self->listener = listener;
+    self->peer.window_us = listener->keyspaces.window_us;
     kvg_fdb_watches_init(&self->watches, &self->peer);
     kvg_error err;
     if (!kvg_conn_open(fd, &handler, self, &self->peer.conn, &err))
         free(self);
-    else if (!kvg_session_open(listener->engine, listener->model, origin,
+    else if (!kvg_session_open(listener->keyspaces.engine, listener->keyspaces.model, origin,
                                kvg_conn_hold(self->peer.conn), &self->peer.session, &err))
         kvg_conn_abort(self->peer.conn);
     else

@@ -3,11 +3,11 @@
 
 #include "gateway/engine/protocol.h"
 #include "protocols/fdb/fence.h"
+#include "protocols/fdb/keyspace.h"
 
 /* What the connections of one listener share. */
 typedef struct {
-    kvg_engine *engine;
-    const kvg_model *model;
+    kvg_fdb_keyspaces keyspaces;
     kvg_fdb_fence fence;
     atomic_flag warned_of_stranger;
 } kvg_fdb_listener;

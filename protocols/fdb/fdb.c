@@ -4,48 +4,70 @@
 
 #include "protocols/fdb/cluster_file.h"
 #include "protocols/fdb/connection.h"
-#include "protocols/fdb/peer.h"
+#include "protocols/fdb/model/subspace.h"
+#include "protocols/fdb/mover.h"
 
 typedef struct {
     kvg_path cluster_file; /* Empty for the default. */
+    uint64_t window_us;
 } fdb_settings;
 
 typedef struct {
     kvg_fdb_listener listener;
+    kvg_fdb_mover mover;
     kvg_arena arena;
     const char *cluster_file;
     const char *library_dir;
 } fdb_service;
 
-static const kvg_model model = {.name = "fdb", .undo_window_us = KVG_FDB_WINDOW_US};
+static const kvg_model model = {.name = "fdb",
+                                .undo_window_us = 5 * KVG_SECOND_US,
+                                .names_nest = true,
+                                .check_route = kvg_fdb_check_route};
 
 static bool configure(const kvg_setting *section, kvg_arena *arena, const void **out,
                       kvg_error *err)
 {
-    static const char *const keys[] = {"cluster_file", NULL};
+    static const char *const keys[] = {"cluster_file", "transaction_window", NULL};
     fdb_settings *settings = KVG_NEW(arena, fdb_settings, 1, err);
     *out = settings;
-    return settings != NULL && kvg_setting_check_map(section, keys, err) &&
-           kvg_setting_path(kvg_setting_find(section, "cluster_file"), &settings->cluster_file,
-                            err);
+    if (settings == NULL || !kvg_setting_check_map(section, keys, err))
+        return false;
+    const kvg_setting *window = kvg_setting_find(section, "transaction_window");
+    settings->window_us = model.undo_window_us;
+    return kvg_setting_path(kvg_setting_find(section, "cluster_file"), &settings->cluster_file,
+                            err) &&
+           kvg_setting_duration(window, &settings->window_us, err) &&
+           ((settings->window_us >= KVG_SECOND_US &&
+             settings->window_us <= KVG_LONGEST_UNDO_WINDOW_US) ||
+            kvg_setting_fail(window, err, "it must be from 1s to %ds",
+                             (int)(KVG_LONGEST_UNDO_WINDOW_US / KVG_SECOND_US)));
 }
 
-static void stop(void *state)
+static void free_service(fdb_service *service)
 {
-    fdb_service *service = state;
+    kvg_fdb_keyspaces_free(&service->listener.keyspaces);
     kvg_arena_free(&service->arena);
     free(service);
 }
 
+static void stop(void *state)
+{
+    kvg_fdb_mover_stop(&((fdb_service *)state)->mover);
+    free_service(state);
+}
+
 static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
 {
+    const uint64_t window_us = ((const fdb_settings *)settings)->window_us;
     fdb_service *service = malloc(sizeof *service);
     if (service == NULL)
         return kvg_fail_memory(err);
-    *service = (fdb_service){.listener = {.engine = env->engine,
-                                          .model = &model,
-                                          .fence.lock = PTHREAD_MUTEX_INITIALIZER},
-                             .library_dir = env->library_dir};
+    *service = (fdb_service){
+        .listener = {.keyspaces = {env->engine, &model, window_us, PTHREAD_MUTEX_INITIALIZER, {0}},
+                     .fence.lock = PTHREAD_MUTEX_INITIALIZER},
+        .library_dir = env->library_dir};
+    kvg_engine_set_undo_window(env->engine, &model, window_us);
 
     const char *path = ((const fdb_settings *)settings)->cluster_file.text;
     if (path[0] == '\0')
@@ -53,8 +75,9 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
                                 env->data_dir != NULL ? env->data_dir : ".");
     if (path == NULL ||
         !kvg_fdb_cluster_file_publish(path, &env->endpoints[0], env->data_dir, &service->arena,
-                                      &service->cluster_file, err)) {
-        stop(service);
+                                      &service->cluster_file, err) ||
+        !kvg_fdb_mover_start(&service->mover, &service->listener.keyspaces, env->workers[0], err)) {
+        free_service(service);
         return false;
     }
     *out = service;

@@ -1,24 +1,6 @@
 #include "protocols/fdb/peer.h"
 
-#include "gateway/engine/access.h"
 #include "gateway/engine/meter.h"
-
-bool kvg_fdb_peer_collection(const kvg_fdb_peer *peer, kvg_session *session, kvg_fdb_kind purpose,
-                             kvg_arena *arena, kvg_collection **out, kvg_error *err)
-{
-    const kvg_bytes name = kvg_buffer_bytes(&peer->collection_name);
-    const kvg_collection_info *info = kvg_catalog_find(session, name);
-    if (info == NULL) {
-        const bool create =
-            purpose == KVG_FDB_COMMIT ||
-            (purpose == KVG_FDB_WATCH && (kvg_session_rights(session, name) & KVG_RIGHT_WRITE));
-        if (create ? !kvg_catalog_ensure(session, name, arena, &info, err)
-                   : !kvg_session_require(session, name, KVG_RIGHT_READ, err))
-            return false;
-    }
-    *out = info == NULL ? NULL : info->collection;
-    return true;
-}
 
 void kvg_fdb_peer_refuse(const kvg_fdb_peer *peer, uint32_t id, const kvg_error *err)
 {
@@ -34,6 +16,9 @@ void kvg_fdb_peer_refuse(const kvg_fdb_peer *peer, uint32_t id, const kvg_error 
         break;
     case KVG_TOO_NEW:
         reply.code = KVG_FDB_FUTURE_VERSION;
+        break;
+    case KVG_READ_ONLY:
+        reply.code = KVG_FDB_BEHIND;
         break;
     default: {
         static const uint16_t codes[KVG_OUTCOME_UNKNOWN + 1] = {
@@ -58,4 +43,6 @@ void kvg_fdb_peer_refuse(const kvg_fdb_peer *peer, uint32_t id, const kvg_error 
     }
     }
     kvg_fdb_frame_put(kvg_conn_output(peer->conn), reply);
+    if (err->code == KVG_READ_ONLY)
+        kvg_conn_finish(peer->conn);
 }

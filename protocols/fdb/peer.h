@@ -3,24 +3,18 @@
 
 #include "gateway/engine/catalog.h"
 #include "gateway/net/conn.h"
+#include "protocols/fdb/keyspace.h"
 #include "protocols/fdb/wire/wire.h"
-
-/* How long a read version can be used. */
-#define KVG_FDB_WINDOW_US (5 * KVG_SECOND_US)
 
 typedef struct {
     kvg_conn *conn;
     kvg_session *session;
-    kvg_buffer collection_name; /* fdb/DESCRIPTION; empty until the HELLO has been accepted. */
+    kvg_fdb_keyspace *keyspace; /* NULL until the HELLO. */
+    uint64_t window_us;         /* How long a read version can be used. */
 } kvg_fdb_peer;
 
-/* Finds the peer's collection through `session`, which has been entered. A commit or a watch
- * creates it, if the user may. Otherwise *out is NULL while it does not exist, provided that the
- * user may read it. */
-bool kvg_fdb_peer_collection(const kvg_fdb_peer *peer, kvg_session *session, kvg_fdb_kind purpose,
-                             kvg_arena *arena, kvg_collection **out, kvg_error *err);
-
-/* Writes the reply for a failure, in FoundationDB's code. */
+/* Writes the reply for a failure, in FoundationDB's code. On a replica it also ends the
+ * connection, so that the library goes to look for the primary. */
 void kvg_fdb_peer_refuse(const kvg_fdb_peer *peer, uint32_t id, const kvg_error *err);
 
 /* Fails with a FoundationDB code that needs no further words. */

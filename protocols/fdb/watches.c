@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "gateway/net/fiber.h"
+#include "gateway/engine/access.h"
 #include "protocols/fdb/model/stored.h"
+#include "protocols/fdb/scope.h"
 
 enum { READS_PER_TURN = 256 };
 
@@ -67,11 +68,15 @@ static void answer(watch *self, const kvg_error *err)
 static void make_due(void *context);
 
 /* Reads the key. If its value is still the same, sets self->waiting. */
-static bool read_key(watch *self, kvg_session *session, kvg_arena *arena, kvg_error *err)
+static bool read_key(watch *self, kvg_fdb_scope *scope, kvg_error *err)
 {
+    kvg_session *session = scope->session;
+    kvg_arena *arena = scope->arena;
     kvg_op get = {.kind = KVG_OP_GET, .key = kvg_bytes_of(self->key, self->key_size)};
-    if (!kvg_fdb_peer_collection(self->owner->peer, session, KVG_FDB_WATCH, arena, &get.collection,
-                                 err))
+    const kvg_fdb_piece *piece = kvg_fdb_keymap_at(scope->map, get.key);
+    if (!kvg_fdb_scope_find(scope, piece, 0, &get.collection, err) ||
+        (get.collection == NULL && (kvg_session_rights(session, piece->owner) & KVG_RIGHT_WRITE) &&
+         !kvg_fdb_scope_ensure(scope, piece, 0, &get.collection, err)))
         return false;
     if (get.collection == NULL) /* This user cannot create it, so the client asks again later. */
         return kvg_fdb_fail(err, KVG_FDB_BEHIND);
@@ -94,7 +99,12 @@ static void check(watch *self, kvg_session *session, kvg_arena *arena)
     self->waiting = NULL;
     kvg_error err;
     kvg_session_enter(session);
-    const bool ok = read_key(self, session, arena, &err);
+    kvg_fdb_scope scope;
+    bool ok = kvg_fdb_scope_open(&scope, self->owner->peer, session, arena, &err);
+    if (ok) {
+        ok = read_key(self, &scope, &err);
+        kvg_fdb_scope_close(&scope);
+    }
     kvg_session_leave(session);
     kvg_arena_reset(arena);
 

@@ -5,26 +5,53 @@ typedef struct {
     kvg_fdb_call call;
 } commit;
 
-static void tell_followers(FDBTransaction *tr, fdb_error_t error)
+static void resume_all(kvg_fdb_operations *list, fdb_error_t error)
 {
-    for (kvg_fdb_operation *follower; (follower = TAILQ_FIRST(&tr->followers)) != NULL;) {
-        kvg_fdb_operation_move(follower, NULL);
-        follower->committed(follower, error);
+    for (kvg_fdb_operation *next; (next = TAILQ_FIRST(list)) != NULL;) {
+        kvg_fdb_operation_move(next, NULL);
+        next->resume(next, error);
     }
 }
 
 /* Whoever sees the commit ready must find its versionstamp ready too, so that comes first. */
 static void conclude(commit *self, fdb_error_t error)
 {
-    tell_followers(self->operation.tr, error);
+    resume_all(&self->operation.tr->followers, error);
     kvg_fdb_future_finish(&self->operation.future, error);
+}
+
+/* The commit has conflicted whatever this answer is, and a failure leaves nothing to report. */
+static void conflicts_answered(kvg_fdb_call *call, fdb_error_t error, const kvg_fdb_reply *reply)
+{
+    commit *self = KVG_CONTAINER(call, commit, call);
+    FDBTransaction *tr = self->operation.tr;
+    kvg_bytes rest;
+    bool ok = kvg_arena_copy(&tr->arena, reply->data, &rest, NULL);
+    for (kvg_fdb_row row; ok && kvg_fdb_row_next(&rest, &row);)
+        ok = kvg_fdb_spans_assign(&tr->attempt.conflicting, &tr->arena,
+                                  (kvg_range){.begin = row.key, .end = row.value}, tr);
+    if (!ok)
+        tr->attempt.conflicting = (kvg_fdb_spans){0};
+    conclude(self, KVG_FDB_NOT_COMMITTED);
+}
+
+static bool ask_for_conflicts(commit *self, FDBTransaction *tr)
+{
+    self->call.answered = conflicts_answered;
+    kvg_fdb_call_prepare(&self->call, &(kvg_fdb_request){.kind = KVG_FDB_CONFLICTS,
+                                                         .version = tr->attempt.read_version});
+    kvg_fdb_draft_encode_reads(&tr->attempt.draft, &self->call.body);
+    return kvg_fdb_call_start(&self->call, tr->database->link) == 0;
 }
 
 static void answered(kvg_fdb_call *call, fdb_error_t error, const kvg_fdb_reply *reply)
 {
     commit *self = KVG_CONTAINER(call, commit, call);
-    self->operation.tr->attempt.committed_version = reply->version;
-    conclude(self, error);
+    FDBTransaction *tr = self->operation.tr;
+    tr->attempt.committed_version = reply->version;
+    if (error != KVG_FDB_NOT_COMMITTED || !tr->options.report_conflicts ||
+        !ask_for_conflicts(self, tr))
+        conclude(self, error);
 }
 
 static void ended(FDBFuture *future)
@@ -34,7 +61,7 @@ static void ended(FDBFuture *future)
     tr->attempt.waiting_commit = NULL;
     kvg_fdb_call_end(&self->call);
     kvg_fdb_operation_move(&self->operation, NULL);
-    tell_followers(tr, KVG_FDB_TRANSACTION_CANCELLED); /* Any are left only if it was. */
+    resume_all(&tr->followers, KVG_FDB_TRANSACTION_CANCELLED); /* Any are left only if it was. */
 }
 
 static fdb_error_t send_draft(commit *self, FDBTransaction *tr)
@@ -50,9 +77,11 @@ static fdb_error_t send_draft(commit *self, FDBTransaction *tr)
 
 void kvg_fdb_commit_proceed(FDBTransaction *tr)
 {
+    if (tr->attempt.failure != 0 || kvg_fdb_transaction_is_reading(tr))
+        return;
+    resume_all(&tr->after_reads, 0);
     commit *self = (commit *)tr->attempt.waiting_commit;
-    if (self == NULL || tr->attempt.failure != 0 || !TAILQ_EMPTY(&tr->reads) ||
-        !TAILQ_EMPTY(&tr->parked_reads))
+    if (self == NULL)
         return;
     tr->attempt.waiting_commit = NULL;
     fdb_error_t error = tr->attempt.read_error;
@@ -67,7 +96,7 @@ FDBFuture *fdb_transaction_commit(FDBTransaction *tr)
     const fdb_error_t error = kvg_fdb_transaction_admit(tr);
     if (error != 0) {
         if (!tr->attempt.commit_begun)
-            tell_followers(tr, error);
+            resume_all(&tr->followers, error);
         return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
     }
     commit *self = kvg_fdb_operation_new(sizeof *self, tr, &tr->others, ended);
@@ -108,6 +137,6 @@ FDBFuture *fdb_transaction_get_versionstamp(FDBTransaction *tr)
         return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
     kvg_fdb_operation *stamp =
         kvg_fdb_operation_new(sizeof *stamp, tr, &tr->followers, stamp_ended);
-    stamp->committed = stamp_committed;
+    stamp->resume = stamp_committed;
     return kvg_fdb_unlock_with_future(&stamp->future);
 }

@@ -3,5 +3,5 @@
 
 #include "protocols/fdb/client/transaction.h"
 
-/* Goes on with a commit that waits for reads, if there is one and none are left. */
+/* If no reads are left, goes on with what waits for them, the commit last. */
 void kvg_fdb_commit_proceed(FDBTransaction *tr);

@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -96,6 +97,8 @@ static bool receive_answer(int fd, kvg_fdb_tls *tls, kvg_buffer *received, kvg_f
     *out = (kvg_fdb_answer){.refusal = frame.code, .fd = fd, .tls = tls};
     if (frame.code == 0)
         kvg_bytes_copy(&out->token, frame.body);
+    else if (frame.code == KVG_FDB_NOT_PRIMARY)
+        snprintf(out->primary, sizeof out->primary, "%.*s", KVG_PRINT(frame.body));
     else
         kvg_fdb_explain(frame.code, "the gateway refuses: %.*s", KVG_PRINT(frame.body));
     return true;
@@ -121,27 +124,56 @@ static bool try_address(const kvg_fdb_address *named, const struct addrinfo *add
         kvg_fdb_tls_close(tls);
         close(fd);
     }
+    return answered && out->refusal != KVG_FDB_NOT_PRIMARY;
+}
+
+static bool try_name(const kvg_fdb_address *named, const kvg_fdb_hello *hello, kvg_fdb_answer *out)
+{
+    static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    *out = (kvg_fdb_answer){0};
+    if (!named->tls && kvg_fdb_tls_is_required()) {
+        out->refusal = kvg_fdb_explain(
+            KVG_FDB_TLS_ERROR, "the application forbids plain connections, and %s lacks :tls",
+            named->host);
+        return true;
+    }
+    struct addrinfo *found;
+    if (getaddrinfo(named->host, named->port, &hints, &found) != 0)
+        return false;
+    bool answered = false;
+    for (const struct addrinfo *at = found; at != NULL && !answered && out->refusal == 0;
+         at = at->ai_next)
+        answered = try_address(named, at, hello, out);
+    freeaddrinfo(found);
+    return answered;
+}
+
+/* What went to the replica over TLS goes no other way. */
+static bool try_primary(const kvg_fdb_address *replica, const char *primary,
+                        const kvg_fdb_hello *hello, kvg_fdb_answer *out)
+{
+    kvg_arena arena = {0};
+    kvg_error malformed;
+    kvg_fdb_cluster named;
+    const char *text = kvg_arena_printf(&arena, &malformed, "primary:@%s", primary);
+    const bool answered =
+        text != NULL && kvg_fdb_cluster_parse(kvg_text(text), &arena, &named, &malformed) &&
+        named.addresses->tls >= replica->tls && try_name(named.addresses, hello, out);
+    kvg_arena_free(&arena);
     return answered;
 }
 
 bool kvg_fdb_dial(const kvg_fdb_cluster *cluster, const kvg_fdb_hello *hello, kvg_fdb_answer *out)
 {
-    static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    bool answered = false;
-    for (size_t i = 0; i < cluster->address_count && !answered; i++) {
-        if (!cluster->addresses[i].tls && kvg_fdb_tls_is_required()) {
-            out->refusal = kvg_fdb_explain(
-                KVG_FDB_TLS_ERROR, "the application forbids plain connections, and %s lacks :tls",
-                cluster->addresses[i].host);
+    const kvg_fdb_address *replica = NULL;
+    kvg_fdb_answer referral;
+    for (size_t i = 0; i < cluster->address_count; i++) {
+        if (try_name(&cluster->addresses[i], hello, out))
             return true;
+        if (out->primary[0] != '\0') {
+            replica = &cluster->addresses[i];
+            referral = *out;
         }
-        struct addrinfo *found;
-        if (getaddrinfo(cluster->addresses[i].host, cluster->addresses[i].port, &hints, &found) !=
-            0)
-            continue;
-        for (const struct addrinfo *at = found; at != NULL && !answered; at = at->ai_next)
-            answered = try_address(&cluster->addresses[i], at, hello, out);
-        freeaddrinfo(found);
     }
-    return answered;
+    return replica != NULL && try_primary(replica, referral.primary, hello, out);
 }

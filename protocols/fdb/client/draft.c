@@ -60,16 +60,32 @@ static kvg_fdb_write *new_write(kvg_fdb_draft *draft, const kvg_fdb_mutation *mu
                                                                                        : NULL;
 }
 
-/* A write that makes no conflict must not take away those of the writes that it replaces. */
-static bool keep_conflicts(kvg_fdb_draft *draft, kvg_range range)
+static bool collect_key_conflicts(kvg_fdb_draft *draft, kvg_range range, kvg_fdb_spans *out)
 {
     KVG_FDB_EACH_SPAN (span, draft->writes.root, range) {
         const kvg_fdb_write *write = span->value;
         if (write != &range_clear && !write->mutation.no_conflict &&
-            !assign(draft, &draft->write_conflicts, range_of(span), &member))
+            !assign(draft, out, range_of(span), &member))
             return false;
     }
     return true;
+}
+
+/* A write that makes no conflict must not take away those of the writes that it replaces. */
+static bool keep_conflicts(kvg_fdb_draft *draft, kvg_range range)
+{
+    return collect_key_conflicts(draft, range, &draft->write_conflicts);
+}
+
+bool kvg_fdb_draft_write_conflicts(kvg_fdb_draft *draft, kvg_fdb_spans *out)
+{
+    const kvg_fdb_span *const ranges[] = {draft->write_conflicts.root, draft->unreadable.root};
+    for (size_t i = 0; i < KVG_COUNT(ranges); i++) {
+        KVG_FDB_EACH_SPAN (span, ranges[i], KVG_WHOLE_RANGE)
+            if (!assign(draft, out, range_of(span), &member))
+                return false;
+    }
+    return collect_key_conflicts(draft, KVG_WHOLE_RANGE, out);
 }
 
 static bool add_range(kvg_fdb_draft *draft, const kvg_fdb_mutation *mutation)
@@ -321,6 +337,13 @@ bool kvg_fdb_draft_has_writes(const kvg_fdb_draft *draft)
 {
     return draft->writes.root != NULL || draft->stamped_keys.root != NULL ||
            draft->write_conflicts.root != NULL;
+}
+
+void kvg_fdb_draft_encode_reads(const kvg_fdb_draft *draft, kvg_buffer *body)
+{
+    KVG_FDB_EACH_SPAN (span, draft->read_conflicts.root, KVG_WHOLE_RANGE)
+        kvg_fdb_mutation_put(
+            body, &(kvg_fdb_mutation){KVG_FDB_READ_CONFLICT, false, span->begin, span->end});
 }
 
 fdb_error_t kvg_fdb_draft_encode(kvg_fdb_draft *draft, size_t limit_bytes, kvg_buffer *body)

@@ -52,6 +52,11 @@ void kvg_fdb_draft_thaw(kvg_fdb_draft *draft);
 bool kvg_fdb_draft_has_writes(const kvg_fdb_draft *draft);
 /* Appends the mutations of a COMMIT, or fails once they come to more than `limit_bytes`. */
 fdb_error_t kvg_fdb_draft_encode(kvg_fdb_draft *draft, size_t limit_bytes, kvg_buffer *body);
+/* Appends its read conflict ranges, without joining those that touch. */
+void kvg_fdb_draft_encode_reads(const kvg_fdb_draft *draft, kvg_buffer *body);
+/* Adds all that it counts as writing to `out`, in its arena. For a versionstamped key that is
+ * everywhere it may land. False without memory. */
+bool kvg_fdb_draft_write_conflicts(kvg_fdb_draft *draft, kvg_fdb_spans *out);
 
 /* Whether it is atomic operations on a stored value that no read has fetched yet. */
 bool kvg_fdb_write_needs_stored(const kvg_fdb_write *write);

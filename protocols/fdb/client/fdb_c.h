@@ -42,12 +42,41 @@ typedef struct keyvalue {
     const uint8_t *value;
     int value_length;
 } FDBKeyValue;
+
+typedef struct keyrange {
+    const uint8_t *begin_key;
+    int begin_key_length;
+    const uint8_t *end_key;
+    int end_key_length;
+} FDBKeyRange;
 #pragma pack(pop)
+
+typedef struct keyselector {
+    FDBKey key;
+    fdb_bool_t orEqual;
+    int offset;
+} FDBKeySelector;
+
+/* What one row of a mapped range led to: `m_size` rows, of which a single key has one or none. */
+typedef struct getrangereqandresult {
+    FDBKeySelector begin;
+    FDBKeySelector end;
+    FDBKeyValue *data;
+    int m_size, m_capacity;
+} FDBGetRangeReqAndResult;
+
+typedef struct mappedkeyvalue {
+    FDBKey key;
+    FDBKey value;
+    FDBGetRangeReqAndResult getRange;
+    unsigned char buffer[32]; /* Unused. */
+} FDBMappedKeyValue;
 
 /* ---- Versions and errors ---- */
 
 /* Once in a process, before any other call. The library then behaves as that version did. */
 #define fdb_select_api_version(version) fdb_select_api_version_impl(version, FDB_API_VERSION)
+#define fdb_select_api_version_capped(version) fdb_select_api_version(version)
 fdb_error_t fdb_select_api_version_impl(int runtime_version, int header_version);
 int fdb_get_max_api_version(void);
 const char *fdb_get_client_version(void);
@@ -91,6 +120,13 @@ fdb_error_t fdb_future_get_value(FDBFuture *future, fdb_bool_t *out_present,
                                  const uint8_t **out_value, int *out_value_length);
 fdb_error_t fdb_future_get_keyvalue_array(FDBFuture *future, const FDBKeyValue **out_rows,
                                           int *out_count, fdb_bool_t *out_more);
+fdb_error_t fdb_future_get_mappedkeyvalue_array(FDBFuture *future,
+                                                const FDBMappedKeyValue **out_rows, int *out_count,
+                                                fdb_bool_t *out_more);
+fdb_error_t fdb_future_get_key_array(FDBFuture *future, const FDBKey **out_keys, int *out_count);
+fdb_error_t fdb_future_get_string_array(FDBFuture *future, const char ***out_strings,
+                                        int *out_count);
+fdb_error_t fdb_future_get_double(FDBFuture *future, double *out);
 
 /* ---- Databases ---- */
 
@@ -150,6 +186,32 @@ FDBFuture *fdb_transaction_get_range(FDBTransaction *tr, const uint8_t *begin_ke
                                      fdb_bool_t end_or_equal, int end_offset, int limit,
                                      int target_bytes, FDBStreamingMode mode, int iteration,
                                      fdb_bool_t snapshot, fdb_bool_t reverse);
+/* Also reads, for each row, the keys that the tuple `mapper` makes of it. -> mappedkeyvalue array
+ */
+FDBFuture *fdb_transaction_get_mapped_range(FDBTransaction *tr, const uint8_t *begin_key,
+                                            int begin_length, fdb_bool_t begin_or_equal,
+                                            int begin_offset, const uint8_t *end_key,
+                                            int end_length, fdb_bool_t end_or_equal, int end_offset,
+                                            const uint8_t *mapper, int mapper_length, int limit,
+                                            int target_bytes, FDBStreamingMode mode, int iteration,
+                                            fdb_bool_t snapshot, fdb_bool_t reverse);
+
+/* These go by the latest commit, and cause no conflict. -> string array, int64, and key arrays that
+ * start and end with the range's bounds. A negative limit is none. */
+FDBFuture *fdb_transaction_get_addresses_for_key(FDBTransaction *tr, const uint8_t *key,
+                                                 int key_length);
+FDBFuture *fdb_transaction_get_estimated_range_size_bytes(FDBTransaction *tr,
+                                                          const uint8_t *begin_key,
+                                                          int begin_length, const uint8_t *end_key,
+                                                          int end_length);
+FDBFuture *fdb_transaction_get_range_split_points(FDBTransaction *tr, const uint8_t *begin_key,
+                                                  int begin_length, const uint8_t *end_key,
+                                                  int end_length, int64_t chunk_size);
+FDBFuture *fdb_transaction_get_range_split_points_with_limit(FDBTransaction *tr,
+                                                             const uint8_t *begin_key,
+                                                             int begin_length,
+                                                             const uint8_t *end_key, int end_length,
+                                                             int64_t chunk_size, int limit);
 
 void fdb_transaction_set(FDBTransaction *tr, const uint8_t *key, int key_length,
                          const uint8_t *value, int value_length);
@@ -171,12 +233,14 @@ FDBFuture *fdb_transaction_commit(FDBTransaction *tr);
 fdb_error_t fdb_transaction_get_committed_version(FDBTransaction *tr, int64_t *out);
 /* Ask before the commit; it is ready after it. -> key */
 FDBFuture *fdb_transaction_get_versionstamp(FDBTransaction *tr);
-FDBFuture *fdb_transaction_get_approximate_size(FDBTransaction *tr); /* -> int64 */
+FDBFuture *fdb_transaction_get_approximate_size(FDBTransaction *tr);       /* -> int64 */
+FDBFuture *fdb_transaction_get_total_cost(FDBTransaction *tr);             /* -> int64 */
+FDBFuture *fdb_transaction_get_tag_throttled_duration(FDBTransaction *tr); /* -> double: 0 */
 
 /* If `error` is worth a retry, waits a little and resets the transaction. Else fails with it. */
 FDBFuture *fdb_transaction_on_error(FDBTransaction *tr, fdb_error_t error);
 
-/* ---- Not supported. They always fail, and are here so that the Go binding compiles. ---- */
+/* ---- Not supported. They always fail, and are here so that bindings compile. ---- */
 
 #ifndef KVG_FDB_DEFINING_UNSUPPORTED
 typedef struct FDB_tenant FDBTenant;
@@ -187,23 +251,16 @@ void fdb_tenant_destroy(FDBTenant *tenant);
 FDBFuture *fdb_database_reboot_worker(FDBDatabase *database, const uint8_t *address,
                                       int address_length, fdb_bool_t check, int duration);
 double fdb_database_get_main_thread_busyness(FDBDatabase *database); /* Always 0. */
-FDBFuture *fdb_transaction_get_addresses_for_key(FDBTransaction *tr, const uint8_t *key,
-                                                 int key_length);
-FDBFuture *fdb_transaction_get_estimated_range_size_bytes(FDBTransaction *tr,
-                                                          const uint8_t *begin_key,
-                                                          int begin_length, const uint8_t *end_key,
-                                                          int end_length);
-FDBFuture *fdb_transaction_get_range_split_points(FDBTransaction *tr, const uint8_t *begin_key,
-                                                  int begin_length, const uint8_t *end_key,
-                                                  int end_length, int64_t chunk_size);
-FDBFuture *fdb_transaction_get_range_split_points_with_limit(FDBTransaction *tr,
-                                                             const uint8_t *begin_key,
-                                                             int begin_length,
-                                                             const uint8_t *end_key, int end_length,
-                                                             int64_t chunk_size, int limit);
-fdb_error_t fdb_future_get_key_array(FDBFuture *future, const FDBKey **out_keys, int *out_count);
-fdb_error_t fdb_future_get_string_array(FDBFuture *future, const char ***out_strings,
-                                        int *out_count);
+FDBFuture *fdb_database_force_recovery_with_data_loss(FDBDatabase *database, const uint8_t *dc_id,
+                                                      int dc_id_length);
+FDBFuture *fdb_database_create_snapshot(FDBDatabase *database, const uint8_t *uid, int uid_length,
+                                        const uint8_t *command, int command_length);
+FDBFuture *fdb_database_get_server_protocol(FDBDatabase *database, uint64_t expected_version);
+FDBFuture *fdb_tenant_get_id(FDBTenant *tenant);
+fdb_error_t fdb_future_get_bool(FDBFuture *future, fdb_bool_t *out);
+fdb_error_t fdb_future_get_uint64(FDBFuture *future, uint64_t *out);
+fdb_error_t fdb_future_get_keyrange_array(FDBFuture *future, const FDBKeyRange **out_ranges,
+                                          int *out_count);
 #endif
 
 #pragma GCC visibility pop

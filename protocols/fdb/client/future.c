@@ -31,8 +31,8 @@ FDBFuture *kvg_fdb_future_ready(fdb_error_t error)
 static void free_result(FDBFuture *future)
 {
     kvg_buffer_free(&future->bytes);
-    free(future->rows);
-    future->rows = NULL;
+    free(future->array);
+    future->array = NULL;
 }
 
 void kvg_fdb_future_release(FDBFuture *future)
@@ -153,6 +153,14 @@ fdb_error_t fdb_future_get_version(FDBFuture *future, int64_t *out)
     return fdb_future_get_int64(future, out);
 }
 
+fdb_error_t fdb_future_get_double(FDBFuture *future, double *out)
+{
+    const fdb_error_t error = fdb_future_get_error(future);
+    if (error == 0)
+        *out = (double)future->number;
+    return error;
+}
+
 fdb_error_t fdb_future_get_key(FDBFuture *future, const uint8_t **out_key, int *out_key_length)
 {
     const fdb_error_t error = fdb_future_get_error(future);
@@ -173,14 +181,38 @@ fdb_error_t fdb_future_get_value(FDBFuture *future, fdb_bool_t *out_present,
     return error;
 }
 
-fdb_error_t fdb_future_get_keyvalue_array(FDBFuture *future, const FDBKeyValue **out_rows,
-                                          int *out_count, fdb_bool_t *out_more)
+static fdb_error_t get_array(FDBFuture *future, void *out_array, int *out_count,
+                             fdb_bool_t *out_more)
 {
     const fdb_error_t error = fdb_future_get_error(future);
     if (error == 0) {
-        *out_rows = future->rows;
+        memcpy(out_array, &future->array, sizeof future->array);
         *out_count = (int)future->number;
         *out_more = future->flag;
     }
     return error;
+}
+
+fdb_error_t fdb_future_get_keyvalue_array(FDBFuture *future, const FDBKeyValue **out_rows,
+                                          int *out_count, fdb_bool_t *out_more)
+{
+    return get_array(future, out_rows, out_count, out_more);
+}
+
+fdb_error_t fdb_future_get_mappedkeyvalue_array(FDBFuture *future,
+                                                const FDBMappedKeyValue **out_rows, int *out_count,
+                                                fdb_bool_t *out_more)
+{
+    return get_array(future, out_rows, out_count, out_more);
+}
+
+fdb_error_t fdb_future_get_key_array(FDBFuture *future, const FDBKey **out_keys, int *out_count)
+{
+    return get_array(future, out_keys, out_count, &(fdb_bool_t){0});
+}
+
+fdb_error_t fdb_future_get_string_array(FDBFuture *future, const char ***out_strings,
+                                        int *out_count)
+{
+    return get_array(future, out_strings, out_count, &(fdb_bool_t){0});
 }

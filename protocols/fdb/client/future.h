@@ -20,7 +20,7 @@ struct FDB_future {
     int64_t number;
     bool flag; /* A value is present; a range has more. */
     kvg_buffer bytes;
-    FDBKeyValue *rows; /* `number` of them, which point into `bytes`. */
+    void *array; /* `number` rows, keys or strings, which point into `bytes`. */
 };
 
 /* A zeroed struct of `size_bytes` with a pending future at its start, whose one reference is the

@@ -1,11 +1,10 @@
 #include "protocols/fdb/client/get.h"
 
-#include "protocols/fdb/client/read.h"
+#include "protocols/fdb/client/special.h"
 
 typedef struct {
     kvg_fdb_read read;
     kvg_fdb_write *own_write; /* The last one to the key before this read, or NULL. */
-    kvg_fdb_observer *observer;
 } get;
 
 static void deliver(get *self, kvg_fdb_value value)
@@ -23,13 +22,6 @@ static void deliver(get *self, kvg_fdb_value value)
 static void take(kvg_fdb_read *read, const kvg_fdb_reply *reply)
 {
     deliver((get *)read, (kvg_fdb_value){reply->flag, reply->data});
-}
-
-static void ended(kvg_fdb_read *read)
-{
-    kvg_fdb_observer *observer = ((get *)read)->observer;
-    if (observer != NULL)
-        observer->read(observer, &read->operation.future);
 }
 
 static fdb_error_t start(get *self, FDBTransaction *tr, kvg_bytes key, bool snapshot)
@@ -57,9 +49,9 @@ static fdb_error_t start(get *self, FDBTransaction *tr, kvg_bytes key, bool snap
 
 FDBFuture *kvg_fdb_get(FDBTransaction *tr, kvg_bytes key, bool snapshot, kvg_fdb_observer *observer)
 {
-    static const kvg_fdb_read_kind kind = {take, ended};
+    static const kvg_fdb_read_kind kind = {.take = take};
     get *self = kvg_fdb_read_new(sizeof *self, tr, &kind);
-    self->observer = observer;
+    self->read.observer = observer;
     tr->attempt.has_read = true;
     const fdb_error_t error = start(self, tr, kvg_fdb_shorten_key(key), snapshot);
     if (error != 0)
@@ -75,31 +67,14 @@ fdb_error_t kvg_fdb_get_admit(FDBTransaction *tr, kvg_bytes key)
     return error != 0 || legal ? error : KVG_FDB_KEY_OUTSIDE_RANGE;
 }
 
-static FDBFuture *get_special(const FDBDatabase *database, kvg_bytes key)
-{
-    kvg_bytes value;
-    if (kvg_bytes_equal(key, KVG_LITERAL("\xff\xff/connection_string")))
-        value = kvg_fdb_link_cluster(database->link)->text;
-    else if (kvg_bytes_equal(key, KVG_LITERAL("\xff\xff/cluster_file_path")))
-        value = kvg_text(database->cluster_file);
-    else
-        return kvg_fdb_future_ready(kvg_fdb_unsupported(
-            "special keys, other than connection_string and cluster_file_path"));
-    FDBFuture *future = kvg_fdb_future_new(sizeof *future);
-    future->flag = value.size > 0;
-    kvg_buffer_put(&future->bytes, value);
-    kvg_fdb_future_finish(future, 0);
-    return future;
-}
-
 FDBFuture *fdb_transaction_get(FDBTransaction *tr, const uint8_t *key, int key_length,
                                fdb_bool_t snapshot)
 {
     const kvg_bytes name = kvg_fdb_argument(key, key_length);
     kvg_fdb_lock();
+    if (kvg_bytes_start_with(name, KVG_FDB_SPECIAL_KEYS))
+        return kvg_fdb_unlock_with_future(kvg_fdb_special_get(tr, name));
     const fdb_error_t error = kvg_fdb_get_admit(tr, name);
-    if (error == KVG_FDB_KEY_OUTSIDE_RANGE && kvg_bytes_start_with(name, KVG_FDB_SPECIAL_KEYS))
-        return kvg_fdb_unlock_with_future(get_special(tr->database, name));
     return kvg_fdb_unlock_with_future(error != 0 ? kvg_fdb_future_ready(error)
                                                  : kvg_fdb_get(tr, name, snapshot, NULL));
 }

@@ -1,13 +1,7 @@
 /* get.h: reading one key. */
 #pragma once
 
-#include "protocols/fdb/client/transaction.h"
-
-/* Told of a read's future as it becomes ready, which may be inside kvg_fdb_get. */
-typedef struct kvg_fdb_observer kvg_fdb_observer;
-struct kvg_fdb_observer {
-    void (*read)(kvg_fdb_observer *observer, FDBFuture *value);
-};
+#include "protocols/fdb/client/read.h"
 
 /* 0, or why the transaction cannot read this key now. */
 fdb_error_t kvg_fdb_get_admit(FDBTransaction *tr, kvg_bytes key);

@@ -15,11 +15,11 @@ typedef struct {
 static const run passed_network_options[] = {{10, 10}, {20, 20}, {30, 41}, {48, 51},
                                              {60, 72}, {80, 84}, {90, 91}};
 static const run passed_database_options[] = {
-    {10, 10}, {21, 22}, {405, 405}, {504, 505}, {900, 900}};
+    {10, 10}, {21, 22}, {405, 405}, {504, 504}, {900, 900}};
 static const run passed_transaction_options[] = {
-    {10, 10},   {20, 21},   {23, 23},   {52, 52},     {110, 110},   {120, 120},
-    {130, 130}, {200, 201}, {303, 304}, {400, 406},   {507, 511},   {710, 711},
-    {713, 713}, {800, 801}, {900, 900}, {1000, 1000}, {1101, 1103}, {4000, 4001}};
+    {10, 10},   {20, 21},     {52, 52},     {110, 110},  {120, 120}, {130, 130},
+    {200, 201}, {303, 304},   {400, 406},   {507, 511},  {710, 711}, {800, 801},
+    {900, 900}, {1000, 1000}, {1101, 1103}, {4000, 4001}};
 
 static fdb_error_t pass_over(int option, const run *runs, size_t count)
 {
@@ -89,11 +89,20 @@ static fdb_error_t apply(kvg_fdb_options *options, int option, kvg_bytes value)
         options->read_lock_aware = true;
         return 0;
     case FDB_TR_OPTION_REPORT_CONFLICTING_KEYS:
-        return kvg_fdb_unsupported("reporting conflicting keys");
+        options->report_conflicts = true;
+        return 0;
+    case FDB_TR_OPTION_INCLUDE_PORT_IN_ADDRESS:
+        options->port_in_address = true;
+        return 0;
+    case FDB_TR_OPTION_SPECIAL_KEY_SPACE_RELAXED:
+        options->relax_special_keys = true;
+        return 0;
+    case FDB_TR_OPTION_SPECIAL_KEY_SPACE_ENABLE_WRITES:
+        options->write_special_keys = true;
+        return 0;
     case FDB_TR_OPTION_AUTOMATIC_IDEMPOTENCY:
     case 504: /* The same, with the application's own id. */
         return kvg_fdb_unsupported("idempotency ids");
-    case FDB_TR_OPTION_SPECIAL_KEY_SPACE_ENABLE_WRITES:
     case FDB_TR_OPTION_INITIALIZE_NEW_DATABASE:
         return kvg_fdb_unsupported("managing the cluster through keys");
     case FDB_TR_OPTION_AUTHORIZATION_TOKEN:
@@ -129,6 +138,7 @@ static fdb_error_t set_database_option(FDBDatabase *database, int option, kvg_by
         {FDB_DB_OPTION_TRANSACTION_MAX_RETRY_DELAY, FDB_TR_OPTION_MAX_RETRY_DELAY},
         {FDB_DB_OPTION_TRANSACTION_SIZE_LIMIT, FDB_TR_OPTION_SIZE_LIMIT},
         {FDB_DB_OPTION_TRANSACTION_AUTOMATIC_IDEMPOTENCY, FDB_TR_OPTION_AUTOMATIC_IDEMPOTENCY},
+        {FDB_DB_OPTION_TRANSACTION_INCLUDE_PORT_IN_ADDRESS, FDB_TR_OPTION_INCLUDE_PORT_IN_ADDRESS},
         {FDB_DB_OPTION_TRANSACTION_BYPASS_UNREADABLE, FDB_TR_OPTION_BYPASS_UNREADABLE},
         {FDB_DB_OPTION_TRANSACTION_USED_DURING_COMMIT_PROTECTION_DISABLE,
          FDB_TR_OPTION_USED_DURING_COMMIT_PROTECTION_DISABLE},

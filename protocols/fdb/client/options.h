@@ -15,6 +15,8 @@ typedef struct {
     bool hide_own_writes;
     bool next_write_no_conflict;
     bool read_system_keys, write_system_keys;
+    bool relax_special_keys, write_special_keys;
+    bool report_conflicts, port_in_address;
     bool bypass_unreadable;
     bool survive_use_during_commit;
     bool lock_aware, read_lock_aware; /* The second, without the first, forbids writes. */

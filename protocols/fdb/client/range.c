@@ -4,9 +4,11 @@
  * the first key from the anchor on if its offset is 1, and others by counting keys from there. So a
  * range read walks from each anchor to find its two bounds, and then between those for its rows.
  * What the walks passed over is exactly what the result depends on, and so is the read conflict. */
+#include "protocols/fdb/client/range.h"
+
 #include <stdlib.h>
 
-#include "protocols/fdb/client/read.h"
+#include "protocols/fdb/client/special.h"
 #include "protocols/fdb/client/walk.h"
 
 typedef struct {
@@ -19,7 +21,7 @@ typedef enum { BEGIN, END, ROWS, KEY } stage;
 
 typedef struct {
     kvg_fdb_read read;
-    bool snapshot, frozen;
+    bool snapshot, frozen, refuses_own_writes;
     kvg_fdb_view view;
     uint64_t write_count; /* Of the draft, when the view was taken. */
     kvg_bytes start_edge; /* Of the last walk, before it skipped what is vacant. */
@@ -52,7 +54,8 @@ static kvg_bytes bound(const range_read *self, stage which)
 static kvg_fdb_spans *vacant_ranges(const range_read *self)
 {
     kvg_fdb_draft *draft = &self->read.operation.tr->attempt.draft;
-    return self->view.writes != NULL && self->write_count == draft->write_count
+    return self->view.writes != NULL && !self->refuses_own_writes &&
+                   self->write_count == draft->write_count
                ? &draft->vacant[self->snapshot]
                : NULL;
 }
@@ -121,19 +124,24 @@ static fdb_error_t add_conflicts(range_read *self)
             passed[BEGIN].begin = higher(passed[BEGIN].begin, passed[ROWS].begin);
     }
     fdb_error_t error = 0;
-    for (size_t i = 0; i < KVG_COUNT(passed) && error == 0; i++)
+    for (size_t i = 0; i < KVG_COUNT(passed) && error == 0; i++) {
+        if (self->refuses_own_writes && !kvg_range_is_empty(&passed[i]) &&
+            kvg_fdb_spans_first(self->view.writes, passed[i], false) != NULL)
+            return KVG_FDB_MAPPED_OWN_WRITES;
         error =
             kvg_fdb_draft_add_read(&self->read.operation.tr->attempt.draft, self->view, passed[i]);
+    }
     return error;
 }
 
-static fdb_error_t index_rows(FDBFuture *future, size_t count)
+fdb_error_t kvg_fdb_index_rows(FDBFuture *future, size_t count)
 {
-    if ((future->rows = malloc((count + 1) * sizeof *future->rows)) == NULL)
+    FDBKeyValue *rows = future->array = malloc((count + 1) * sizeof *rows);
+    if (rows == NULL)
         return KVG_FDB_NO_MEMORY;
     kvg_bytes rest = kvg_buffer_bytes(&future->bytes);
     for (kvg_fdb_row row; kvg_fdb_row_next(&rest, &row);)
-        future->rows[future->number++] =
+        rows[future->number++] =
             (FDBKeyValue){row.key.data, (int)row.key.size, row.value.data, (int)row.value.size};
     return 0;
 }
@@ -149,7 +157,7 @@ static fdb_error_t conclude(range_read *self)
         return KVG_FDB_NO_MEMORY;
     if (self->stage == ROWS) {
         future->flag = walk->full;
-        return index_rows(future, self->max_rows - walk->rows_left);
+        return kvg_fdb_index_rows(future, self->max_rows - walk->rows_left);
     }
     if (walk->full || !walk->reverse)
         kvg_buffer_put(&future->bytes, walk->full ? walk->last_key : self->last_edge);
@@ -192,13 +200,14 @@ static range_read *new_read(FDBTransaction *tr, bool snapshot)
     return self;
 }
 
-static bool set_selector(range_read *self, stage which, kvg_bytes key, bool or_equal, int offset)
+static bool set_selector(range_read *self, stage which, kvg_fdb_selector given)
 {
     kvg_range around;
-    if (!kvg_fdb_range_of_key(kvg_fdb_shorten_key(key), &self->read.operation.tr->arena, &around))
+    if (!kvg_fdb_range_of_key(kvg_fdb_shorten_key(given.key), &self->read.operation.tr->arena,
+                              &around))
         return false;
-    self->selectors[which] =
-        (selector){lower(or_equal ? around.end : around.begin, self->last_edge), offset};
+    self->selectors[which] = (selector){
+        lower(given.or_equal ? around.end : around.begin, self->last_edge), given.offset};
     return true;
 }
 
@@ -216,15 +225,8 @@ static FDBFuture *start(range_read *self, stage first, bool has_selectors)
 static fdb_error_t admit(FDBTransaction *tr, kvg_bytes begin, kvg_bytes end)
 {
     const fdb_error_t error = kvg_fdb_transaction_admit(tr);
-    if (error != 0)
-        return error;
-    if (!kvg_fdb_transaction_may_read(tr, begin, end))
-        return kvg_bytes_start_with(begin, KVG_FDB_SPECIAL_KEYS)
-                   ? kvg_fdb_unsupported("ranges of special keys")
-                   : KVG_FDB_KEY_OUTSIDE_RANGE;
-    if (kvg_bytes_start_with(begin, KVG_LITERAL("\xff/keyServers/")))
-        return kvg_fdb_unsupported("locality");
-    return 0;
+    return error != 0 || kvg_fdb_transaction_may_read(tr, begin, end) ? error
+                                                                      : KVG_FDB_KEY_OUTSIDE_RANGE;
 }
 
 FDBFuture *fdb_transaction_get_key(FDBTransaction *tr, const uint8_t *key, int key_length,
@@ -237,7 +239,7 @@ FDBFuture *fdb_transaction_get_key(FDBTransaction *tr, const uint8_t *key, int k
         return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
     range_read *self = new_read(tr, snapshot);
     return kvg_fdb_unlock_with_future(
-        start(self, KEY, set_selector(self, BEGIN, name, or_equal, offset)));
+        start(self, KEY, set_selector(self, BEGIN, (kvg_fdb_selector){name, or_equal, offset})));
 }
 
 /* How many bytes the streaming mode wants in this batch. */
@@ -275,6 +277,39 @@ static uint64_t limit_of(int limit)
     return limit > 0 ? (uint64_t)limit : KVG_FDB_NO_LIMIT;
 }
 
+fdb_error_t kvg_fdb_query_limit(kvg_fdb_query *query, int limit, int target_bytes,
+                                FDBStreamingMode mode, int iteration)
+{
+    if (limit < -1 || target_bytes < -1)
+        return KVG_FDB_RANGE_LIMITS_INVALID;
+    if (mode == FDB_STREAMING_MODE_EXACT && limit <= 0 && target_bytes <= 0)
+        return KVG_FDB_EXACT_WITHOUT_LIMITS;
+    uint64_t batch_bytes = 0;
+    const fdb_error_t error = mode_bytes(mode, iteration, &batch_bytes);
+    query->max_rows = limit_of(limit);
+    query->max_bytes = KVG_MIN(limit_of(target_bytes), batch_bytes);
+    return error;
+}
+
+FDBFuture *kvg_fdb_range(FDBTransaction *tr, const kvg_fdb_query *query, kvg_fdb_observer *observer)
+{
+    range_read *self = new_read(tr, query->snapshot);
+    self->read.observer = observer;
+    self->max_rows = query->max_rows;
+    self->max_bytes = query->max_bytes;
+    self->reverse = query->reverse;
+    self->refuses_own_writes = query->refuses_own_writes;
+    if (kvg_bytes_equal(query->end.key, KVG_FDB_METADATA_VERSION_END))
+        self->last_edge = higher(self->last_edge, KVG_FDB_METADATA_VERSION_END);
+    const bool has_selectors =
+        set_selector(self, BEGIN, query->begin) && set_selector(self, END, query->end);
+    /* Such a range is empty whatever the database holds, so it goes straight to no rows. */
+    const bool inverted =
+        query->begin.offset >= query->end.offset &&
+        kvg_bytes_compare(self->selectors[BEGIN].anchor, self->selectors[END].anchor) >= 0;
+    return start(self, inverted ? ROWS : BEGIN, has_selectors);
+}
+
 FDBFuture *fdb_transaction_get_range(FDBTransaction *tr, const uint8_t *begin_key, int begin_length,
                                      fdb_bool_t begin_or_equal, int begin_offset,
                                      const uint8_t *end_key, int end_length,
@@ -284,27 +319,15 @@ FDBFuture *fdb_transaction_get_range(FDBTransaction *tr, const uint8_t *begin_ke
 {
     const kvg_bytes begin = kvg_fdb_argument(begin_key, begin_length);
     const kvg_bytes end = kvg_fdb_argument(end_key, end_length);
-    uint64_t batch_bytes;
-    fdb_error_t error = mode_bytes(mode, iteration, &batch_bytes);
-    if (limit < -1 || target_bytes < -1)
-        error = KVG_FDB_RANGE_LIMITS_INVALID;
-    else if (mode == FDB_STREAMING_MODE_EXACT && limit <= 0 && target_bytes <= 0)
-        error = KVG_FDB_EXACT_WITHOUT_LIMITS;
-
+    kvg_fdb_query query = {{begin, begin_or_equal, begin_offset},
+                           {end, end_or_equal, end_offset},
+                           .snapshot = snapshot,
+                           .reverse = reverse};
+    fdb_error_t error = kvg_fdb_query_limit(&query, limit, target_bytes, mode, iteration);
     kvg_fdb_lock();
+    if (error == 0 && kvg_fdb_special_answers(tr, begin, end))
+        return kvg_fdb_unlock_with_future(kvg_fdb_special_range(tr, &query));
     if (error != 0 || (error = admit(tr, begin, end)) != 0)
         return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
-    range_read *self = new_read(tr, snapshot);
-    self->max_rows = limit_of(limit);
-    self->max_bytes = KVG_MIN(limit_of(target_bytes), batch_bytes);
-    self->reverse = reverse;
-    if (kvg_bytes_compare(end, self->last_edge) > 0) /* It reads just the metadata version. */
-        self->last_edge = KVG_FDB_METADATA_VERSION_END;
-    const bool has_selectors = set_selector(self, BEGIN, begin, begin_or_equal, begin_offset) &&
-                               set_selector(self, END, end, end_or_equal, end_offset);
-    /* Such a range is empty whatever the database holds, so it goes straight to no rows. */
-    const bool inverted =
-        begin_offset >= end_offset &&
-        kvg_bytes_compare(self->selectors[BEGIN].anchor, self->selectors[END].anchor) >= 0;
-    return kvg_fdb_unlock_with_future(start(self, inverted ? ROWS : BEGIN, has_selectors));
+    return kvg_fdb_unlock_with_future(kvg_fdb_range(tr, &query, NULL));
 }

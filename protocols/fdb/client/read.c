@@ -53,6 +53,8 @@ static void answered(kvg_fdb_call *call, fdb_error_t error, const kvg_fdb_reply 
             tr->attempt.read_version = reply->version;
             relieve_bearer(tr);
         }
+        if (call->kind != KVG_FDB_VERSION)
+            kvg_fdb_transaction_charge(tr, reply->data.size);
         read->kind->take(read, reply);
     }
 }
@@ -64,6 +66,8 @@ static void ended(FDBFuture *future)
     kvg_fdb_call_end(&read->call);
     if (read->kind->ended != NULL)
         read->kind->ended(read);
+    if (read->observer != NULL)
+        read->observer->read(read->observer, future);
     kvg_fdb_operation_move(&read->operation, NULL);
     if (tr->attempt.version_bearer == &read->operation)
         relieve_bearer(tr);
@@ -81,7 +85,7 @@ void *kvg_fdb_read_new(size_t size_bytes, FDBTransaction *tr, const kvg_fdb_read
 void kvg_fdb_read_finish(kvg_fdb_read *read, fdb_error_t error)
 {
     kvg_fdb_attempt *attempt = &read->operation.tr->attempt;
-    if (attempt->read_error == 0)
+    if (attempt->read_error == 0 && error != KVG_FDB_MAPPED_OWN_WRITES)
         attempt->read_error = error;
     kvg_fdb_future_finish(&read->operation.future, error);
 }

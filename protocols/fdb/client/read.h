@@ -16,9 +16,16 @@ typedef struct {
     void (*ended)(kvg_fdb_read *read);
 } kvg_fdb_read_kind;
 
+/* Told of a read's future as it becomes ready, which may be inside the call that starts it. */
+typedef struct kvg_fdb_observer kvg_fdb_observer;
+struct kvg_fdb_observer {
+    void (*read)(kvg_fdb_observer *observer, FDBFuture *result);
+};
+
 struct kvg_fdb_read {
     kvg_fdb_operation operation;
     const kvg_fdb_read_kind *kind;
+    kvg_fdb_observer *observer; /* Optional. */
     kvg_fdb_request request;
     kvg_fdb_call call;
     bool waited_for_version;
@@ -29,7 +36,8 @@ void *kvg_fdb_read_new(size_t size_bytes, FDBTransaction *tr, const kvg_fdb_read
 /* Makes the request at the transaction's version. What it points to must last as long as the read.
  */
 void kvg_fdb_read_fetch(kvg_fdb_read *read, kvg_fdb_request request);
-/* An error also dooms the commit. */
+/* An error also dooms the commit, but for 2039, after which an application reads in the usual way.
+ */
 void kvg_fdb_read_finish(kvg_fdb_read *read, fdb_error_t error);
 
 /* Whether such a read sees the transaction's own writes. */

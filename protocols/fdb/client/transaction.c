@@ -58,8 +58,8 @@ void kvg_fdb_transaction_fail(FDBTransaction *tr, fdb_error_t error)
         return;
     tr->attempt.failure = error;
     /* Parked reads go before the read that they wait for, whose end would send them. */
-    kvg_fdb_operations *const lists[] = {&tr->followers, &tr->others, &tr->parked_reads,
-                                         &tr->reads};
+    kvg_fdb_operations *const lists[] = {&tr->followers, &tr->others, &tr->after_reads,
+                                         &tr->parked_reads, &tr->reads};
     for (size_t i = 0; i < KVG_COUNT(lists); i++)
         while (!TAILQ_EMPTY(lists[i]))
             kvg_fdb_future_finish(&TAILQ_FIRST(lists[i])->future, error);
@@ -108,6 +108,7 @@ fdb_error_t fdb_database_create_transaction(FDBDatabase *database, FDBTransactio
     *tr = (FDBTransaction){.database = database, .deadline.fire = time_out};
     TAILQ_INIT(&tr->reads);
     TAILQ_INIT(&tr->parked_reads);
+    TAILQ_INIT(&tr->after_reads);
     TAILQ_INIT(&tr->followers);
     TAILQ_INIT(&tr->others);
     kvg_fdb_lock();
@@ -140,6 +141,19 @@ void fdb_transaction_reset(FDBTransaction *tr)
     kvg_fdb_lock();
     begin_attempt(tr, false);
     kvg_fdb_unlock();
+}
+
+FDBFuture *fdb_transaction_get_total_cost(FDBTransaction *tr)
+{
+    kvg_fdb_lock();
+    FDBFuture *future = kvg_fdb_future_ready(0);
+    future->number = tr->attempt.cost;
+    return kvg_fdb_unlock_with_future(future);
+}
+
+FDBFuture *fdb_transaction_get_tag_throttled_duration(FDBTransaction *tr)
+{
+    return kvg_fdb_future_ready(0); /* Its number is 0, as tags never throttle. */
 }
 
 /* ---- on_error ---- */

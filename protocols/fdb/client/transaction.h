@@ -18,8 +18,8 @@ struct kvg_fdb_operation {
     FDBTransaction *tr;
     kvg_fdb_operations *list; /* The transaction's list that it is in, or NULL. */
     TAILQ_ENTRY(kvg_fdb_operation) link;
-    /* Told, once it has left `followers`, how the commit went. */
-    void (*committed)(kvg_fdb_operation *operation, fdb_error_t error);
+    /* Called once it has left `after_reads`, or with the commit's error, `followers`. */
+    void (*resume)(kvg_fdb_operation *operation, fdb_error_t error);
 };
 
 /* What a retry forgets. */
@@ -35,6 +35,8 @@ typedef struct {
     bool commit_begun;
     kvg_fdb_operation *waiting_commit; /* While there are reads left. */
     uint64_t committed_version;
+    kvg_fdb_spans conflicting; /* Of its read conflict ranges, if it has asked. */
+    int64_t cost;
 } kvg_fdb_attempt;
 
 struct FDB_transaction {
@@ -45,8 +47,9 @@ struct FDB_transaction {
 
     kvg_fdb_operations reads;
     kvg_fdb_operations parked_reads; /* Until the read version is known. */
+    kvg_fdb_operations after_reads;  /* Until both of those are empty. */
     kvg_fdb_operations followers;    /* Until the commit: versionstamps and watches. */
-    kvg_fdb_operations others;       /* The commit and on_error. */
+    kvg_fdb_operations others;       /* The commit, on_error, and what needs no read version. */
 
     uint64_t started_us;
     kvg_fdb_timer deadline;
@@ -64,6 +67,18 @@ static inline kvg_bytes kvg_fdb_argument(const uint8_t *data, int length)
 static inline kvg_bytes kvg_fdb_transaction_read_end(const FDBTransaction *tr)
 {
     return tr->options.read_system_keys ? KVG_FDB_SPECIAL_KEYS : KVG_FDB_SYSTEM_KEYS;
+}
+
+static inline bool kvg_fdb_transaction_is_reading(const FDBTransaction *tr)
+{
+    return !TAILQ_EMPTY(&tr->reads) || !TAILQ_EMPTY(&tr->parked_reads);
+}
+
+/* Adds an operation on so many bytes to its cost, which FoundationDB counts in whole pages. */
+static inline void kvg_fdb_transaction_charge(FDBTransaction *tr, size_t size_bytes)
+{
+    enum { PAGE_BYTES = 16384 };
+    tr->attempt.cost += (int64_t)(size_bytes / PAGE_BYTES + 1) * PAGE_BYTES;
 }
 
 /* Whether it may read up to both bounds. */

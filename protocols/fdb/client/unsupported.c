@@ -18,20 +18,8 @@
 #define GETTER(name) EXPORT(fdb_error_t, name, KVG_FDB_UNSUPPORTED)
 
 GETTER(future_get_bool)
-GETTER(future_get_double)
 GETTER(future_get_uint64)
-GETTER(future_get_key_array)
 GETTER(future_get_keyrange_array)
-GETTER(future_get_string_array)
-
-FUTURE(transaction_get_estimated_range_size_bytes, "range size estimates")
-FUTURE(transaction_get_range_split_points, "split points")
-FUTURE(transaction_get_range_split_points_with_limit, "split points")
-FUTURE(transaction_get_addresses_for_key, "locality")
-FUTURE(transaction_get_tag_throttled_duration, "tag throttling")
-FUTURE(transaction_get_total_cost, "tag throttling")
-FUTURE(transaction_get_mapped_range, "mapped ranges")
-GETTER(future_get_mappedkeyvalue_array)
 
 FUTURE(database_reboot_worker, "managing the cluster")
 FUTURE(database_force_recovery_with_data_loss, "managing the cluster")

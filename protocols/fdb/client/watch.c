@@ -154,7 +154,7 @@ FDBFuture *fdb_transaction_watch(FDBTransaction *tr, const uint8_t *key, int key
         return kvg_fdb_unlock_with_future(kvg_fdb_future_ready(error));
     watch *self = kvg_fdb_operation_new(sizeof *self, tr, &tr->followers, ended);
     FDBFuture *future = &self->operation.future;
-    self->operation.committed = committed;
+    self->operation.resume = committed;
     self->observer.read = key_read;
     self->call.answered = answered;
     self->database = tr->database;

@@ -1,4 +1,5 @@
 /* The calls that add to a transaction's draft, and which keys each may name. */
+#include "protocols/fdb/client/special.h"
 #include "protocols/fdb/client/watch.h"
 
 static fdb_error_t check_rights(const FDBTransaction *tr, const kvg_fdb_mutation *mutation)
@@ -18,7 +19,8 @@ static fdb_error_t check_rights(const FDBTransaction *tr, const kvg_fdb_mutation
     if (kvg_bytes_compare(key, end) >= 0)
         return KVG_FDB_KEY_OUTSIDE_RANGE;
     /* FoundationDB acts on these: they lock the database, say, or change its replication. */
-    if (mutation->type != KVG_FDB_CLEAR && kvg_bytes_start_with(key, KVG_LITERAL("\xff/")))
+    if (mutation->type != KVG_FDB_CLEAR && kvg_bytes_start_with(key, KVG_LITERAL("\xff/")) &&
+        !kvg_bytes_equal(key, KVG_FDB_LEAST_VERSION_KEY))
         return kvg_fdb_unsupported("managing the cluster through keys");
     return 0;
 }
@@ -28,9 +30,8 @@ static fdb_error_t add(FDBTransaction *tr, kvg_fdb_mutation mutation)
     if (mutation.type != KVG_FDB_WRITE_CONFLICT) {
         mutation.no_conflict = tr->options.next_write_no_conflict;
         tr->options.next_write_no_conflict = false;
-        if (kvg_bytes_start_with(mutation.key, KVG_FDB_SPECIAL_KEYS) &&
-            mutation.type != KVG_FDB_CLEAR_RANGE)
-            return KVG_FDB_SPECIAL_KEYS_READ_ONLY;
+        if (kvg_bytes_start_with(mutation.key, KVG_FDB_SPECIAL_KEYS))
+            return kvg_fdb_special_write(tr, &mutation);
     }
     fdb_error_t error = kvg_fdb_transaction_admit(tr);
     if (error != 0 || (error = check_rights(tr, &mutation)) != 0)
@@ -41,6 +42,7 @@ static fdb_error_t add(FDBTransaction *tr, kvg_fdb_mutation mutation)
         mutation.key = kvg_fdb_shorten_key(mutation.key);
         mutation.param = kvg_fdb_shorten_key(mutation.param);
     }
+    kvg_fdb_transaction_charge(tr, mutation.key.size + mutation.param.size);
     if ((error = kvg_fdb_draft_add(&tr->attempt.draft, &mutation, tr->attempt.read_version)) == 0)
         kvg_fdb_watches_notice(tr, &mutation);
     return error;

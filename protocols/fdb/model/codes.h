@@ -5,6 +5,7 @@
 #define KVG_FDB_CODES(X)                                                                           \
     X(SUCCESS, 0, "Success")                                                                       \
     X(OPERATION_FAILED, 1000, "The gateway could not do the operation")                            \
+    X(NOT_PRIMARY, 1001, "The gateway is a replica")                                               \
     X(TOO_OLD, 1007, "The transaction's read version is too old")                                  \
     X(FUTURE_VERSION, 1009, "The read version has not been reached")                               \
     X(NOT_COMMITTED, 1020, "Not committed: a conflict with another transaction")                   \
@@ -41,13 +42,20 @@
     X(READ_ONLY, 2023, "The transaction wrote, but its options make it read-only")                 \
     X(NETWORK_CANNOT_RESTART, 2025, "The network runs only once")                                  \
     X(BLOCKED_NETWORK_THREAD, 2026, "A callback tried to block the network thread")                \
-    X(INCOMPATIBLE_PROTOCOL, 2100, "The library and the gateway share no protocol version")        \
+    X(MAPPER_BAD_INDEX, 2030, "The mapper names an element that the row lacks")                    \
+    X(MAPPER_BAD_RANGE, 2032, "Only the mapper's last element may be {...}")                       \
+    X(MAPPED_OWN_WRITES, 2039, "A mapped range read met the transaction's own writes")             \
+    X(KEY_NOT_TUPLE, 2041, "A row's key is not a tuple")                                           \
+    X(VALUE_NOT_TUPLE, 2042, "A row's value is not a tuple")                                       \
+    X(MAPPER_NOT_TUPLE, 2043, "The mapper is not a tuple")                                         \
     X(TRANSACTION_TOO_LARGE, 2101, "The transaction is over its size limit")                       \
     X(KEY_TOO_LARGE, 2102, "The key is over 10,000 bytes")                                         \
     X(VALUE_TOO_LARGE, 2103, "The value is over 100,000 bytes")                                    \
     X(CONNECTION_STRING_INVALID, 2104, "The connection string is not DESCRIPTION:ID@HOST:PORT")    \
     X(TLS_ERROR, 2107, "TLS with the gateway has failed")                                          \
     X(UNSUPPORTED, 2108, "kvgate does not support this operation")                                 \
+    X(ACROSS_MODULES, 2112, "The read spans modules of special keys")                              \
+    X(NO_MODULE, 2113, "There is no such special key")                                             \
     X(SPECIAL_KEYS_READ_ONLY, 2114, "Special keys cannot be written")                              \
     X(TENANTS_DISABLED, 2136, "kvgate does not support tenants")                                   \
     X(API_VERSION_UNSET, 2200, "No API version has been selected")                                 \

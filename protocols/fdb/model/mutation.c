@@ -111,7 +111,7 @@ bool kvg_fdb_split_stamped(kvg_bytes stamped, kvg_bytes *bytes, uint32_t *offset
     return *offset <= bytes->size - KVG_FDB_STAMP_BYTES;
 }
 
-static bool names_range(kvg_fdb_mutation_type type)
+bool kvg_fdb_names_range(kvg_fdb_mutation_type type)
 {
     return type == KVG_FDB_CLEAR_RANGE || type == KVG_FDB_READ_CONFLICT ||
            type == KVG_FDB_WRITE_CONFLICT;
@@ -121,7 +121,7 @@ int kvg_fdb_mutation_check(const kvg_fdb_mutation *mutation)
 {
     const kvg_fdb_mutation_type type = mutation->type;
     kvg_bytes key = mutation->key, param = mutation->param;
-    if (names_range(type)) {
+    if (kvg_fdb_names_range(type)) {
         if (kvg_bytes_compare(key, param) > 0)
             return KVG_FDB_INVERTED_RANGE;
         return kvg_bytes_compare(param, KVG_FDB_SPECIAL_KEYS) > 0 ? KVG_FDB_KEY_OUTSIDE_RANGE : 0;

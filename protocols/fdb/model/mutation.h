@@ -15,6 +15,7 @@ enum {
 
 #define KVG_FDB_SYSTEM_KEYS KVG_LITERAL("\xff")
 #define KVG_FDB_SPECIAL_KEYS KVG_LITERAL("\xff\xff")
+#define KVG_FDB_LEAST_VERSION_KEY KVG_LITERAL("\xff/minRequiredCommitVersion")
 #define KVG_FDB_METADATA_VERSION KVG_LITERAL("\xff/metadataVersion")
 #define KVG_FDB_METADATA_VERSION_END KVG_LITERAL("\xff/metadataVersion\0")
 
@@ -57,6 +58,9 @@ static inline bool kvg_fdb_value_equal(kvg_fdb_value a, kvg_fdb_value b)
 {
     return a.present == b.present && kvg_bytes_equal(a.bytes, b.bytes);
 }
+
+/* Whether a mutation's key and parameter are the bounds of a range. */
+bool kvg_fdb_names_range(kvg_fdb_mutation_type type);
 
 /* Whether the type makes a key's new value from its old one. */
 bool kvg_fdb_is_atomic(kvg_fdb_mutation_type type);

@@ -2,7 +2,7 @@
 
 #define MAGIC KVG_LITERAL("kvgf")
 
-enum { REVERSE = 1 << 0, KEYS_ONLY = 1 << 1, NO_CONFLICT = 1 << 7 };
+enum { REVERSE = 1 << 0, KEYS_ONLY = 1 << 1, MEASURES = 1 << 2, NO_CONFLICT = 1 << 7 };
 
 /* Running past the end is sticky, and yields zeros. So read a whole message, then ask once. */
 typedef struct {
@@ -107,12 +107,10 @@ bool kvg_fdb_hello_parse(kvg_bytes body, kvg_fdb_hello *out)
         return false;
     *out = (kvg_fdb_hello){.wire_version = (uint32_t)take_number(&in, 4)};
     kvg_bytes_copy(&out->previous, take(&in, sizeof out->previous));
-    if (out->wire_version != KVG_FDB_WIRE_VERSION)
-        return !in.failed;
     out->description = take_string(&in);
     out->user = take_string(&in);
     out->password = take_string(&in);
-    return ended(&in);
+    return !in.failed;
 }
 
 void kvg_fdb_request_put(kvg_buffer *body, const kvg_fdb_request *request)
@@ -125,13 +123,15 @@ void kvg_fdb_request_put(kvg_buffer *body, const kvg_fdb_request *request)
     case KVG_FDB_RANGE:
         kvg_buffer_put_le64(body, request->version);
         kvg_buffer_put_byte(body, (request->reverse ? REVERSE : 0) |
-                                      (request->keys_only ? KEYS_ONLY : 0));
+                                      (request->keys_only ? KEYS_ONLY : 0) |
+                                      (request->measures ? MEASURES : 0));
         kvg_buffer_put_le32(body, request->max_rows);
         kvg_buffer_put_le32(body, request->max_bytes);
         put_string(body, request->range.begin);
         put_string(body, request->range.end);
         break;
     case KVG_FDB_COMMIT:
+    case KVG_FDB_CONFLICTS:
         kvg_buffer_put_le64(body, request->version);
         kvg_buffer_put(body, request->mutations);
         break;
@@ -152,6 +152,7 @@ bool kvg_fdb_request_parse(kvg_fdb_frame frame, kvg_fdb_request *out)
     switch (frame.code) {
     case KVG_FDB_VERSION:
     case KVG_FDB_UNWATCH:
+    case KVG_FDB_STATUS:
         break;
     case KVG_FDB_GET:
         out->version = take_number(&in, 8);
@@ -160,10 +161,11 @@ bool kvg_fdb_request_parse(kvg_fdb_frame frame, kvg_fdb_request *out)
     case KVG_FDB_RANGE: {
         out->version = take_number(&in, 8);
         const uint64_t flags = take_number(&in, 1);
-        if (flags > (REVERSE | KEYS_ONLY))
+        if (flags > (REVERSE | KEYS_ONLY | MEASURES))
             return false;
         out->reverse = flags & REVERSE;
         out->keys_only = flags & KEYS_ONLY;
+        out->measures = flags & MEASURES;
         out->max_rows = (uint32_t)take_number(&in, 4);
         out->max_bytes = (uint32_t)take_number(&in, 4);
         out->range.begin = take_string(&in);
@@ -171,6 +173,7 @@ bool kvg_fdb_request_parse(kvg_fdb_frame frame, kvg_fdb_request *out)
         break;
     }
     case KVG_FDB_COMMIT:
+    case KVG_FDB_CONFLICTS:
         out->version = take_number(&in, 8);
         out->mutations = take_rest(&in);
         break;

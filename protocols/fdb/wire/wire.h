@@ -26,6 +26,8 @@ typedef enum {
     KVG_FDB_COMMIT = 5,
     KVG_FDB_WATCH = 6,
     KVG_FDB_UNWATCH = 7,
+    KVG_FDB_CONFLICTS = 8,
+    KVG_FDB_STATUS = 9,
 } kvg_fdb_kind;
 
 typedef struct {
@@ -55,22 +57,24 @@ typedef struct {
 typedef struct {
     uint32_t wire_version;
     kvg_fdb_token previous;
-    kvg_bytes description, user, password; /* Parsed only at KVG_FDB_WIRE_VERSION. */
+    kvg_bytes description, user, password;
 } kvg_fdb_hello;
 
 void kvg_fdb_hello_put(kvg_buffer *body, const kvg_fdb_hello *hello);
+/* Passes over what a later version has added at the end. */
 bool kvg_fdb_hello_parse(kvg_bytes body, kvg_fdb_hello *out);
 
 /* Any request but HELLO. */
 typedef struct {
     kvg_fdb_kind kind;
-    uint64_t version;    /* GET, RANGE, COMMIT: the read version, or 0 for a new one. */
+    uint64_t version;    /* GET, RANGE, COMMIT, CONFLICTS: the read version, or 0 for a new one. */
     kvg_bytes key;       /* GET, WATCH. */
     kvg_fdb_value value; /* WATCH: what the client has seen. */
-    kvg_range range;     /* RANGE, as are the next four. */
+    kvg_range range;     /* RANGE, as are the next five. */
     bool reverse, keys_only;
+    bool measures; /* One row stands for all: the last key, and their bytes as a u64. */
     uint32_t max_rows, max_bytes; /* 0 is no limit. */
-    kvg_bytes mutations;          /* COMMIT. More may be appended to the body. */
+    kvg_bytes mutations;          /* COMMIT, CONFLICTS. More may be appended to the body. */
 } kvg_fdb_request;
 
 void kvg_fdb_request_put(kvg_buffer *body, const kvg_fdb_request *request);
@@ -80,11 +84,11 @@ void kvg_fdb_mutation_put(kvg_buffer *body, const kvg_fdb_mutation *mutation);
 /* False, leaving `in` alone, at its end or at a mutation that is cut short. */
 bool kvg_fdb_mutation_next(kvg_bytes *in, kvg_fdb_mutation *out);
 
-/* The reply to a VERSION, GET, RANGE or COMMIT that succeeded. */
+/* The reply to any request but HELLO and WATCH that succeeded. */
 typedef struct {
     uint64_t version;
     bool flag;      /* GET: the key is present. RANGE: a limit ended the rows. */
-    kvg_bytes data; /* GET: the value. RANGE: the rows; more may be appended to the body. */
+    kvg_bytes data; /* GET: the value. RANGE, CONFLICTS: rows. STATUS: JSON. May be appended to. */
 } kvg_fdb_reply;
 
 void kvg_fdb_reply_put(kvg_buffer *body, const kvg_fdb_reply *reply);

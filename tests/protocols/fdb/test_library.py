@@ -7,10 +7,22 @@ import sys
 import pytest
 
 from tests.protocols.fdb import launch
-from tests.protocols.fdb.clients import c_api, layers, model, outages, transactions, watches
+from tests.protocols.fdb.clients import (
+    c_api,
+    inquiries,
+    layers,
+    model,
+    outages,
+    transactions,
+    watches,
+)
 from tests.support.gateway import BUILD, ROOT, free_port
 
-CHECKS = [check for module in (transactions, watches, c_api) for check in launch.checks_in(module)]
+CHECKS = [
+    check
+    for module in (transactions, watches, c_api, inquiries)
+    for check in launch.checks_in(module)
+]
 
 
 @pytest.fixture
@@ -42,9 +54,12 @@ def test_a_careless_c_program_finds_no_fault(shared_gateway, own_database, tmp_p
     subprocess.run([program], env={**os.environ, **own_database}, check=True)
 
 
-def test_random_transactions_agree_with_the_model(make_gateway, store):
-    seed = int(os.environ.get("KVGATE_TEST_SEED", 6 if store == "memory" else 3))
-    launch.run(make_gateway("fdb", store=store).start(), model.compare, seed, 1200)
+@pytest.mark.parametrize(("kind", "seed"), [("memory", 6), ("log", 3), ("redis", 4)])
+def test_random_transactions_agree_with_the_model(make_gateway, remote_stores, kind, seed):
+    store = (lambda: remote_stores(kind)) if kind == "redis" else kind
+    gateway = make_gateway("fdb", store=store, fdb={"transaction_window": "100s"}).start()
+    seed = int(os.environ.get("KVGATE_TEST_SEED", seed))
+    launch.run(gateway, model.compare, seed, 500 if kind == "redis" else 1200)
 
 
 def test_operations_wait_out_a_restart(make_gateway):

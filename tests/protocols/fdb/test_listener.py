@@ -31,14 +31,15 @@ def everything(client, max_rows=0):
     return body[8], body[9:]
 
 
-@pytest.mark.parametrize(
-    ("body", "code"),
-    [(wire.hello(version=2), 2100), (wire.hello(b"a/b"), 2104)],
-    ids=["version", "name"],
-)
-def test_a_bad_hello_is_refused(ungreeted, body, code):
-    assert ungreeted.call(wire.HELLO, body)[0] == code
+def test_a_bad_hello_is_refused(ungreeted):
+    assert ungreeted.call(wire.HELLO, wire.hello(b"a/b"))[0] == 2104
     assert ungreeted.receive() is None
+
+
+def test_a_later_library_is_served(ungreeted):
+    assert ungreeted.call(wire.HELLO, wire.hello(version=7) + b"a field to come")[0] == 0
+    assert ungreeted.call(40, b"a request to come")[0] == 2000
+    assert ungreeted.call(wire.VERSION)[0] == 0
 
 
 def test_another_library_is_pointed_out_in_the_log(shared_gateway, ungreeted):

@@ -235,3 +235,12 @@ def compare(db, seed, count):
             running[index] = Transaction(db, chance, data, history)
             assert pairs(db[:]) == sorted(data.items())
     assert count / 10 < sum(outcomes) < count * 9 / 10, "too few of one outcome to prove anything"
+
+
+def compare_on_tuples(db, seed, count):
+    """With keys in, between and at the edges of the subspaces "a", "c" and "c"/1."""
+    tuples = [(name, *rest) for name in "abc" for rest in [(), (0,), (1,), (1, 1), (2,)]]
+    edges = [fdb.tuple.pack(key) + b"\xff" for key in [("a",), ("c",), ("c", 1)]]
+    KEYS[:] = sorted([b"", b"z", *edges, *map(fdb.tuple.pack, tuples)])
+    POINTS[:] = sorted({*KEYS, *(key + b"\x00" for key in KEYS)})
+    compare(db, seed, count)

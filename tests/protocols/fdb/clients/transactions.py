@@ -84,14 +84,8 @@ def check_what_is_not_supported_is_refused(db):
     tr = db.create_transaction()
     tr.options.set_read_system_keys()
     for call in [
-        lambda: tr[b"\xff\xff/status/json"].wait(),
         lambda: list(tr[b"\xff\xff/worker_interfaces/":b"\xff\xff/worker_interfaces0"]),
-        lambda: list(fdb.locality.get_boundary_keys(db, b"", b"\xff")),
-        lambda: fdb.locality.get_addresses_for_key(tr, b"k").wait(),
-        lambda: tr.get_estimated_range_size_bytes(b"a", b"b").wait(),
-        lambda: tr.get_range_split_points(b"a", b"b", 1000).wait(),
         lambda: tr.options.set_authorization_token("token"),
-        tr.options.set_report_conflicting_keys,
         db.options.set_transaction_automatic_idempotency,
     ]:
         with fails(2108):
