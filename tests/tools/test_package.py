@@ -39,6 +39,7 @@ def test_the_tarball_serves_from_anywhere_with_its_own_libraries(
         "libpthread.so.0",
         "libdl.so.2",
     }
+    assert (home / "compat/tarantool").samefile(home / "bin/kvgate")
     assert (home / "include/foundationdb/fdb_c.h").exists()
     assert "Chart.js" in (home / "share/doc/kvgate/third-party/libjs-chart.js").read_text()
 
