@@ -243,11 +243,6 @@ bool kvg_server_start_waiting(kvg_server *server, kvg_error *err)
     return accept_clients(server, err);
 }
 
-kvg_admin *kvg_server_admin(kvg_server *server)
-{
-    return &server->admin;
-}
-
 bool kvg_server_is_waiting(const kvg_server *server)
 {
     return server->waiting;

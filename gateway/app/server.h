@@ -30,9 +30,6 @@ const kvg_service_env *kvg_server_adopt(kvg_server *server, const kvg_protocol *
 bool kvg_server_is_waiting(const kvg_server *server);
 bool kvg_server_start_waiting(kvg_server *server, kvg_error *err);
 
-/* It is there even if it has no listener. */
-kvg_admin *kvg_server_admin(kvg_server *server);
-
 /* A replica that has taken a new copy of the data is stopped and started again, to serve that. */
 bool kvg_server_wants_restart(const kvg_server *server);
 

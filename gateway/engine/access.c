@@ -197,14 +197,3 @@ void kvg_session_turn_to(kvg_session *session, kvg_bytes name)
     }
     session->judged_layout = NULL;
 }
-
-bool kvg_session_reads_all(kvg_session *session)
-{
-    kvg_session probe = *session;
-    for (size_t i = 0; i < session->engine->options.model_count; i++) {
-        probe.model = &session->engine->models[i];
-        if (!(kvg_session_rights_everywhere(&probe) & KVG_RIGHT_READ))
-            return false;
-    }
-    return true;
-}

@@ -92,5 +92,3 @@ void kvg_session_audit(const kvg_session *session, const kvg_error *failure, con
 uint32_t kvg_session_operator_rights(kvg_session *session);
 /* Makes the session act for the protocol that has this collection, if one has. */
 void kvg_session_turn_to(kvg_session *session, kvg_bytes name);
-/* Whether it may read every collection of every protocol. */
-bool kvg_session_reads_all(kvg_session *session);
