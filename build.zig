@@ -1,6 +1,6 @@
 //! Builds kvgate's C. Sources are found by folder, so a new file needs no line here.
 //!
-//!   zig build                    the gateway and libfdb_c.so
+//!   zig build                    the gateway, and libfdb_c.so and .a
 //!   zig build -Dquick            the same, sooner and slower: for use while editing
 //!   zig build test               build and run the C tests (-Donly=TEXT picks some by path)
 //!   zig build sanitize           all of that again under ASan and UBSan, in zig-out/sanitize
@@ -99,7 +99,7 @@ const Variant = struct {
         const b = v.b;
         const main = "gateway/app/main.c";
         const client_folder = "protocols/fdb/client";
-        const core_files = sources(b, &.{ "gateway", "protocols", "backends" }, ".c", &.{ main, client_folder });
+        const core_files = sources(b, &.{ "gateway", "protocols", "backends" }, ".c", &.{main});
         const core = v.archive("kvgate", core_files);
         if (v.sanitizer == .thread) core.root_module.addCSourceFile(.{ .file = b.path("tools/lib/tsan_bridge.c"), .flags = &common_flags });
         v.install(products, if (v.sanitizer == .none and !v.quick) optimised: {
@@ -113,9 +113,11 @@ const Variant = struct {
 
         // The library takes from the archive only what it calls, and links to nothing but libc.
         const client_files = sources(b, &.{client_folder}, ".c", &.{});
+        const pure_files = sources(b, &.{ "gateway/base", "protocols/fdb/wire", "protocols/fdb/model" }, ".c", &.{ "/lens.c", "/tuple_text.c", "/subspace.c" });
         const client = b.addLibrary(.{ .name = "fdb_c", .linkage = .dynamic, .root_module = v.module(client_files), .use_llvm = true });
-        client.root_module.linkLibrary(core);
+        client.root_module.linkLibrary(v.archive("fdb-pure", pure_files));
         v.install(products, client, "lib");
+        v.install(products, v.archive("fdb_c", std.mem.concat(b.allocator, []const u8, &.{ client_files, pure_files }) catch @panic("OOM")), "lib");
         for ([_][]const u8{ "fdb_c.h", "fdb_c_options.h" }) |header| {
             const from = b.path(b.pathJoin(&.{ client_folder, header }));
             products.dependOn(&b.addInstallFile(from, b.pathJoin(&.{ v.folder, "include/foundationdb", header })).step);

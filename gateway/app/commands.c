@@ -10,6 +10,7 @@ extern const kvg_command kvg_backup_commands[];
 extern const kvg_command kvg_fsck_commands[];
 extern const kvg_command kvg_dump_commands[];
 extern const kvg_command kvg_bucket_type_commands[];
+extern const kvg_command kvg_fdb_commands[];
 extern const kvg_command kvg_forget_commands[];
 extern const kvg_command kvg_password_commands[];
 extern const kvg_command kvg_help_commands[];
@@ -24,6 +25,7 @@ const kvg_command *const kvg_commands[] = {
     kvg_fsck_commands,        /* fsck */
     kvg_dump_commands,        /* dump, load */
     kvg_bucket_type_commands, /* bucket-type ... */
+    kvg_fdb_commands,         /* fdb */
     kvg_forget_commands,      /* forget */
     kvg_password_commands,    /* hash-password */
     kvg_help_commands,        /* completion, man, version */

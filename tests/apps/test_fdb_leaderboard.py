@@ -1,7 +1,11 @@
+import os
+
 import pytest
 
 from tests.protocols.fdb import launch
 from tests.protocols.fdb.clients import leaderboard
+from tests.support.gateway import BUILD, ROOT
+from tests.support.java import run_java
 
 WORKERS, FARES = 8, 200
 
@@ -24,3 +28,16 @@ def test_totals_are_exact_across_a_crash(make_gateway, store, api):
             worker.kill()
     gateway.crash_and_restart()
     launch.run(gateway, leaderboard.audit, WORKERS, FARES, api=api)
+
+
+def test_the_java_binding_keeps_the_leaderboard_on_two_stores(make_gateway):
+    stores = {"main": {"type": "log"}, "hot": {"type": "memory"}}
+    routes = [{"match": "fdb/*/leaderboard", "store": "hot"}, {"match": "*", "store": "main"}]
+    gateway = make_gateway("fdb", stores=stores, routes=routes).start()
+    environment = {**os.environ, **launch.sanitizer_environment()}
+    environment["LD_LIBRARY_PATH"] = str(BUILD / "lib")
+    # The virtual machine makes faults on purpose, and handles them.
+    environment["ASAN_OPTIONS"] = "detect_leaks=0:handle_segv=0"
+    source = ROOT / "tests/apps/java/Leaderboard.java"
+    said = run_java("fdb", source, launch.cluster_file(gateway), env=environment)
+    assert said == "24 places are ranked\n"

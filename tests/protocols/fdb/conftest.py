@@ -9,3 +9,11 @@ def shared_gateway(tmp_path_factory):
     gateway = Gateway(tmp_path_factory.mktemp("fdb"), "fdb").start()
     yield gateway
     gateway.stop()
+
+
+@pytest.fixture
+def own_database(shared_gateway, tmp_path):
+    """Options for launch.run that give the test an empty database on the shared gateway."""
+    path = tmp_path / "fdb.cluster"
+    path.write_text(f"{tmp_path.name}:x@127.0.0.1:{shared_gateway.ports['fdb']}\n")
+    return {"FDB_CLUSTER_FILE": str(path)}

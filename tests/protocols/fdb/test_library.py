@@ -25,14 +25,6 @@ CHECKS = [
 ]
 
 
-@pytest.fixture
-def own_database(shared_gateway, tmp_path):
-    """Options for launch.run that give the test an empty database on the shared gateway."""
-    path = tmp_path / "fdb.cluster"
-    path.write_text(f"{tmp_path.name}:x@127.0.0.1:{shared_gateway.ports['fdb']}\n")
-    return {"FDB_CLUSTER_FILE": str(path)}
-
-
 @pytest.mark.parametrize("check", CHECKS + launch.checks_in(layers), ids=lambda f: f.__name__)
 def test_client(shared_gateway, own_database, check):
     launch.run(shared_gateway, check, **own_database)
@@ -46,10 +38,11 @@ def test_a_database_is_empty_until_written(shared_gateway, own_database):
     launch.run(shared_gateway, outages.begin_on_an_unwritten_database, **own_database)
 
 
-def test_a_careless_c_program_finds_no_fault(shared_gateway, own_database, tmp_path):
+@pytest.mark.parametrize("library", ["libfdb_c.so", "libfdb_c.a"])
+def test_a_careless_c_program_finds_no_fault(own_database, tmp_path, library):
     program, folder = tmp_path / "careless", BUILD / "lib"
     source = ROOT / "tests/protocols/fdb/clients/careless.c"
-    link = [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lfdb_c", "-fsanitize=address"]
+    link = [f"-L{folder}", f"-Wl,-rpath,{folder}", f"-l:{library}", "-fsanitize=address,undefined"]
     subprocess.run(["gcc", f"-I{ROOT}", source, "-o", program, *link], check=True)
     subprocess.run([program], env={**os.environ, **own_database}, check=True)
 
