@@ -37,8 +37,10 @@ static uint64_t hash_of_alias(const void *alias)
 static kvg_layout *layout_behind(const kvg_alias *alias)
 {
     kvg_layout *layout = alias->collection->layout;
-    const bool is_name = kvg_keyed_bytes(&alias->key).data[0] != 0;
-    return layout != NULL && !alias->collection->dropped && (!is_name || layout->name == alias)
+    const uint8_t *key = kvg_keyed_bytes(&alias->key).data;
+    const bool is_name = key[0] != 0;
+    return layout != NULL && !alias->collection->dropped &&
+                   (!is_name || layout->info.name.data == key)
                ? layout
                : NULL;
 }

@@ -77,16 +77,16 @@ typedef struct {
 
 /* A collection at one moment. */
 typedef struct {
-    kvg_collection_info info;
-    kvg_model_state *model; /* NULL for a system collection. */
-    kvg_alias *name;
+    kvg_collection_info info; /* Its name is the key of an alias. */
+    kvg_model_state *model;   /* NULL for a system collection. */
     kvg_known_store *home;
     uint64_t table_id;
     kvg_table *table; /* NULL before the first plan. */
     kvg_compiled *compiled;
     kvg_compiled *building; /* With `is_building`, the schema that records are being brought to. */
     uint64_t version;       /* Of the commit that made this layout. */
-    uint32_t truncations, swaps; /* Both change the table, but a swap keeps the records. */
+    uint32_t truncations;
+    uint16_t swaps; /* These change the table too, but keep the records. */
     bool is_building;
     bool untidy; /* Records may have terms that its schema does not give them. */
 } kvg_layout;
@@ -137,15 +137,18 @@ struct kvg_collection {
     kvg_activity *_Atomic activity;
     kvg_twin *_Atomic twin; /* While it is being migrated. */
     _Atomic uint64_t ttl_us;
-    _Atomic uint64_t flow; /* The meter's. */
+    _Atomic uint32_t flow;     /* The meter's. */
+    uint32_t found_in_reading; /* Of its remote store's catalog. */
     atomic_bool reads_stale;
     atomic_bool evicts;
     _Atomic uint8_t copies; /* Its route's, or for a system collection, its protocol's. */
     atomic_bool dropped;
     atomic_bool has_had_transactions; /* Since the start. */
     atomic_bool being_redefined;      /* By this gateway. */
-    uint32_t found_in_reading;        /* Of its remote store's catalog. */
 };
+
+/* There may be millions, and the allocator rounds up to 16 bytes. */
+_Static_assert(sizeof(kvg_layout) + sizeof(kvg_collection) <= 160, "a collection has grown");
 
 typedef struct kvg_user_table kvg_user_table;
 typedef struct kvg_account kvg_account;

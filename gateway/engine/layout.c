@@ -81,10 +81,9 @@ void kvg_table_drop(void *object)
 
 static bool name_layout(kvg_engine *engine, kvg_layout *layout, kvg_bytes name, kvg_error *err)
 {
-    layout->name = kvg_alias_add(engine, layout->info.collection, name, err);
-    if (layout->name != NULL)
-        layout->info.name = kvg_keyed_bytes(&layout->name->key);
-    return layout->name != NULL;
+    const kvg_alias *alias = kvg_alias_add(engine, layout->info.collection, name, err);
+    layout->info.name = alias != NULL ? kvg_keyed_bytes(&alias->key) : (kvg_bytes){0};
+    return alias != NULL;
 }
 
 /* Takes a collection out of every structure of the engine, under the commit lock. */
@@ -92,7 +91,7 @@ static void unlist(kvg_engine *engine, const kvg_layout *layout)
 {
     kvg_collection *collection = layout->info.collection;
     collection->dropped = true;
-    if (layout->name != NULL)
+    if (layout->info.name.size > 0)
         kvg_alias_remove(engine, layout->info.name);
     kvg_alias_remove_number(engine, layout);
     kvg_alias_remove_id(engine, layout);

@@ -73,10 +73,16 @@ static kvg_flow *new_flow(const kvg_layout *layout, const char *route)
     return flow;
 }
 
+/* A collection keeps this plus its flow's position. It is never 0, which a new collection has. */
+static uint32_t flow_stamp(const kvg_meter *meter)
+{
+    return (2 * meter->generation + 1) * KVG_MAX_FLOWS;
+}
+
 __attribute__((noinline)) static kvg_flow *find_flow(kvg_engine *engine, kvg_collection *collection)
 {
     kvg_meter *meter = engine->meter;
-    const uint64_t generation = meter->generation;
+    const uint32_t stamp = flow_stamp(meter);
     const kvg_layout *layout = collection->layout;
     const kvg_routing *routing = engine->routing;
     const kvg_route *route = routing != NULL ? kvg_routing_find(routing, layout->info.name) : NULL;
@@ -91,15 +97,15 @@ __attribute__((noinline)) static kvg_flow *find_flow(kvg_engine *engine, kvg_col
     kvg_flow *flow = meter->flows[at];
     pthread_mutex_unlock(&meter->lock);
     if (flow != NULL)
-        collection->flow = generation << 32 | at;
+        collection->flow = stamp + (uint32_t)at;
     return flow;
 }
 
 static kvg_flow *flow_of(kvg_engine *engine, kvg_collection *collection)
 {
-    const uint64_t known = collection->flow;
-    kvg_flow *flow = engine->meter->flows[(uint32_t)known];
-    return known >> 32 == engine->meter->generation && is_flow_of(flow, collection->layout, NULL)
+    const uint32_t known = collection->flow, at = known % KVG_MAX_FLOWS;
+    kvg_flow *flow = engine->meter->flows[at];
+    return known - at == flow_stamp(engine->meter) && is_flow_of(flow, collection->layout, NULL)
                ? flow
                : find_flow(engine, collection);
 }
