@@ -60,6 +60,15 @@ def test_a_migration_has_its_figures(tmp_path):
     assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[1:4])
 
 
+def test_many_buckets_have_their_figures(tmp_path):
+    options = ["--part=buckets", "--records=200", "--seconds=0.005", "--runs=1"]
+    command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
+    said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
+    rows = [line[2:-2].split(" | ") for line in said.splitlines() if line.startswith("| ")][2:]
+    assert [row[0] for row in rows] == ["1", "200"]
+    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[1:])
+
+
 def test_a_proxy_is_compared_with_twemproxy():
     case, results = CASES[0], Results()
     results.samples[case, "twemproxy"] = [Sample(2e6, 1e3, 1)]
@@ -79,7 +88,9 @@ def test_a_ratio_is_of_medians():
 @pytest.fixture
 def gateway(make_gateway):
     init = str(ROOT / "tools/benchmark/schema.lua")
-    return make_gateway("tarantool", "aerospike", "riak_http", tarantool={"init": init}).start()
+    return make_gateway(
+        "tarantool", "aerospike", "riak_http", "riak_pb", tarantool={"init": init}
+    ).start()
 
 
 def drive(port, workload, records=20):
@@ -87,7 +98,7 @@ def drive(port, workload, records=20):
     return subprocess.run([LOADGEN, "drive", *map(str, arguments)], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("listener", ["tarantool", "aerospike", "riak_http"])
+@pytest.mark.parametrize("listener", ["tarantool", "aerospike", "riak_http", "riak_pb"])
 def test_a_missing_record_is_a_wrong_reply(gateway, listener):
     port, protocol = gateway.ports[listener], listener.removesuffix("_http")
     assert drive(port, f"{protocol}-put").returncode == 0

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.benchmark import migration, replication
+from tools.benchmark import buckets, migration, replication
 from tools.benchmark.cases import CASES, SERVERS
 from tools.benchmark.measure import Setup, measure
 from tools.benchmark.report import render
@@ -17,6 +17,7 @@ BUILD = Path(__file__).resolve().parents[2] / "zig-out"
 FILTERS = ("protocol", "operation", "shape", "durability")
 # What is measured beside the requests' throughput. Each returns a section of Markdown.
 FEATURES: dict[str, Callable[[Setup], str]] = {
+    "buckets": buckets.measure,
     "migration": migration.measure,
     "replication": replication.measure,
 }

@@ -58,6 +58,7 @@ _SHAPES_OF: dict[str, dict[str, tuple[Shape, ...]]] = {
     },
     "aerospike": {"get": SHAPES, "put": SHAPES, "udf": SHAPES},
     "riak": {"get": (ONE_AT_A_TIME,), "put": (ONE_AT_A_TIME,)},
+    "riak_pb": {"get": SHAPES, "put": SHAPES},
 }
 
 # Syncing costs every kind of write the same, and reads nothing, so put stands for all under fsync.

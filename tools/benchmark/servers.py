@@ -15,7 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-LISTENERS = {"tarantool": "tarantool", "aerospike": "aerospike", "riak": "riak_http"}
+LISTENERS = {
+    "tarantool": "tarantool",
+    "aerospike": "aerospike",
+    "riak": "riak_http",
+    "riak_pb": "riak_pb",
+}
 START_TIMEOUT_S = 60
 SETTLE_TIMEOUT_S = 30
 SETTLE_STEP_S = 0.03

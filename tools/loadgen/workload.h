@@ -29,5 +29,6 @@ typedef struct {
 extern const load_workload load_tarantool_workloads[];
 extern const load_workload load_aerospike_workloads[];
 extern const load_workload load_http_workloads[];
+extern const load_workload load_riak_pb_workloads[];
 extern const load_workload load_redis_workloads[];
 extern const load_workload load_floor_workloads[];
