@@ -12,7 +12,16 @@
 
 typedef bool action(kvg_api_call *call, kvg_riak_client *client, kvg_error *err);
 
-/* The operator's right is on the admin listener, so the work is done with the gateway's own. */
+/* It takes what it would through Riak: the right on all the type's buckets. */
+static bool require(kvg_api_call *call, kvg_bytes type, uint32_t right, kvg_error *err)
+{
+    const char *buckets = kvg_arena_printf(call->arena, err, "riak/%.*s/", KVG_PRINT(type));
+    return buckets != NULL && (kvg_api_rights(call, kvg_text(buckets)) & right ||
+                               kvg_fail(err, KVG_DENIED, "this takes the grant `%s` on %s*",
+                                        right == KVG_RIGHT_READ ? "read" : "admin", buckets));
+}
+
+/* With the gateway's own rights, since the caller has none on the protocol's system collections. */
 static bool as_riak(kvg_api_call *call, action *act, kvg_error *err)
 {
     kvg_riak_client client = {.settings = call->context};
@@ -49,6 +58,8 @@ static bool list_types(kvg_api_call *call, kvg_riak_client *client, kvg_error *e
         return false;
     json_t *all = json_array();
     for (size_t i = 0; i < count; i++) {
+        if (!require(call, types[i].name, KVG_RIGHT_READ, err) && err->code == KVG_DENIED)
+            continue;
         kvg_riak_bucket whole;
         json_t *one =
             kvg_riak_bucket_name(client, &types[i], (kvg_bytes){0}, call->arena, &whole, err)
@@ -122,17 +133,17 @@ static bool on_list(kvg_api_call *call, kvg_error *err)
 
 static bool on_show(kvg_api_call *call, kvg_error *err)
 {
-    return as_riak(call, show_type, err);
+    return require(call, call->name, KVG_RIGHT_READ, err) && as_riak(call, show_type, err);
 }
 
 static bool on_create(kvg_api_call *call, kvg_error *err)
 {
-    return as_riak(call, create_type, err);
+    return require(call, call->name, KVG_RIGHT_ADMIN, err) && as_riak(call, create_type, err);
 }
 
 static bool on_update(kvg_api_call *call, kvg_error *err)
 {
-    return as_riak(call, update_type, err);
+    return require(call, call->name, KVG_RIGHT_ADMIN, err) && as_riak(call, update_type, err);
 }
 
 kvg_api_module kvg_bucket_types_api(const kvg_config *config)

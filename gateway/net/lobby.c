@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -40,7 +41,9 @@ struct kvg_lobby {
     TAILQ_HEAD(, kvg_source) absent;
 };
 
-static kvg_lobby ruleless = {.name = "a listener", .lock = PTHREAD_MUTEX_INITIALIZER, .absent = TAILQ_HEAD_INITIALIZER(ruleless.absent)};
+static kvg_lobby ruleless = {.name = "a listener",
+                             .lock = PTHREAD_MUTEX_INITIALIZER,
+                             .absent = TAILQ_HEAD_INITIALIZER(ruleless.absent)};
 
 static _Thread_local struct {
     kvg_client *arriving;
@@ -159,7 +162,8 @@ static void sweep(kvg_timer *timer)
         const uint64_t idle_us = client->lobby->idle_us;
         if (client->busy || bytes != client->swept_bytes)
             client->quiet_since_us = now_us;
-        else if (idle_us != 0 && now_us - client->quiet_since_us >= idle_us && !is_sending(client, idle_us))
+        else if (idle_us != 0 && now_us - client->quiet_since_us >= idle_us &&
+                 !is_sending(client, idle_us))
             shutdown(client->fd, SHUT_RD); /* Its owner reads the end, and closes it. */
         client->swept_bytes = bytes;
     }
@@ -167,6 +171,11 @@ static void sweep(kvg_timer *timer)
 }
 
 /* ---- Coming and going ---- */
+
+bool kvg_client_has_hung_up(const kvg_client *client)
+{
+    return poll(&(struct pollfd){.fd = client->fd, .events = POLLRDHUP}, 1, 0) > 0;
+}
 
 kvg_bytes kvg_client_host(const kvg_client *client)
 {
@@ -342,7 +351,8 @@ void kvg_client_pace(kvg_client *client, const bool *hurry)
     const uint64_t due_us = *paid_until_ns / 1000;
     lobby->figures.throttled += due_us > now_us + BURST_US;
     pthread_mutex_unlock(&lobby->lock);
-    for (; due_us > now_us + BURST_US && !*hurry && client->source != NULL && lobby->operations_per_s == rate;
+    for (; due_us > now_us + BURST_US && !*hurry && client->source != NULL &&
+           lobby->operations_per_s == rate;
          now_us = kvg_monotonic_us())
         kvg_fiber_sleep(KVG_MIN(due_us - now_us - BURST_US, (uint64_t)NAP_US));
 }

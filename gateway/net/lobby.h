@@ -85,6 +85,9 @@ bool kvg_lobby_has_tls(kvg_lobby *lobby);
 
 /* The most that a request may have: `own_limit`, or the operator's if that is lower. */
 uint64_t kvg_client_request_limit(const kvg_client *client, uint64_t own_limit);
+/* Whether it has sent its last byte, which a connection does not learn while it serves a request.
+ * On its loop, before it has left. */
+bool kvg_client_has_hung_up(const kvg_client *client);
 /* The address without its port. */
 kvg_bytes kvg_client_host(const kvg_client *client);
 void kvg_client_name_user(kvg_client *client, kvg_bytes user);
@@ -102,7 +105,8 @@ void kvg_client_leave(kvg_client *client);
 SSL_CTX *kvg_client_tls(const kvg_client *client, bool asked_for);
 /* Clients can cause these at will, so a lobby logs one in ten seconds. */
 void kvg_client_complain(const kvg_client *client, const char *what, const char *why);
-/* Parks until its operations so far are within the rate, or that changes, or it leaves, or `*hurry` is set. */
+/* Parks until its operations so far are within the rate, or that changes, or it leaves, or `*hurry`
+ * is set. */
 void kvg_client_pace(kvg_client *client, const bool *hurry);
 
 /* For a counter that one thread writes. */

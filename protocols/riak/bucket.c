@@ -127,17 +127,11 @@ bool kvg_riak_set_props(kvg_riak_bucket *bucket, json_t *changes, kvg_error *err
         return false;
     if (at == OF_TYPE && kvg_riak_bucket_is_untyped(bucket))
         return kvg_fail(err, KVG_INVALID, "only the configuration changes the default bucket type");
-    if (json_is_false(json_object_get(changes, "active")))
-        return kvg_fail(err, KVG_INVALID, "a bucket type cannot be made inactive");
     if (!kvg_riak_props_check(changes, err))
         return false;
     kvg_riak_props_update update = {.edit = kvg_riak_props_edit};
     if (!props_under(bucket, at, &update.base, err))
         return false;
-    /* Clients send back what they were shown, though these are not theirs to set. */
-    json_object_del(changes, "name");
-    json_object_del(changes, "active");
-    json_object_del(changes, "claimant");
     return kvg_riak_layer_write(changes, bucket->arena, &update.changes, err) &&
            run_on_layer(bucket, at, &(kvg_op){.kind = KVG_OP_EDIT, .edit = &update.edit}, err);
 }

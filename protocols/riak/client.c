@@ -71,7 +71,7 @@ bool kvg_riak_client_check_time(const kvg_riak_client *client, uint64_t start_us
     const uint64_t stops_at_us = client->service->stops_at_us;
     if (stops_at_us != 0 && now_us >= stops_at_us)
         return kvg_fail(err, KVG_UNAVAILABLE, "the gateway is stopping");
-    return timeout_ms == 0 || (now_us - start_us) / 1000 < timeout_ms ||
+    return timeout_ms == 0 || (now_us - start_us) / 1000 + 1 < timeout_ms ||
            kvg_fail(err, KVG_TIMEOUT, "request timed out");
 }
 

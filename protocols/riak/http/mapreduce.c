@@ -81,8 +81,9 @@ bool kvg_riak_http_mapreduce(kvg_riak_call *call)
     kvg_bytes type = kvg_http_find(request, "content-type");
     if (!kvg_text_is(kvg_text_next_item(&type, ';'), KVG_RIAK_JSON))
         return kvg_riak_refuse(call, 415, "A job's Content-Type is " KVG_RIAK_JSON ".");
-    reply self = {
-        .outlet = {put_results, send_results, false}, .call = call, .type = KVG_RIAK_JSON};
+    reply self = {.outlet = {put_results, send_results, false, request->client},
+                  .call = call,
+                  .type = KVG_RIAK_JSON};
     kvg_riak_term written;
     if (!kvg_riak_flag(call, "chunked", &self.outlet.streams) ||
         !kvg_riak_term_from_json(request->body, call->arena, &written, call->err))

@@ -48,6 +48,7 @@ struct kvg_riak_outlet {
     /* As a kvg_riak_reader's. */
     bool (*send)(kvg_riak_outlet *outlet);
     bool streams;
+    const kvg_client *client; /* A long job is ended if this hangs up. */
 };
 
 /* Takes the right to read each bucket that it reaches. Fails as kvg_riak_query_run does, with

@@ -130,17 +130,18 @@ bool kvg_riak_clock_take_back(const char *what, kvg_bytes given, kvg_arena *aren
 
 void kvg_riak_dot_write(kvg_buffer *out, kvg_riak_clock clock, kvg_riak_dot dot)
 {
-    kvg_mp_put_uint(out, position_of(clock, dot.actor));
-    kvg_mp_put_uint(out, dot.counter);
+    const size_t at = position_of(clock, dot.actor);
+    kvg_mp_put_uint(out, at);
+    kvg_mp_put_uint(out, clock.dots[at].counter - dot.counter);
 }
 
 bool kvg_riak_dot_read(kvg_bytes *in, kvg_riak_clock clock, kvg_riak_dot *out)
 {
-    uint64_t at;
-    if (!kvg_mp_read_uint(in, &at) || at >= clock.count || !kvg_mp_read_uint(in, &out->counter))
+    uint64_t at, age;
+    if (!kvg_mp_read_uint(in, &at) || at >= clock.count || !kvg_mp_read_uint(in, &age))
         return false;
-    out->actor = clock.dots[at].actor;
-    return out->counter > 0 && out->counter <= clock.dots[at].counter;
+    *out = (kvg_riak_dot){clock.dots[at].actor, clock.dots[at].counter - age};
+    return age < clock.dots[at].counter;
 }
 
 void kvg_riak_put_token(kvg_buffer *out, uint64_t first, uint64_t second)

@@ -63,7 +63,8 @@ void kvg_riak_clock_put_base64(kvg_buffer *out, kvg_riak_clock clock, kvg_arena 
 bool kvg_riak_clock_take_back(const char *what, kvg_bytes given, kvg_arena *arena,
                               const kvg_riak_clock **out, kvg_error *err);
 
-/* A dot that `clock` covers is two integers: its actor's position there, and its counter. */
+/* A dot that `clock` covers is two integers: its actor's position there, and its age, which
+ * is how far its counter is below the clock's. */
 void kvg_riak_dot_write(kvg_buffer *out, kvg_riak_clock clock, kvg_riak_dot dot);
 bool kvg_riak_dot_read(kvg_bytes *in, kvg_riak_clock clock, kvg_riak_dot *out);
 

@@ -108,7 +108,7 @@ static inline bool kvg_riak_kind_has_context(kvg_riak_kind kind)
 }
 
 /*   state = [clock, node]
- *   node  = [kind, name, [actor's position, counter, payload, ...], child, child ...]
+ *   node  = [kind, name, [actor's position, age, payload, ...], child, child ...]
  *
  * A client may store a state that it has read, so reading trusts nothing. The state points into
  * `encoded`. Fails with KVG_INVALID. */

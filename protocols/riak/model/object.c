@@ -15,6 +15,42 @@ enum { DOT_AND_VALUE_ITEMS = 3, SIBLING_FRAMING_BYTES = 64, DOT_BYTES = 18 };
             &(content)->links, &(content)->indexes                                                 \
     }
 
+/* Their places are stored, so the list only grows. */
+#define TYPE(text)                                                                                 \
+    {                                                                                              \
+        (const uint8_t *)(text), sizeof(text) - 1                                                  \
+    }
+static const kvg_bytes COMMON_TYPES[] = {
+    TYPE("application/json"),
+    TYPE("application/octet-stream"),
+    TYPE("text/plain"),
+    TYPE("application/x-erlang-binary"),
+    TYPE("application/riak_counter"),
+    TYPE("application/riak_set"),
+    TYPE("application/riak_gset"),
+    TYPE("application/riak_map"),
+    TYPE("application/riak_hll"),
+};
+
+static bool read_type(kvg_bytes *in, kvg_bytes *out)
+{
+    if (in->size == 0 || in->data[0] >= KVG_COUNT(COMMON_TYPES))
+        return kvg_mp_read_bin(in, out);
+    *out = COMMON_TYPES[in->data[0]];
+    return kvg_mp_advance(in, 1);
+}
+
+static void write_type(kvg_buffer *out, kvg_bytes type)
+{
+    size_t place = 0;
+    while (place < KVG_COUNT(COMMON_TYPES) && !kvg_bytes_equal(type, COMMON_TYPES[place]))
+        place++;
+    if (place < KVG_COUNT(COMMON_TYPES))
+        kvg_mp_put_uint(out, place);
+    else
+        kvg_mp_put_bin(out, type);
+}
+
 static bool read_sibling(kvg_bytes *in, kvg_riak_clock clock, kvg_riak_sibling *out)
 {
     kvg_bytes *const details[] = DETAILS(&out->content);
@@ -31,7 +67,7 @@ static bool read_sibling(kvg_bytes *in, kvg_riak_clock clock, kvg_riak_sibling *
     else
         return false;
     for (size_t i = 0; i < items - DOT_AND_VALUE_ITEMS; i++)
-        if (!kvg_mp_read_bin(in, details[i]))
+        if (!(i == 0 ? read_type(in, details[i]) : kvg_mp_read_bin(in, details[i])))
             return false;
     return true;
 }
@@ -48,7 +84,9 @@ static void write_sibling(kvg_buffer *out, kvg_riak_clock clock, const kvg_riak_
         kvg_mp_put_nil(out);
     else
         kvg_mp_put_bin(out, sibling->content.value);
-    for (size_t i = 0; i < count; i++)
+    if (count > 0)
+        write_type(out, sibling->content.type);
+    for (size_t i = 1; i < count; i++)
         kvg_mp_put_bin(out, *details[i]);
 }
 

@@ -3,8 +3,10 @@
  * A record's key is the Riak key as it is. Its value is MessagePack:
  *
  *   object  = [clock, sibling, sibling ...]
- *   sibling = [actor's position, counter, value or nil, type, charset, encoding,
+ *   sibling = [actor's position, age, value or nil, type, charset, encoding,
  *              metadata, links, indexes]            fields that are empty at the end are left out
+ *
+ * A common type is a number: its place in a list in object.c.
  *
  * A sibling's dot is also its vtag and, since counters are times, its date. A sibling with no value
  * is a tombstone. */

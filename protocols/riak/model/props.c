@@ -165,6 +165,12 @@ static bool check_implemented(const json_t *changes, kvg_error *err)
 
 bool kvg_riak_props_check(json_t *changes, kvg_error *err)
 {
+    if (json_is_false(json_object_get(changes, "active")))
+        return kvg_fail(err, KVG_INVALID, "a bucket type cannot be made inactive");
+    /* Clients send back what they were shown, though these are not theirs to set. */
+    json_object_del(changes, "name");
+    json_object_del(changes, "active");
+    json_object_del(changes, "claimant");
     kvg_buffer faults = {0};
     for (void *at = json_object_iter(changes); at; at = json_object_iter_next(changes, at)) {
         const char *name = json_object_iter_key(at);

@@ -44,7 +44,8 @@ extern const char *const kvg_riak_property_names[];
 json_t *kvg_riak_props_defaults(bool named_type);
 
 /* Checks each member of `changes`, and puts it in its usual form. Fails with
- * KVG_RIAK_BAD_PROPERTIES, or with KVG_UNSUPPORTED for a feature that is not implemented. */
+ * KVG_RIAK_BAD_PROPERTIES or KVG_INVALID, or with KVG_UNSUPPORTED for a feature that is not
+ * implemented. */
 bool kvg_riak_props_check(json_t *changes, kvg_error *err);
 /* Checks that the properties agree with each other, and that `after` keeps what cannot change from
  * `before`. Fails with KVG_RIAK_BAD_PROPERTIES. */

@@ -35,7 +35,7 @@ bool kvg_riak_pb_mapreduce(kvg_riak_request *request)
 {
     kvg_error *err = request->err;
     const kvg_bytes type = kvg_riak_pb_bytes(&request->message, CONTENT_TYPE);
-    reply self = {{put_results, send_results, .streams = true},
+    reply self = {{put_results, send_results, .streams = true, kvg_conn_client(request->conn)},
                   request,
                   kvg_bytes_equal(type, KVG_LITERAL("application/x-erlang-binary"))};
     if (!self.is_erlang && !kvg_bytes_equal(type, KVG_LITERAL("application/json")))

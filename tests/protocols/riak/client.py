@@ -1,9 +1,12 @@
-"""A small HTTP client for the Riak listener, which changes nothing that it sends or gets."""
+"""Small clients of the Riak listeners, which change nothing that they send or get."""
 
 import http.client
 import json
 import secrets
+import socket
 from dataclasses import dataclass
+
+from tests.protocols.riak.oracle.replay import REQUEST_CODES, PbConnection, encode
 
 BUCKET_TYPES = {
     "counters": {"datatype": "counter"},
@@ -16,9 +19,13 @@ BUCKET_TYPES = {
 }
 
 
+def fresh_name():
+    return f"b{secrets.token_hex(6)}"
+
+
 def fresh_bucket(bucket_type=None):
     prefix = f"/types/{bucket_type}" if bucket_type else ""
-    return f"{prefix}/buckets/b{secrets.token_hex(6)}"
+    return f"{prefix}/buckets/{fresh_name()}"
 
 
 @dataclass
@@ -67,3 +74,59 @@ class Client:
 
     def close(self):
         self.connection.close()
+
+
+class RefusedError(Exception):
+    pass
+
+
+class PbClient(PbConnection):
+    """One Protocol Buffers connection. Messages are dicts, as in the oracle's cases."""
+
+    def __init__(self, gateway):
+        super().__init__(("127.0.0.1", gateway.ports["riak_pb"]))
+        self.sock = socket.create_connection(self.address, 30)
+
+    def reply(self):
+        name, message = self.receive()
+        if name == "RpbErrorResp":
+            raise RefusedError(message["errmsg"])
+        return message
+
+    def send_request(self, name, /, **message):
+        request = f"{name}Req" if name.startswith("Dt") else f"Rpb{name}Req"
+        self.send(REQUEST_CODES[request], encode(request, message))
+
+    def ask(self, name, /, **message):
+        self.send_request(name, **message)
+        return self.reply()
+
+    def stream(self, name, /, **message):
+        pieces = [self.ask(name, **message)]
+        while not pieces[-1].get("done"):
+            pieces.append(self.reply())
+        return pieces
+
+    def put(self, bucket, key, value="v", **options):
+        content = value if isinstance(value, dict) else {"value": value}
+        return self.ask("Put", bucket=bucket, key=key, content=content, **options)
+
+    def put_many(self, bucket, contents):
+        """In one pipeline. `contents` is by key."""
+        for key, content in contents.items():
+            self.send_request("Put", bucket=bucket, key=key, content=content)
+        assert [self.reply() for _ in contents] == [{}] * len(contents)
+
+    def values(self, bucket, key, **options):
+        reply = self.ask("Get", bucket=bucket, key=key, **options)
+        return [content["value"] for content in reply.get("content", [])]
+
+    def start_tls(self, context):
+        self.send(255, b"")
+        assert self.reply() == {}
+        self.sock = context.wrap_socket(self.sock, server_hostname="localhost")
+        return self
+
+    def log_in(self, user, password):
+        assert self.ask("Auth", user=user, password=password) == {}
+        return self

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.protocols.riak.client import BUCKET_TYPES, Client
+from tests.protocols.riak.client import BUCKET_TYPES, Client, PbClient
 from tests.support.gateway import Gateway
 
 
@@ -18,5 +18,12 @@ def gateway(store, tmp_path_factory):
 @pytest.fixture
 def riak(gateway):
     client = Client(gateway)
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def pb(gateway):
+    client = PbClient(gateway)
     yield client
     client.close()

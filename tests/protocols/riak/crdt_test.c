@@ -2,6 +2,7 @@
  * a plain model of what each has seen. */
 #include "protocols/riak/model/crdt.h"
 
+#include "protocols/riak/model/hll.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 
@@ -44,6 +45,7 @@ static void fill_change(world *w, kvg_riak_change *change, unsigned depth)
     const kvg_riak_kind kind = change->label.kind;
     if (kind == KVG_RIAK_COUNTER || kind == KVG_RIAK_REGISTER)
         change->payload = kvg_text(kvg_arena_printf(&w->arena, NULL, "%d", (int)pick(w, 19) - 9));
+    change->precision = KVG_RIAK_LEAST_PRECISION + (unsigned)pick(w, 4);
     if (change->remove || change->payload.size > 0 || kind == KVG_RIAK_MEMBER)
         return;
     change->child_count = kind == KVG_RIAK_FLAG ? 1 : 1 + pick(w, MOST_CHILDREN);
@@ -53,7 +55,7 @@ static void fill_change(world *w, kvg_riak_change *change, unsigned depth)
         child->label.name = kind == KVG_RIAK_FLAG ? (kvg_bytes){0} : name_at(pick(w, NAMES));
         child->label.kind = kind == KVG_RIAK_MAP ? fields[pick(w, KVG_COUNT(fields) - (depth > 1))]
                                                  : KVG_RIAK_MEMBER;
-        child->remove = kind != KVG_RIAK_GSET && pick(w, 3) == 0;
+        child->remove = kind != KVG_RIAK_GSET && kind != KVG_RIAK_HLL && pick(w, 3) == 0;
         fill_change(w, child, depth + 1);
     }
     kvg_riak_change_sort(change);
@@ -97,7 +99,7 @@ static void merges_are_idempotent_commutative_and_associative(void **state)
 {
     world w = {.random = test_random_seeded(1)};
     for (size_t round = 0; round < ROUNDS; round++) {
-        for (kvg_riak_kind kind = KVG_RIAK_COUNTER; kind <= KVG_RIAK_MAP; kind++)
+        for (kvg_riak_kind kind = KVG_RIAK_COUNTER; kind <= KVG_RIAK_HLL; kind++)
             check_laws_on_one_history(&w, kind);
         kvg_arena_free(&w.arena);
     }
@@ -181,6 +183,59 @@ static void a_set_and_a_counter_agree_with_their_textbook_forms(void **state)
     }
 }
 
+static uint64_t estimate(world *w, kvg_riak_crdt hll)
+{
+    uint64_t members;
+    assert_ok(kvg_riak_hll_value(&hll.root, &w->arena, &members, &err));
+    return members;
+}
+
+static void add_numbers(world *w, kvg_riak_crdt *hll, size_t actor, unsigned precision,
+                        size_t first, size_t count)
+{
+    kvg_riak_change change = {.label.kind = KVG_RIAK_HLL, .precision = precision};
+    for (size_t i = first; i < first + count; i++) {
+        const kvg_bytes name = kvg_text(kvg_arena_printf(&w->arena, NULL, "%zu", i));
+        assert_ok(kvg_riak_change_add(&change, (kvg_riak_label){name, KVG_RIAK_MEMBER}, false,
+                                      &w->arena, &err) != NULL);
+    }
+    assert_ok(kvg_riak_crdt_update(hll, &change, NULL, actor, 0, &w->arena, &err));
+}
+
+static void merged_hyperloglogs_count_as_one_that_saw_everything(void **state)
+{
+    world w = {.random = test_random_seeded(4)};
+    for (size_t round = 0; round < ROUNDS; round++) {
+        const kvg_riak_crdt empty = {.root.label.kind = KVG_RIAK_HLL};
+        kvg_riak_crdt merged = empty, whole = empty;
+        const size_t share = 1 + pick(&w, (size_t)1 << pick(&w, 12));
+        unsigned lowest = KVG_RIAK_MOST_PRECISION;
+        for (size_t actor = 0; actor < REPLICAS; actor++) {
+            const unsigned precision = KVG_RIAK_MOST_PRECISION - (unsigned)pick(&w, 13);
+            kvg_riak_crdt part = empty;
+            add_numbers(&w, &part, actor, precision, actor * share, 2 * share);
+            merged = merge(&w, merged, part);
+            lowest = KVG_MIN(lowest, precision);
+        }
+        add_numbers(&w, &whole, 0, lowest, 0, (REPLICAS + 1) * share);
+        assert_int_equal(estimate(&w, merged), estimate(&w, whole));
+        kvg_arena_free(&w.arena);
+    }
+}
+
+static void a_hyperloglog_is_within_three_standard_errors(void **state)
+{
+    world w = {0};
+    kvg_riak_crdt hll = {.root.label.kind = KVG_RIAK_HLL};
+    assert_int_equal(estimate(&w, hll), 0);
+    for (size_t count = 1; count < 200000; count *= 2) {
+        add_numbers(&w, &hll, 1, KVG_RIAK_USUAL_PRECISION, count / 2, count - count / 2);
+        assert_in_range(estimate(&w, hll), count - count / 40, count + count / 40);
+        assert_true(encode(&w, hll).size < 100 + KVG_MIN(3 * count, (size_t)1 << 14));
+    }
+    kvg_arena_free(&w.arena);
+}
+
 static void removing_what_is_absent_needs_a_context(void **state)
 {
     kvg_arena arena = {0};
@@ -201,7 +256,8 @@ static void damaged_states_are_refused_or_sound(void **state)
     size_t refused = 0;
     enum { TRIALS = 3000 };
     for (size_t trial = 0; trial < TRIALS; trial++) {
-        kvg_riak_crdt whole = {.root.label.kind = KVG_RIAK_MAP};
+        const kvg_riak_kind kind = trial % 4 == 0 ? KVG_RIAK_HLL : KVG_RIAK_MAP;
+        kvg_riak_crdt whole = {.root.label.kind = kind};
         kvg_riak_change change = {.label = whole.root.label};
         fill_change(&w, &change, 0);
         assert_ok(kvg_riak_crdt_update(&whole, &change, &whole.clock, 1, 1, &w.arena, &err));
@@ -209,7 +265,7 @@ static void damaged_states_are_refused_or_sound(void **state)
         ((uint8_t *)encoded.data)[pick(&w, encoded.size)] ^= (uint8_t)(1 << pick(&w, 8));
         kvg_riak_crdt damaged;
         kvg_error why;
-        if (kvg_riak_crdt_read(encoded, KVG_RIAK_MAP, &w.arena, &damaged, &why)) {
+        if (kvg_riak_crdt_read(encoded, kind, &w.arena, &damaged, &why)) {
             assert_ok(kvg_riak_crdt_update(&damaged, &change, &whole.clock, 2, 1, &w.arena, &err));
             assert_bytes_equal(encode(&w, merge(&w, whole, damaged)),
                                encode(&w, merge(&w, damaged, whole)));
@@ -227,6 +283,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merges_are_idempotent_commutative_and_associative),
         cmocka_unit_test(a_set_and_a_counter_agree_with_their_textbook_forms),
+        cmocka_unit_test(merged_hyperloglogs_count_as_one_that_saw_everything),
+        cmocka_unit_test(a_hyperloglog_is_within_three_standard_errors),
         cmocka_unit_test(removing_what_is_absent_needs_a_context),
         cmocka_unit_test(damaged_states_are_refused_or_sound),
     };

@@ -104,7 +104,8 @@ static void a_clock_that_saw_a_lost_write_covers_no_later_one(void **state)
 
 static void the_stored_form_is_fixed(void **state)
 {
-    const kvg_bytes stored = KVG_LITERAL("\x92\x92\x07\x05\x94\x00\x05\xc4\x01v\xc4\x03t/p");
+    const kvg_bytes stored =
+        KVG_LITERAL("\x93\x92\x07\x05\x94\x00\x02\xc4\x01u\x02\x94\x00\x00\xc4\x01v\xc4\x03t/p");
     slot key = {.record = {.version = 1, .value = stored}, .now_us = 9};
     assert_ok(put(&key,
                   (kvg_riak_put){.content.deleted = true,
@@ -112,8 +113,10 @@ static void the_stored_form_is_fixed(void **state)
                                  .policy = KVG_RIAK_KEEP_UNSEEN},
                   &err));
     assert_bytes_equal(key.record.value,
-                       KVG_LITERAL("\x93\x92\x07\x09\x94\x00\x05\xc4\x01v\xc4\x03t/p"
-                                   "\x93\x00\x09\xc0"));
+                       KVG_LITERAL("\x94\x92\x07\x09\x94\x00\x06\xc4\x01u\x02"
+                                   "\x94\x00\x04\xc4\x01v\xc4\x03t/p\x93\x00\x00\xc0"));
+    assert_ok(kvg_riak_object_read(stored, &key.arena, &key.object, &err));
+    assert_bytes_equal(key.object.siblings[0].content.type, KVG_LITERAL("text/plain"));
     for (size_t size = 0; size < stored.size; size++)
         assert_fails(
             kvg_riak_object_read(kvg_bytes_of(stored.data, size), &key.arena, &key.object, &err),
