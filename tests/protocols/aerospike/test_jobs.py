@@ -11,6 +11,7 @@ from aerospike import predicates
 from aerospike_helpers import expressions as exp
 from aerospike_helpers.operations import operations
 
+from tests.gateway.migration import support as migration
 from tests.protocols.aerospike.clients import connect, create_index, info, put_all, register
 from tests.support.gateway import until
 
@@ -85,6 +86,26 @@ def test_a_job_that_moves_records_along_its_index_changes_each_once(make_gateway
         assert numbers(client, "s") == sorted(
             n if n < 100 or n == 700 else n + 2000 for n in range(2000)
         )
+
+
+@pytest.mark.parametrize("by_index", [False, True])
+def test_jobs_and_indexes_go_through_a_migration(make_gateway, by_index):
+    stores = {"old": {"type": "memory"}, "new": {"type": "log"}}
+    gateway = make_gateway("aerospike", stores=stores, routes=[{"match": "*", "store": "old"}])
+    with connect(gateway.start()) as client:
+        put_all(client, "s", [{"n": n} for n in range(500)])
+        migration.drive_to(gateway, "verified")
+        create_index(gateway, "n", "set=s;bin=n;type=numeric")
+        job = increments(client, "s", 1000)
+        job.records_per_second = 500
+        job_id = (
+            job.where(predicates.between("n", 0, 9999)) if by_index else job
+        ).execute_background()
+        until(lambda: status(gateway, job_id)["recs-succeeded"] != "0")
+        migration.finish(gateway)
+        assert await_end(gateway, job_id)["status"] == "done(ok)"
+        rows = client.query("test", "s").where(predicates.between("n", 0, 9999)).results()
+        assert sorted(bins["n"] for _, _, bins in rows) == list(range(1000, 1500))
 
 
 def test_a_udf_that_fails_on_some_records_goes_on_to_the_rest(gateway, client, set_name):
