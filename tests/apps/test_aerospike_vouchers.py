@@ -82,7 +82,7 @@ def spend_until_refused(client, name, codes, interruption):
 def test_vouchers(make_gateway, store, tmp_path):
     gateway = make_gateway("aerospike", store=store).start()
     with connect(gateway) as client:
-        with pytest.raises(errors.UDFError, match="vouchers.lua:3: 'then' expected"):
+        with pytest.raises(errors.UDFError, match="vouchers.lua;line=3;message='then' expected"):
             upload(client, tmp_path, "vouchers", MODULE.replace("(customer) then", "(customer) do"))
         upload(client, tmp_path, "vouchers", MODULE)
 
