@@ -135,6 +135,14 @@ static bool settle(kvg_fdb_keyspace *self, kvg_fdb_agent *agent, kvg_fdb_census 
     return true;
 }
 
+static bool gather_strays(kvg_fdb_agent *agent, const kvg_fdb_census *census, kvg_error *err)
+{
+    for (const kvg_fdb_subspace *at = census->items; at < census->items + census->count; at++)
+        if (at->collection != NULL && at->parent != NULL && !kvg_fdb_move_strays(agent, at, err))
+            return false;
+    return true;
+}
+
 static bool replace_map(kvg_fdb_keyspace *self, kvg_fdb_agent *agent, kvg_error *err)
 {
     const uint64_t circumstances = circumstances_now(agent->session);
@@ -142,6 +150,7 @@ static bool replace_map(kvg_fdb_keyspace *self, kvg_fdb_agent *agent, kvg_error 
     const kvg_fdb_holding *holdings;
     uint64_t now;
     if (!take_census(self, agent, &census, err) || !settle(self, agent, &census, err) ||
+        !gather_strays(agent, &census, err) ||
         (holdings = kvg_fdb_census_holdings(&census, &agent->arena, err)) == NULL ||
         !kvg_session_read_version(agent->session, &now, err) ||
         !kvg_fdb_keymap_update(&self->map, holdings, census.count, now,

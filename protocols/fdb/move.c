@@ -59,15 +59,24 @@ bool kvg_fdb_move_find(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_err
     return true;
 }
 
-bool kvg_fdb_move_begin(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_error *err)
+static bool parent_has_keys(kvg_fdb_agent *agent, const kvg_fdb_subspace *subspace, kvg_range range,
+                            bool *out, kvg_error *err)
 {
     kvg_op first = {.kind = KVG_OP_SCAN,
                     .flags = KVG_OP_NO_VALUES,
                     .collection = subspace->parent,
-                    .scan = {.range = subspace->range, .max_rows = 1}};
-    if (!run(agent, &first, err))
+                    .scan = {.range = range, .max_rows = 1}};
+    const bool ok = run(agent, &first, err);
+    *out = ok && first.result.count > 0;
+    return ok;
+}
+
+bool kvg_fdb_move_begin(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_error *err)
+{
+    bool has_keys;
+    if (!parent_has_keys(agent, subspace, subspace->range, &has_keys, err))
         return false;
-    subspace->frontier = first.result.count > 0 ? subspace->range.begin : subspace->range.end;
+    subspace->frontier = has_keys ? subspace->range.begin : subspace->range.end;
     kvg_op marker;
     const kvg_collection_info *made;
     if (!write_marker(agent, subspace, &marker, err) || !commit(agent, &marker, 1, err) ||
@@ -81,34 +90,40 @@ bool kvg_fdb_move_begin(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_er
     return true;
 }
 
-static bool copy_page(kvg_fdb_agent *agent, kvg_collection *to, const kvg_op *page, kvg_error *err)
+/* Puts the parent's first page of `range` in the subspace, and narrows `range` to what that
+ * covered. With `replaces`, the subspace keeps nothing else in the range as it was given. */
+static bool copy_page(kvg_fdb_agent *agent, const kvg_fdb_subspace *subspace, kvg_range *range,
+                      bool replaces, kvg_error *err)
 {
-    kvg_op *ops = KVG_NEW(&agent->arena, kvg_op, page->result.count + 1, err);
-    if (ops == NULL)
+    kvg_op page = {.kind = KVG_OP_SCAN,
+                   .collection = subspace->parent,
+                   .scan = {.range = *range, .max_rows = PAGE_ROWS, .max_bytes = PAGE_BYTES}};
+    kvg_op *ops;
+    size_t count = 0;
+    if (!run(agent, &page, err) ||
+        (ops = KVG_NEW(&agent->arena, kvg_op, page.result.count + 1, err)) == NULL)
         return false;
-    ops[0] = (kvg_op){.kind = KVG_OP_CLEAR, .collection = to, .clear = page->scan.range};
-    for (size_t i = 0; i < page->result.count; i++) {
-        const kvg_row *row = &page->result.rows[i];
+    if (replaces)
+        ops[count++] =
+            (kvg_op){.kind = KVG_OP_CLEAR, .collection = subspace->collection, .clear = *range};
+    for (size_t i = 0; i < page.result.count; i++) {
+        const kvg_row *row = &page.result.rows[i];
         const uint64_t expiry = row->record.expires_at_us;
-        ops[i + 1] = (kvg_op){
+        ops[count++] = (kvg_op){
             .kind = KVG_OP_PUT,
-            .collection = to,
+            .collection = subspace->collection,
             .key = row->key,
             .put = {.value = row->record.value, .expiry = expiry != 0 ? expiry : KVG_EXPIRY_NEVER}};
     }
-    return commit(agent, ops, page->result.count + 1, err);
+    return (!page.result.more ||
+            kvg_key_successor(ops[count - 1].key, &agent->arena, &range->end, err)) &&
+           commit(agent, ops, count, err) && kvg_fdb_move_sync(agent, err);
 }
 
 bool kvg_fdb_move_step(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_error *err)
 {
     kvg_range moved = {.begin = subspace->frontier, .end = subspace->range.end};
-    kvg_op page = {.kind = KVG_OP_SCAN,
-                   .collection = subspace->parent,
-                   .scan = {.range = moved, .max_rows = PAGE_ROWS, .max_bytes = PAGE_BYTES}};
-    if (!run(agent, &page, err) ||
-        (page.result.more && !kvg_key_successor(page.result.rows[page.result.count - 1].key,
-                                                &agent->arena, &moved.end, err)) ||
-        !copy_page(agent, subspace->collection, &page, err) || !kvg_fdb_move_sync(agent, err))
+    if (!copy_page(agent, subspace, &moved, true, err))
         return false;
     subspace->frontier = moved.end;
     kvg_op ops[2] = {{.kind = KVG_OP_CLEAR, .collection = subspace->parent, .clear = moved}};
@@ -117,4 +132,23 @@ bool kvg_fdb_move_step(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_err
     if (!kvg_fdb_is_moving(subspace))
         kvg_log(KVG_LOG_INFO, "fdb: %.*s has all its keys", KVG_PRINT(subspace->name));
     return true;
+}
+
+bool kvg_fdb_move_strays(kvg_fdb_agent *agent, const kvg_fdb_subspace *subspace, kvg_error *err)
+{
+    for (const kvg_arena_mark mark = kvg_arena_save(&agent->arena);;
+         kvg_arena_rewind(&agent->arena, mark)) {
+        kvg_op clear = {.kind = KVG_OP_CLEAR,
+                        .collection = subspace->parent,
+                        .clear = {.begin = subspace->range.begin, .end = subspace->frontier}};
+        bool has_keys;
+        if (!parent_has_keys(agent, subspace, clear.clear, &has_keys, err))
+            return false;
+        if (!has_keys)
+            return true;
+        if (!copy_page(agent, subspace, &clear.clear, false, err) ||
+            !commit(agent, &clear, 1, err) || !kvg_fdb_move_sync(agent, err))
+            return kvg_fail(err, err->code, "%.*s cannot take the keys that were loaded for it: %s",
+                            KVG_PRINT(subspace->name), err->message);
+    }
 }

@@ -44,5 +44,9 @@ bool kvg_fdb_move_find(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_err
 bool kvg_fdb_move_begin(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_error *err);
 bool kvg_fdb_move_step(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_error *err);
 
+/* Takes over any keys that the parent has below the frontier, which `kvgate load` may have put
+ * there. As loaded records do, they replace the subspace's own. It leaves nothing to sync. */
+bool kvg_fdb_move_strays(kvg_fdb_agent *agent, const kvg_fdb_subspace *subspace, kvg_error *err);
+
 /* Parks until every commit so far is on the disk, whatever its store's durability. */
 bool kvg_fdb_move_sync(kvg_fdb_agent *agent, kvg_error *err);

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.benchmark import buckets, migration, replication
+from tools.benchmark import buckets, foundationdb, migration, replication
 from tools.benchmark.cases import CASES, SERVERS
 from tools.benchmark.measure import Setup, measure
 from tools.benchmark.report import render
@@ -18,6 +18,7 @@ FILTERS = ("protocol", "operation", "shape", "durability")
 # What is measured beside the requests' throughput. Each returns a section of Markdown.
 FEATURES: dict[str, Callable[[Setup], str]] = {
     "buckets": buckets.measure,
+    "fdb": foundationdb.measure,
     "migration": migration.measure,
     "replication": replication.measure,
 }

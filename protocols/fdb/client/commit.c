@@ -41,7 +41,8 @@ static bool ask_for_conflicts(commit *self, FDBTransaction *tr)
     kvg_fdb_call_prepare(&self->call, &(kvg_fdb_request){.kind = KVG_FDB_CONFLICTS,
                                                          .version = tr->attempt.read_version});
     kvg_fdb_draft_encode_reads(&tr->attempt.draft, &self->call.body);
-    return kvg_fdb_call_start(&self->call, tr->database->link) == 0;
+    return self->call.body.size <= KVG_FDB_MAX_BODY_BYTES &&
+           kvg_fdb_call_start(&self->call, tr->database->link) == 0;
 }
 
 static void answered(kvg_fdb_call *call, fdb_error_t error, const kvg_fdb_reply *reply)

@@ -95,6 +95,17 @@ def test_a_move_that_runs_out_of_room_hides_nothing_and_goes_on_later(make):
     launch.run(gateway, subspaces.see_all, MANY)
 
 
+def test_a_dump_from_before_the_routes_is_loaded_into_the_subspaces(make, tmp_path):
+    whole, divided = make().start(), make(f"{SCORES}/7", SCORES).start()
+    launch.run(whole, subspaces.fill, MANY)
+    launch.run(divided, subspaces.fill)
+    divided.stop()
+    assert kvgate("dump", whole.config_path, tmp_path / "dump").returncode == 0
+    assert kvgate("load", divided.config_path, tmp_path / "dump").returncode == 0
+    launch.run(divided.start(), subspaces.see_all, MANY)
+    assert placement(divided)["fdb/kvgate"] == ("main", 5)
+
+
 def test_transactions_and_watches_straddle_a_move(make):
     gateway = make().start()
     gateway.config["routes"] = routes(SCORES)
