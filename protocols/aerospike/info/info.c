@@ -97,11 +97,15 @@ static bool list_commands(const kvg_as_info_call *call, kvg_error *err)
 static bool run_change(const command *known, const kvg_as_info_call *call, kvg_bytes line,
                        kvg_error *err)
 {
+    kvg_engine *engine = call->client->service->env.engine;
     const size_t start = call->out->size;
+    const bool was_primary = kvg_cluster_is_primary(engine);
     kvg_as_ask_copies(call->client->session, false);
-    if (!kvg_cluster_is_primary(call->client->service->env.engine))
+    const bool ok = known->handler(call, err);
+    /* A replica's grants count. Its other verdicts, "nothing to do" included, may be stale. */
+    if (!was_primary && !kvg_cluster_is_primary(engine) && (ok || err->code != KVG_DENIED))
         kvg_fail(err, KVG_READ_ONLY, "this node is a replica");
-    else if (known->handler(call, err))
+    else if (ok)
         return true;
     kvg_bytes answer;
     if (err->code != KVG_READ_ONLY ||

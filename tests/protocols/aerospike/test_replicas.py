@@ -177,3 +177,24 @@ def test_what_is_passed_on_has_the_rights_of_its_user(tmp_path):
         assert truncate("root").endswith("\tok\n")
         with pytest.raises(errors.RoleViolation):
             truncate("viewer")
+
+
+def test_a_replica_passes_on_nothing_that_its_own_grants_refuse(tmp_path):
+    with Cluster(tmp_path, "aerospike") as cluster:
+        primary = cluster.add().start()
+        create_index(primary, "n", "set=s;bin=n;type=numeric")
+        replica = cluster.add(primary, users={"anonymous": {"grants": {"aerospike/*": "read"}}})
+        replica.start().catch_up_with(primary)
+        for command in (
+            "truncate:namespace=test;set=s",
+            "truncate-namespace:namespace=test",
+            "udf-put:filename=m.lua;content=eD0x",
+            "udf-remove:filename=m.lua",
+            "sindex-create:namespace=test;set=s;indexname=m;bin=m;type=numeric",
+            "sindex-delete:namespace=test;indexname=n",
+        ):
+            assert info(replica, command).startswith("ERROR:81:"), command
+        with raw(replica) as connection:
+            for set_name in ("s", "new"):
+                put = message(WRITE, key_fields(set_name, 1), [op(2, b"n", 3, b"x")])
+                assert connection.exchange(put, None) == ["rc=81"]
