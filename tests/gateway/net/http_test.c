@@ -32,7 +32,8 @@ static void serve(kvg_http_request *request)
         kvg_http_reply(request, 200, "text/plain", KVG_LITERAL("written"));
     } else if (kvg_bytes_equal(request->path, KVG_LITERAL("/anonymous"))) {
         kvg_error err;
-        kvg_http_reply(request, kvg_http_check_login(request, false, &err) ? 200 : 401, NULL, (kvg_bytes){0});
+        kvg_http_reply(request, kvg_http_check_login(request, false, &err) ? 200 : 401, NULL,
+                       (kvg_bytes){0});
     } else if (kvg_bytes_equal(request->path, KVG_LITERAL("/broken"))) {
         request->hold->synced = 1;
         kvg_http_stream(request, "text/plain", KVG_LITERAL("part"));
