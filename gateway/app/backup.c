@@ -102,6 +102,30 @@ static bool read_backup(restoration *self, const char *path, kvg_error *err)
                            kvg_time_spell(self->reached_us).text));
 }
 
+/* Adds to the error how to have what comes before the flaw. */
+static bool fail_after(const kvg_archive_end *end, kvg_error *err)
+{
+    return kvg_fail(err, err->code, "%s; what is before it can be had with --until %s",
+                    err->message, kvg_time_spell(end->time_us - 1).text);
+}
+
+/* A chain has ended before the time asked for, and `next` is the file after it. It is
+ * all that there was if the next chain goes on from there, or is of another history. */
+static bool check_no_gap(const restoration *self, const char *folder, const kvg_archive_end *end,
+                         const kvg_archive_file *next, kvg_error *err)
+{
+    const kvg_archive_file sequel = {.chain_us = next->chain_us, .number = 1};
+    kvg_archive_end joined = *end, alone = {0};
+    if (next->chain_us <= self->until_us)
+        return kvg_fail(err, KVG_CORRUPT, "%s is missing",
+                        kvg_archive_path(folder, (kvg_archive_file){next->chain_us, 0}).text);
+    return kvg_archive_read(folder, sequel, kvg_message_check, NULL, NULL, &joined, err) ||
+           (kvg_archive_read(folder, sequel, kvg_message_check, NULL, NULL, &alone, err) &&
+            end->epoch != 0 && alone.epoch != end->epoch) ||
+           kvg_fail(err, KVG_CORRUPT, "the archive has a gap, from %s to %s",
+                    kvg_time_spell(end->time_us).text, kvg_time_spell(next->chain_us).text);
+}
+
 static bool read_chain(restoration *self, const char *folder, const kvg_archive_file *files,
                        size_t count, kvg_error *err)
 {
@@ -115,17 +139,21 @@ static bool read_chain(restoration *self, const char *folder, const kvg_archive_
                               kvg_time_spell(files[0].chain_us).text);
     const kvg_staging_state *state = kvg_staging_state_of(self->staging);
     kvg_archive_end end = {0};
-    for (size_t i = first; i < count && files[i].chain_us == files[first].chain_us &&
-                           !state->is_past_until && end.time_us <= self->until_us;
-         i++) {
-        if (!kvg_archive_read(folder, files[i], kvg_staging_take, self->staging,
-                              &self->shown.watcher, &end, err))
-            return i == first ? false
-                              : kvg_fail(err, err->code,
-                                         "%s; what is before it can be had with --until %s",
-                                         err->message, kvg_time_spell(end.time_us - 1).text);
-        kvg_progress_show("replaying", i - first, count - first, "files");
+    size_t at = first;
+    for (; at < count && files[at].chain_us == files[first].chain_us && !state->is_past_until;
+         at++) {
+        const bool is_needed = end.time_us <= self->until_us;
+        if (!kvg_archive_read(folder, files[at], kvg_staging_take, self->staging,
+                              &self->shown.watcher, &end, err)) {
+            if (is_needed)
+                return at != first && fail_after(&end, err);
+            break;
+        }
+        kvg_progress_show("replaying", at - first, count - first, "files");
     }
+    if (at < count && !state->is_past_until && end.time_us <= self->until_us &&
+        !check_no_gap(self, folder, &end, &files[at], err))
+        return fail_after(&end, err);
     self->reached_us = state->is_past_until ? self->until_us : KVG_MIN(end.time_us, self->until_us);
     kvg_error its_epoch_is_only_a_hint;
     end = (kvg_archive_end){0};
@@ -203,7 +231,7 @@ static bool restore(const kvg_arguments *given, const kvg_config *config, kvg_er
     kvg_progress_end();
     printf("Restored %s to %s.\n", config->data_dir, kvg_time_spell(self.reached_us).text);
     if (until != NULL && self.reached_us < self.until_us)
-        printf("%s has no write from then until %s.\n", source, kvg_time_spell(self.until_us).text);
+        printf("%s has nothing from then until %s.\n", source, kvg_time_spell(self.until_us).text);
     return true;
 }
 

@@ -7,6 +7,7 @@
 
 #include "gateway/backup/files.h"
 #include "gateway/base/log.h"
+#include "gateway/engine/cluster.h"
 #include "gateway/engine/role.h"
 
 enum {
@@ -41,9 +42,11 @@ struct kvg_archive {
     _Atomic uint64_t level_at_us; /* When it last had every commit. */
 };
 
-static uint64_t time_of_day_us(void)
+/* The time up to which this node has every write. A version is a time by the primary's clock. */
+static uint64_t present_us(const kvg_archive *self)
 {
-    return kvg_system_clock()->wall_us(kvg_system_clock());
+    return kvg_cluster_is_primary(self->engine) ? kvg_system_clock()->wall_us(kvg_system_clock())
+                                                : kvg_engine_last_commit(self->engine);
 }
 
 static void note_progress(kvg_archive *self, uint64_t added_bytes)
@@ -58,7 +61,7 @@ static bool write_commits(kvg_archive *self, kvg_stream *file, bool *more, kvg_e
 {
     kvg_cursor *cursor = self->current.cursor;
     uint64_t position = kvg_cursor_position(cursor);
-    const uint64_t began_at_us = time_of_day_us();
+    const uint64_t began_at_us = present_us(self);
     bool ok = kvg_journal_sync(self->data->journal, err) &&
               kvg_stream_send_numbers(file, KVG_MESSAGE_SEQUEL, &position, 1, err);
     const uint64_t goal = self->data->gate->synced;
@@ -118,6 +121,7 @@ static bool begin_chain(kvg_archive *self, kvg_error *err)
     kvg_new_stream file;
     if (!kvg_new_stream_open(&file, kvg_path_in(folder, "base").text, err))
         return false;
+    self->watcher.is_of_replica = !kvg_cluster_is_primary(self->engine);
     bool ok = kvg_image_send(self->data, &file.stream, &self->watcher, &next.cursor, err) &&
               (self->current.cursor == NULL || seal(self, err));
     /* The latest chain must sort last, even after the clock has been set back. */
@@ -188,7 +192,7 @@ static bool resume(kvg_archive *self, kvg_error *err)
  * what a crash leaves of it is whole. */
 static bool prune(kvg_archive *self, kvg_error *err)
 {
-    const uint64_t now_us = time_of_day_us();
+    const uint64_t now_us = present_us(self);
     kvg_buffer listed = {0};
     bool ok = kvg_archive_list(self->settings->folder, &listed, err), is_superseded = false;
     const kvg_archive_file *files = (const kvg_archive_file *)listed.data;
@@ -208,7 +212,7 @@ static bool prune(kvg_archive *self, kvg_error *err)
     return ok;
 }
 
-static bool run_round(kvg_archive *self, kvg_error *err)
+static bool extend(kvg_archive *self, kvg_error *err)
 {
     const chain *current = &self->current;
     const uint64_t chain_us = self->settings->retention_us / CHAINS_A_RETENTION;
@@ -218,14 +222,22 @@ static bool run_round(kvg_archive *self, kvg_error *err)
         (current->cursor != NULL && !seal(self, err)))
         return false;
     const bool is_due =
-        (current->last.number > 1 && time_of_day_us() > current->last.chain_us + chain_us) ||
+        (current->last.number > 1 && present_us(self) > current->last.chain_us + chain_us) ||
         current->writes_bytes >
             KVG_MAX(WRITES_TO_BASE_RATIO * current->base_bytes, (uint64_t)LEAST_CHAIN_BYTES);
-    if ((current->cursor == NULL || (is_due && !self->stopping)) && !begin_chain(self, err))
-        return false;
-    return (self->pruned_at_us != 0 &&
-            kvg_monotonic_us() - self->pruned_at_us < chain_us / CHAINS_A_RETENTION) ||
-           prune(self, err);
+    return (current->cursor != NULL && (!is_due || self->stopping)) || begin_chain(self, err);
+}
+
+/* It prunes even if it cannot write, as the disk may be full of what has expired. */
+static bool run_round(kvg_archive *self, kvg_error *err)
+{
+    const uint64_t period_us =
+        self->settings->retention_us / CHAINS_A_RETENTION / CHAINS_A_RETENTION;
+    kvg_error lesser;
+    const bool ok = extend(self, err);
+    if (ok && self->pruned_at_us != 0 && kvg_monotonic_us() - self->pruned_at_us < period_us)
+        return true;
+    return prune(self, ok ? err : &lesser) && ok;
 }
 
 /* After a failure it starts again from what the folder has. */

@@ -60,7 +60,9 @@ static bool send_image(sender *self, kvg_error *err)
             !send_commits(self, err))
             return false;
     }
-    progress->time_us = kvg_system_clock()->wall_us(kvg_system_clock());
+    progress->time_us = self->watcher->is_of_replica
+                            ? progress->position
+                            : kvg_system_clock()->wall_us(kvg_system_clock());
     const uint64_t end[] = {progress->position, progress->time_us};
     return kvg_stream_send_numbers(self->to, KVG_MESSAGE_END, end, KVG_COUNT(end), err);
 }

@@ -19,11 +19,11 @@ static void put_end(const kvg_address *address, __be32 host[4], __be16 *port)
     *port = htons(kvg_address_port(address));
 }
 
-bool kvg_caller_is_own_user(int fd)
+bool kvg_peer_is_own_user(int fd)
 {
-    kvg_address own, caller;
+    kvg_address own, peer;
     kvg_error it_has_gone;
-    kvg_address_of_peer(fd, &caller);
+    kvg_address_of_peer(fd, &peer);
     if (!kvg_address_of_socket(fd, &own, &it_has_gone))
         return false;
     struct {
@@ -35,7 +35,7 @@ bool kvg_caller_is_own_user(int fd)
                   {.sdiag_family = (uint8_t)own.socket.ss_family,
                    .sdiag_protocol = IPPROTO_TCP,
                    .id.idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
-    put_end(&caller, question.body.id.idiag_src, &question.body.id.idiag_sport);
+    put_end(&peer, question.body.id.idiag_src, &question.body.id.idiag_sport);
     put_end(&own, question.body.id.idiag_dst, &question.body.id.idiag_dport);
     struct {
         struct nlmsghdr head;

@@ -56,12 +56,12 @@ static bool hear(kvg_stream *stream, kvg_message_kind kind, uint8_t *out, size_t
 }
 
 /* With no password the listener is on loopback. Where the data is for certain users alone, it must
- * not be a way round their grants. */
+ * not be a way round their grants, and nor must listening on the port of a node that is away. */
 static bool admits(kvg_replication *self, int fd, kvg_error *err)
 {
     return *self->settings->password != '\0' ||
            (self->env.plan->user_count == 0 && !kvg_engine_has_users(self->env.engine)) ||
-           kvg_caller_is_own_user(fd) ||
+           kvg_peer_is_own_user(fd) ||
            kvg_fail(err, KVG_DENIED,
                     "the data has users, so a node that runs as another user of this machine needs "
                     "a replication.password");
@@ -83,7 +83,7 @@ static bool log_in(kvg_replication *self, kvg_stream *stream, bool is_caller, kv
         return false;
     if (CRYPTO_memcmp(given, expected, sizeof given) != 0)
         kvg_fail(err, KVG_DENIED, "the two nodes do not have the same replication.password");
-    else if (is_caller || admits(self, stream->fd, err))
+    else if (admits(self, stream->fd, err))
         return is_caller || say(stream, KVG_MESSAGE_PROOF, proof, sizeof proof, err);
     kvg_rest(self->stop_fd, REST_AFTER_REFUSAL_US);
     kvg_stream_refuse(stream, err);

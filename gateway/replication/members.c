@@ -33,20 +33,13 @@ static bool have_same_listeners(const kvg_node *a, const kvg_node *b)
            memcmp(a->listeners, b->listeners, a->listener_count * sizeof *a->listeners) == 0;
 }
 
-/* A node that is given a new disk has a new id, and takes the place of its former self. */
-static void make_room(kvg_replication *self, const kvg_node *node)
+static void make_room(kvg_replication *self)
 {
     kvg_standing *standing = &self->standing;
     kvg_member *oldest = NULL;
     for (kvg_member *at = standing->members; at < standing->members + standing->member_count;
          at++) {
-        if (at->via != NULL)
-            continue;
-        if (node->listener_count > 0 && have_same_listeners(&at->node, node)) {
-            kvg_member_forget(self, at);
-            return;
-        }
-        if (oldest == NULL || at->seen_at_us < oldest->seen_at_us)
+        if (at->via == NULL && (oldest == NULL || at->seen_at_us < oldest->seen_at_us))
             oldest = at;
     }
     if (standing->member_count == KVG_MAX_MEMBERS && oldest != NULL)
@@ -62,7 +55,7 @@ kvg_member *kvg_member_note(kvg_replication *self, const kvg_node *node)
     if (member == NULL) {
         if (node->id == standing->id)
             return NULL;
-        make_room(self, node);
+        make_room(self);
         if (standing->member_count == KVG_MAX_MEMBERS)
             return NULL;
         member = memset(&standing->members[standing->member_count++], 0, sizeof *member);
@@ -161,13 +154,26 @@ static kvg_peer_progress judge(kvg_replication *self)
     return progress;
 }
 
-static void forget_the_long_gone(kvg_replication *self)
+/* A node that is given a new disk has a new id. Its former self may have been the only other to
+ * have some write, so a promotion has to reckon with it until the new one has caught up. */
+static bool is_replaced(const kvg_standing *standing, const kvg_node *former)
+{
+    for (size_t i = 0; former->listener_count > 0 && i < standing->member_count; i++) {
+        const kvg_node *node = &standing->members[i].node;
+        if (node->in_touch && have_same_listeners(node, former))
+            return true;
+    }
+    return false;
+}
+
+static void forget_the_gone(kvg_replication *self)
 {
     const uint64_t now_us = kvg_time_of_day_us();
     for (size_t i = self->standing.member_count; i-- > 0;) {
         kvg_member *member = &self->standing.members[i];
         if (member->via == NULL &&
-            now_us > member->seen_at_us + KVG_SECOND_US * 60 * 60 * FORGOTTEN_AFTER_HOURS)
+            (now_us > member->seen_at_us + KVG_SECOND_US * 60 * 60 * FORGOTTEN_AFTER_HOURS ||
+             is_replaced(&self->standing, &member->node)))
             kvg_member_forget(self, member);
     }
 }
@@ -179,7 +185,7 @@ void kvg_members_review(kvg_replication *self)
     const kvg_peer_progress progress = is_primary ? judge(self) : (kvg_peer_progress){0};
     kvg_gate_move_peers(self->env.data.gate, &progress);
     if (is_primary && self->serving)
-        forget_the_long_gone(self);
+        forget_the_gone(self);
     if (self->news != news)
         kvg_members_publish(self);
 }

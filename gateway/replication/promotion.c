@@ -2,7 +2,7 @@
  * is lost by it, or says why it cannot.
  *
  *   candidate:  PAUSE                 (catches up, or judges)   STEP_DOWN [reign]          rises
- *   other:            PAUSE [position]                                      saves, STEP_DOWN
+ *   other:            PAUSE [position, reign]                               saves, STEP_DOWN
  *
  * If the primary answers, it alone is paused, and the switchover loses nothing. If not, every
  * replica that answers is, so that none can take part in acknowledging a write that the candidate
@@ -14,6 +14,25 @@
 enum { POLL_US = 200, TIMEOUTS_TO_SETTLE = 6, TIMEOUTS_TO_COPY = 3 };
 
 #define FORCE_IT "; to promote it all the same, add --force"
+
+/* A node's last commit. Positions are times, so they order only the commits of one reign. */
+typedef struct {
+    kvg_reign reign;
+    uint64_t position;
+} milestone;
+
+static milestone own_milestone(const kvg_replication *self)
+{
+    kvg_pedigree own;
+    kvg_engine_pedigree(self->env.engine, &own);
+    return (milestone){kvg_lineage_reign(&own.lineage), own.position};
+}
+
+static bool is_ahead(milestone a, milestone b)
+{
+    return kvg_reign_is_later(a.reign, b.reign) ||
+           (!kvg_reign_is_later(b.reign, a.reign) && a.position > b.position);
+}
 
 /* ---- The other nodes' side ---- */
 
@@ -37,11 +56,12 @@ static bool flush_to_replicas(kvg_replication *self, uint64_t position, kvg_erro
 static bool attend_paused(kvg_replication *self, kvg_meeting *meeting, kvg_error *err)
 {
     kvg_stream *stream = &meeting->stream;
-    const uint64_t position = kvg_engine_last_commit(self->env.engine);
+    const milestone own = own_milestone(self);
+    const uint64_t numbers[] = {own.position, own.reign.epoch, own.reign.promoted_at_us};
     uint64_t reign[2];
     stream->timeout_us = 2 * self->settings->timeout_us;
-    if ((self->standing.is_primary && !flush_to_replicas(self, position, err)) ||
-        !kvg_stream_send_numbers(stream, KVG_MESSAGE_PAUSE, &position, 1, err) ||
+    if ((self->standing.is_primary && !flush_to_replicas(self, own.position, err)) ||
+        !kvg_stream_send_numbers(stream, KVG_MESSAGE_PAUSE, numbers, KVG_COUNT(numbers), err) ||
         !kvg_stream_expect_numbers(stream, KVG_MESSAGE_STEP_DOWN, reign, KVG_COUNT(reign), err))
         return false;
     if (!kvg_reign_is_later((kvg_reign){reign[0], reign[1]}, self->standing.reign))
@@ -98,13 +118,15 @@ static bool catch_up(kvg_replication *self, uint64_t position, uint64_t patience
     return true;
 }
 
-static bool pause_other(candidacy *bid, kvg_meeting *other, kvg_error *err)
+static bool pause_other(candidacy *bid, kvg_meeting *other, milestone *out, kvg_error *err)
 {
+    uint64_t numbers[3];
     kvg_stream *stream = &other->stream;
     stream->timeout_us = bid->self->settings->timeout_us;
     if (!kvg_stream_send(stream, KVG_MESSAGE_PAUSE, NULL, err) ||
-        !kvg_stream_expect_numbers(stream, KVG_MESSAGE_PAUSE, &other->pedigree.position, 1, err))
+        !kvg_stream_expect_numbers(stream, KVG_MESSAGE_PAUSE, numbers, KVG_COUNT(numbers), err))
         return kvg_fail(err, KVG_CONFLICT, "%s would not pause: %s", stream->name, err->message);
+    *out = (milestone){{numbers[1], numbers[2]}, numbers[0]};
     bid->paused[bid->paused_count++] = other;
     return true;
 }
@@ -127,20 +149,14 @@ static bool take_over(candidacy *bid, kvg_error *err)
     bool is_level = kvg_pedigree_fork(&primary->own, &primary->pedigree) ==
                         KVG_MIN(primary->own.position, primary->pedigree.position) &&
                     catch_up(self, primary->pedigree.position, patience_us / 2);
+    milestone goal = {.position = primary->pedigree.position};
     if (is_level || bid->force) {
         bid->paused_at_us = kvg_monotonic_us();
-        if (!pause_other(bid, primary, err))
+        if (!pause_other(bid, primary, &goal, err))
             return false;
-        is_level = is_level && catch_up(self, primary->pedigree.position, patience_us);
+        is_level = is_level && catch_up(self, goal.position, patience_us);
     }
-    return is_level || fail_lagging(self, "the primary", primary->pedigree.position, err);
-}
-
-/* Whether the other's position is in the same history as ours, or a later one. */
-static bool is_comparable(const kvg_meeting *other)
-{
-    return other != NULL && !kvg_reign_is_later(kvg_lineage_reign(&other->own.lineage),
-                                                kvg_lineage_reign(&other->pedigree.lineage));
+    return is_level || fail_lagging(self, "the primary", goal.position, err);
 }
 
 static bool judge_by_what_is_known(kvg_replication *self, size_t unreached, kvg_error *err)
@@ -183,18 +199,23 @@ static void let_it_settle(candidacy *bid)
 /* Under the apply lock. */
 static bool fail_over(candidacy *bid, kvg_error *err)
 {
-    const uint64_t own = kvg_engine_last_commit(bid->self->env.engine);
-    const kvg_meeting *ahead = NULL;
+    const milestone own = own_milestone(bid->self);
+    milestone furthest = own, its;
+    const char *ahead = NULL;
     for (size_t i = 0; i < bid->count; i++) {
         kvg_meeting *other = bid->others[i].meeting;
-        if (other == NULL || !pause_other(bid, other, err))
-            continue;
-        if (is_comparable(other) &&
-            other->pedigree.position > (ahead ? ahead->pedigree.position : own))
-            ahead = other;
+        if (other != NULL && pause_other(bid, other, &its, err) && is_ahead(its, furthest)) {
+            furthest = its;
+            ahead = other->address.text;
+        }
     }
+    if (kvg_reign_is_later(furthest.reign, own.reign))
+        return kvg_fail(err, KVG_CONFLICT,
+                        "this replica lags behind %s, which has writes of epoch %" PRIu64
+                        ", so promoting it would lose them" FORCE_IT,
+                        ahead, furthest.reign.epoch);
     if (ahead != NULL)
-        return fail_lagging(bid->self, ahead->address.text, ahead->pedigree.position, err);
+        return fail_lagging(bid->self, ahead, furthest.position, err);
     return judge_by_what_is_known(bid->self, bid->count - bid->paused_count, err);
 }
 
@@ -248,8 +269,10 @@ static bool bid_for_office(candidacy *bid, kvg_promotion *out, kvg_error *err)
     if (!ok && bid->force)
         kvg_log(KVG_LOG_WARNING, "the promotion is forced, though %s", err->message);
     const kvg_reign reign = {self->standing.reign.epoch + 1, kvg_time_of_day_us()};
-    /* Writes that the old primary turns this way wait for the moment that it takes. */
+    /* What was compared must outlast a power cut, once others have stepped down for it. Writes
+     * that the old primary turns this way wait for the moment that it takes. */
     ok = (ok || bid->force) && check_candidate(self, err) &&
+         kvg_journal_sync(self->env.data.journal, err) &&
          kvg_engine_pause(self->env.engine, true, err) && depose(bid, reign, err) &&
          kvg_standing_rise(self, reign, err);
     kvg_error lesser;

@@ -183,8 +183,8 @@ void kvg_members_review(kvg_replication *self);
 /* Tells the engine, and so the protocols. */
 void kvg_members_publish(kvg_replication *self);
 
-/* local_user.c: whether a caller on loopback runs as this process's user, or as root. */
-bool kvg_caller_is_own_user(int fd);
+/* local_user.c: whether the other end, on loopback, runs as this process's user or as root. */
+bool kvg_peer_is_own_user(int fd);
 
 /* ---- meeting.c: how a connection between two nodes begins. ---- */
 
