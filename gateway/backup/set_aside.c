@@ -100,9 +100,9 @@ static bool save_commits(saver *self, kvg_engine *engine, kvg_cursor *cursor, kv
 bool kvg_set_aside(kvg_engine *engine, const kvg_dataset *data, const char *folder,
                    uint64_t position, kvg_error *err)
 {
-    /* It is named by the last of them, so that another attempt makes no second file. */
-    char name[sizeof "set-aside-.jsonl" + sizeof(kvg_time_text)];
-    snprintf(name, sizeof name, "set-aside-%s.jsonl",
+    /* It is named by where they begin and end, so that another attempt makes no second file. */
+    char name[sizeof "set-aside--.jsonl" + 2 * sizeof(kvg_time_text)];
+    snprintf(name, sizeof name, "set-aside-%s-%s.jsonl", kvg_time_stamp(position).text,
              kvg_time_stamp(kvg_engine_last_commit(engine)).text);
     const kvg_path path = kvg_path_in(folder, name);
     saver self = {.sink.take = write_lines, .is_empty = true};
@@ -115,6 +115,10 @@ bool kvg_set_aside(kvg_engine *engine, const kvg_dataset *data, const char *fold
                         ? save_commits(&self, engine, cursor, err)
                         : err->code == KVG_TOO_OLD &&
                               kvg_dump(engine, KVG_LITERAL("*"), position, &self.sink, err);
+    if (ok && cursor == NULL)
+        kvg_log(KVG_LOG_WARNING,
+                "the journal no longer reaches back to where this node's history "
+                "parts from the primary's, so its deletions since then cannot be set aside");
     kvg_cursor_close(cursor);
     kvg_arena_free(&self.arena);
     kvg_buffer_free(&self.lines);

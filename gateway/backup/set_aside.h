@@ -4,7 +4,7 @@
 #include "gateway/engine/engine.h"
 #include "gateway/journal/cursor.h"
 
-/* Writes the commits after `position` to set-aside-TIME.jsonl in the folder, as lines that
+/* Writes the commits after `position` to set-aside-FROM-TO.jsonl in the folder, as lines that
  * `kvgate load` takes, and logs that it has. If they wrote no record, there is no file. Should the
  * journal not go back that far, it has the records that are later instead. The engine is a replica
  * that is applying nothing. Blocks. */

@@ -15,7 +15,9 @@ enum {
     REVIEW_US = 50 * 1000,
     IDLE_REVIEW_US = 1000 * 1000,
     SAVE_US = 10 * 60 * 1000 * 1000, /* So that the file knows roughly when each was last seen. */
-    HERALD_US = 250 * 1000,
+    HERALD_US = 100 * 1000,
+    CALL_TO_BLANK_US = 3 * HERALD_US,
+    CALL_OF_SUCCESSOR_US = 8 * HERALD_US,
     POLL_US = 1000,
     COMPLAINT_US = 10 * 1000 * 1000,
 };
@@ -83,6 +85,15 @@ static void visit(kvg_replication *self, void *fd)
     if (!kvg_meeting_answer(self, (int)(intptr_t)fd, &meeting, &err)) {
         complain(self, &err);
         return;
+    }
+    if (!kvg_meeting_is_of_kin(meeting) &&
+        meeting->roster.primary_id == meeting->roster.lines[0].node.id) {
+        kvg_fail(&err, KVG_CONFLICT,
+                 "the primary of another cluster, at %s, takes this node for its own; if it is, "
+                 "stop this node, "
+                 "move its data folder away, and set replication.primary",
+                 meeting->address.text);
+        complain(self, &err);
     }
     /* Most only came to greet. A candidate may first wait for others, or to catch up. */
     meeting->stream.timeout_us = 3 * self->settings->timeout_us;
@@ -184,14 +195,16 @@ static void run_herald(kvg_replication *self, void *unused)
     }
 }
 
-/* A successor that has no listener cannot be asked, but its herald will call. */
+/* A successor that has no listener cannot be asked, and nor can one whose address was lost with
+ * this node's disk. But its herald will call. */
 static void check_still_primary(kvg_replication *self)
 {
     greet_the_absent(self);
     const uint64_t began_at_us = kvg_time_of_day_us();
-    for (uint64_t waited_us = 0; waited_us < UINT64_C(3) * HERALD_US; waited_us += POLL_US) {
-        bool awaits_call = false;
+    const bool is_blank = self->listener != NULL && kvg_engine_last_commit(self->env.engine) == 0;
+    for (uint64_t waited_us = 0; waited_us < CALL_OF_SUCCESSOR_US; waited_us += POLL_US) {
         pthread_mutex_lock(&self->lock);
+        bool awaits_call = is_blank && self->standing.is_primary && waited_us < CALL_TO_BLANK_US;
         for (size_t i = 0; self->standing.is_primary && i < self->standing.member_count; i++) {
             const kvg_member *member = &self->standing.members[i];
             awaits_call |=

@@ -131,9 +131,9 @@ static json_t *describe(kvg_replication *self)
                                                    : kvg_json_text(kvg_text(self->trouble.message)),
         "copies", (int)nodes_in_touch(self), "lag_seconds", seconds(own_lag_us(self)),
         "bytes_before_compression",
-        (json_int_t)(self->sent.plain_bytes + self->received.plain_bytes),
+        (json_int_t)self->sent.plain_bytes + (json_int_t)self->received.plain_bytes,
         "bytes_after_compression",
-        (json_int_t)(self->sent.packed_bytes + self->received.packed_bytes), "peers",
+        (json_int_t)self->sent.packed_bytes + (json_int_t)self->received.packed_bytes, "peers",
         describe_peers(self), "archive", describe_archive(self));
 }
 

@@ -18,6 +18,7 @@ from tests.gateway.replication.support import (
     put,
     rows,
 )
+from tests.support.breaker import Breaker
 from tests.support.gateway import until
 
 ARCHIVE = {"folder": "archive", "interval": "20ms"}
@@ -157,6 +158,48 @@ def test_a_missing_file_of_the_archive_is_never_skipped(make_node):
     sorted(archive.glob("*.writes"))[-2].unlink()
     assert "one is missing" in refused("restore", make_node().config_path, archive)
     assert "one is missing" in refused("fsck", archive)
+
+
+def test_a_gap_between_chains_or_a_missing_base_is_never_skipped(make_node):
+    node = create(make_node(archive=ARCHIVE).start())
+    archive = node.folder / "archive"
+    node.stop()
+    whole = set(archive.iterdir())
+    put(node.start(), 1)
+    moment = f"{time.time():.6f}"
+    node.stop()
+    # A chain whose last file is damaged is not continued.
+    lost = set(archive.iterdir()) - whole
+    flip(max(lost), -1)
+    put(node.start(), 2)
+    node.stop()
+    for file in lost:
+        file.unlink()
+
+    said = refused("restore", make_node().config_path, archive, "--until", moment)
+    assert "the archive has a gap" in said
+    done("restore", make_node().config_path, archive, "--until", said.split()[-1])
+    max(archive.glob("*.base")).unlink()
+    assert ".base is missing" in refused("restore", make_node().config_path, archive)
+
+
+def test_the_archive_of_a_lagging_replica_goes_by_when_writes_were_made(tmp_path, make_node):
+    with cluster_in(tmp_path / "cluster") as cluster:
+        primary = create(cluster.add().start())
+        line = cluster.enter_context(Breaker(primary.ports["replication"]))
+        replica = cluster.add(line).start().catch_up_with(primary)
+        line.cut()
+        put(primary, 1)
+        moment = f"{time.time():.6f}"
+        put(primary, 2)
+        replica.stop()
+        replica.config["archive"] = ARCHIVE
+        replica.start()
+        line.mend()
+        replica.catch_up_with(primary).stop()
+    target = make_node()
+    done("restore", target.config_path, replica.folder / "archive", "--until", moment)
+    assert keys(target.start()) == [1]
 
 
 def test_retention_removes_old_chains_and_keeps_the_last(make_node):

@@ -153,6 +153,66 @@ def test_a_replica_is_refused_while_a_quorum_could_hide_among_the_absent(make_cl
     assert keys(replica.catch_up_with(other)) == [1, 2, 3, 4]
 
 
+def start_trio(cluster):
+    primary, replica = start_pair(cluster)
+    other = cluster.add(primary).start().catch_up_with(primary)
+    for node in replica, other:
+        node.await_status(copies=3)
+    return primary, replica, other
+
+
+def test_a_later_epoch_is_ahead_whatever_its_position(make_cluster):
+    cluster = make_cluster(copies=2)
+    old, successor, witness = start_trio(cluster)
+    old.kill()
+    successor.promote("--force")
+    put(successor, 4)
+    theirs = witness.catch_up_with(successor).status()["position"]
+    successor.kill()
+    witness.kill()
+
+    # A script that runs at start waits for no copies.
+    script = old.folder / "init.lua"
+    script.write_text("if not box.info.ro then box.space.items:replace{5, 'late'} end")
+    old.config["tarantool"] = {"init": str(script)}
+    old.start()
+    until(lambda: old.crash_and_restart().status()["position"] > theirs)
+    witness.start()
+    old.await_status(role="replica")
+    assert "has writes of epoch 2" in old.try_promote().stderr
+    until(lambda: witness.try_promote().returncode == 0)  # It is paused until the other hangs up.
+    assert keys(old.catch_up_with(witness)) == [1, 2, 3, 4]
+
+
+def test_a_node_with_a_new_disk_does_not_vouch_for_its_former_self(make_cluster):
+    primary, behind, ahead = start_trio(make_cluster(copies=2))
+    behind.stop()
+    put(primary, 4)
+    primary.kill()
+    ahead.kill()
+    shutil.rmtree(primary.data_dir)
+    primary.config["replication"]["primary"] = behind.start().address
+    primary.spawn()
+    primary.await_status(lambda status: status["position"] > 0 and primary.is_ready())
+    assert "nodes cannot be reached" in behind.try_promote().stderr
+
+    ahead.start().promote("--force")
+    assert keys(primary.catch_up_with(ahead)) == [1, 2, 3, 4]
+    ahead.await_status(lambda status: len(status["peers"]) == 2, copies=3)
+
+
+def test_a_first_primary_that_returns_blank_rejoins_or_says_that_it_has_not(cluster):
+    primary, replica = start_pair(cluster)
+    primary.kill()
+    shutil.rmtree(primary.data_dir)
+    replica.promote("--force")
+    # Which it is depends on whether the call comes in time.
+    if primary.start().await_status()["role"] == "replica":
+        assert keys(primary.catch_up_with(replica)) == [1, 2, 3]
+    else:
+        until(lambda: "takes this node for its own" in primary.log())
+
+
 def test_an_old_primary_is_fenced_sets_its_writes_aside_and_rejoins(cluster):
     primary, replica = start_pair(cluster)
     replica.stop()

@@ -296,6 +296,21 @@ def test_another_user_of_the_machine_cannot_copy_data_that_has_users(make_cluste
     cluster.add(primary).start()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can listen as another user")
+def test_another_user_of_the_machine_cannot_pose_as_the_primary(make_cluster):
+    class Impostor(Breaker):
+        def _serve(self, client):
+            os.fchown(client.fileno(), 65534, 65534)
+            super()._serve(client)
+
+    cluster = make_cluster()
+    line = cluster.enter_context(Impostor(cluster.add().start().ports["replication"]))
+    replica = cluster.add(line, users={"app": {"password": "x", "grants": {"*": "admin"}}})
+    replica.spawn()
+    until(lambda: "needs a replication.password" in replica.log())
+    assert not replica.is_ready()
+
+
 def test_an_exchange_of_data_that_a_crash_cut_short_is_completed(cluster):
     old, new = (fill(create(cluster.add().start()), key, key) for key in (1, 2))
     old.stop()
