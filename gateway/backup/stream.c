@@ -200,7 +200,8 @@ bool kvg_stream_put(kvg_stream *stream, kvg_message_kind kind, kvg_bytes payload
         return false;
     kvg_buffer *output = &stream->output;
     const size_t start = output->size;
-    kvg_buffer_extend(output, HEAD_BYTES);
+    if (kvg_buffer_extend(output, HEAD_BYTES) == NULL)
+        return kvg_fail_memory(err);
     ZSTD_inBuffer in = {payload.data, payload.size, 0};
     for (size_t left = payload.size; left > 0 && !output->failed;) {
         ZSTD_outBuffer out = {kvg_buffer_reserve(output, ZSTD_CStreamOutSize()),

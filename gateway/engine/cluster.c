@@ -45,7 +45,7 @@ bool kvg_cluster_find_primary(kvg_engine *engine, const char *name, kvg_node_lis
 {
     const kvg_node_listener *found = NULL;
     pthread_mutex_lock(&engine->cluster_lock);
-    for (size_t i = 1; i < engine->cluster.node_count; i++) {
+    for (size_t i = 0; i < engine->cluster.node_count; i++) {
         if (engine->cluster.nodes[i].is_primary)
             found = kvg_node_find(&engine->cluster.nodes[i], name);
     }

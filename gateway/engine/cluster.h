@@ -54,7 +54,8 @@ uint64_t kvg_cluster_position(const kvg_engine *engine);
 void kvg_cluster_get(kvg_engine *engine, kvg_cluster *out);
 /* NULL if the node has no such listener. */
 const kvg_node_listener *kvg_node_find(const kvg_node *node, const char *name);
-/* On a replica: the primary's listener of that name. False if none is known. */
+/* The primary's listener of that name, which is this node's own if it has been promoted since it
+ * refused a write. False if none is known. */
 bool kvg_cluster_find_primary(kvg_engine *engine, const char *name, kvg_node_listener *out);
 
 /* Holds the replies to the session's next writes, until it is called again, for more copies than

@@ -193,6 +193,9 @@ void kvg_members_review(kvg_replication *self)
 void kvg_members_publish(kvg_replication *self)
 {
     const kvg_standing *standing = &self->standing;
+    /* While it rises, writes that are being passed on must still find some primary to try. */
+    if (standing->is_primary && !kvg_cluster_is_primary(self->env.engine))
+        return;
     kvg_cluster cluster;
     memset(&cluster, 0, offsetof(kvg_cluster, nodes));
     cluster.epoch = standing->reign.epoch;
