@@ -35,3 +35,11 @@ bool kvg_tnt_roster_find(kvg_tnt_roster *roster, uint64_t id, kvg_tnt_member *ou
     pthread_mutex_unlock(&roster->lock);
     return found != NULL;
 }
+
+bool kvg_tnt_roster_is_empty(kvg_tnt_roster *roster)
+{
+    pthread_mutex_lock(&roster->lock);
+    const bool empty = roster->members.count == 0;
+    pthread_mutex_unlock(&roster->lock);
+    return empty;
+}

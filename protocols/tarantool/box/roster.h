@@ -26,3 +26,4 @@ uint64_t kvg_tnt_new_session_id(kvg_tnt_roster *roster);
 bool kvg_tnt_roster_join(kvg_tnt_roster *roster, kvg_tnt_member *member, kvg_error *err);
 void kvg_tnt_roster_leave(kvg_tnt_roster *roster, const kvg_tnt_member *member);
 bool kvg_tnt_roster_find(kvg_tnt_roster *roster, uint64_t id, kvg_tnt_member *out);
+bool kvg_tnt_roster_is_empty(kvg_tnt_roster *roster);

@@ -118,12 +118,11 @@ static bool search_bits(search *s, kvg_bytes key, kvg_error *err)
         kvg_tnt_put_whole_bitset(&term, mask);
         return keep_prefixed(s, &term, NULL, err);
     case KVG_TNT_BITS_ALL_SET:
-        if (mask.size > 0) { /* The highest bit is usually the rarest. */
-            kvg_tnt_put_one_bit(&term,
-                                8 * mask.size + 23 - __builtin_clz(mask.data[mask.size - 1]));
-            return keep_prefixed(s, &term, &test.filter, err);
-        }
-        __attribute__((fallthrough));
+        if (mask.size == 0) /* As in Tarantool, no tuple has all of no bits. */
+            return true;
+        /* The highest bit is usually the rarest. */
+        kvg_tnt_put_one_bit(&term, 8 * mask.size + 23 - __builtin_clz(mask.data[mask.size - 1]));
+        return keep_prefixed(s, &term, &test.filter, err);
     case KVG_TNT_ALL:
     case KVG_TNT_BITS_ALL_NOT_SET:
         kvg_buffer_put_byte(&term, KVG_TNT_WHOLE_BITSET);

@@ -205,11 +205,33 @@ bool kvg_tnt_fail_duplicate(const kvg_tnt_context *context, const kvg_tnt_space 
                       err);
 }
 
+/* For an update that gave its tuple another key: Tarantool names the tuple that has that key, if
+ * there is one. */
+static void blame_holder(const kvg_tnt_context *context, const kvg_tnt_space *space,
+                         const kvg_op *update, kvg_error *err)
+{
+    kvg_op holder = {KVG_OP_GET, .collection = update->collection};
+    kvg_bytes moved;
+    kvg_error unexplained;
+    if (update->kind == KVG_OP_EDIT && update->collection != NULL &&
+        kvg_tnt_apply((const kvg_tnt_update *)update->edit, update->result.old.value,
+                      context->arena, &moved, &unexplained) &&
+        kvg_tnt_tuple_key(space, &space->indexes[0], moved, context->arena, &holder.key,
+                          &unexplained) &&
+        kvg_run(context->session, &holder, context->arena) && holder.result.found)
+        fail_taken(context, space, KVG_PRIMARY_INDEX, holder.result.record.value, moved, err);
+}
+
 static bool explain(const kvg_tnt_context *context, const kvg_tnt_target *target,
                     const kvg_tnt_request *request, const kvg_op *op, kvg_error *err)
 {
     switch (op->result.error->code) {
     case KVG_EXISTS:
+        /* A tuple's format is checked before its place, but an RTREE sees it only afterwards. */
+        if (!kvg_tnt_index_tuple(target->space, op->put.value,
+                                 &(kvg_terms){.arena = context->arena}, err) &&
+            err->protocol_code != KVG_TNT_ER_RTREE_RECT)
+            return false;
         return fail_taken(context, target->space, KVG_PRIMARY_INDEX, op->result.old.value,
                           op->put.value, err);
     case KVG_DUPLICATE:
@@ -218,6 +240,8 @@ static bool explain(const kvg_tnt_context *context, const kvg_tnt_target *target
         return deny(context, request, target->space->name, err);
     default:
         *err = *op->result.error;
+        if (err->protocol_code == KVG_TNT_ER_CANT_UPDATE_PRIMARY_KEY)
+            blame_holder(context, target->space, op, err);
         return false;
     }
 }

@@ -106,15 +106,14 @@ static int measure_decimal(lua_State *L)
     return 3;
 }
 
-/* pack_datetime(seconds, nanoseconds, offset, zone, is_local): a zone overrides the offset. */
+/* pack_datetime(seconds on its own clocks, nanoseconds, offset, zone). A zone sets the offset. */
 static int pack_datetime(lua_State *L)
 {
     kvg_tnt_datetime time = {(int64_t)fmax(fmin(luaL_checknumber(L, 1), 0x1p50), -0x1p50),
                              luaL_checkint(L, 2), (int16_t)luaL_checkint(L, 3),
                              (int16_t)luaL_checkint(L, 4)};
-    const bool is_local = lua_toboolean(L, 5);
-    kvg_tnt_zone_offset(time.zone, time.seconds, is_local, &time.offset_minutes, &(bool){0});
-    time.seconds -= is_local ? 60 * time.offset_minutes : 0;
+    kvg_tnt_zone_offset(time.zone, time.seconds, true, &time.offset_minutes, &(bool){0});
+    time.seconds -= INT64_C(60) * time.offset_minutes;
     kvg_buffer *packed = SCRATCH;
     kvg_tnt_datetime_put(packed, &time);
     kvg_tnt_push_bytes(L, kvg_buffer_bytes(packed));

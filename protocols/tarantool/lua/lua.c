@@ -156,12 +156,10 @@ static void start_grace(kvg_task *task)
 
 void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us)
 {
-    enum { POLL_US = 2000 };
+    enum { POLL_US = 2000, DESERTED_GRACE_US = 1000 * 1000 };
     /* A busy loop is caught by the time, and a sleeping fiber by the timer. */
     const uint64_t start_us = kvg_monotonic_us();
     lua->deadline_us = start_us + grace_us;
-    lua->interruption.run = start_grace;
-    kvg_loop_post(lua->loop, &lua->interruption);
     kvg_tnt_stop_listening(lua);
 
     /* A driver that watches the key finishes what it has begun, and then hangs up. */
@@ -173,6 +171,11 @@ void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us)
     while ((!lua->shutting_down.has_run || kvg_tnt_is_watched(&box->events, key)) &&
            kvg_monotonic_us() - start_us < KVG_MIN(box->shutdown_timeout_us, grace_us))
         usleep(POLL_US);
+
+    if (kvg_tnt_roster_is_empty(&box->roster)) /* Nobody is waiting for what still runs. */
+        lua->deadline_us = KVG_MIN(start_us + grace_us, kvg_monotonic_us() + DESERTED_GRACE_US);
+    lua->interruption.run = start_grace;
+    kvg_loop_post(lua->loop, &lua->interruption);
 }
 
 void kvg_tnt_lua_free(kvg_tnt_lua *lua)

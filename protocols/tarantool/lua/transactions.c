@@ -17,16 +17,18 @@ static int begin(lua_State *L)
                : kvg_tnt_raise(L, &err);
 }
 
-/* commit(keeps_turn): unless it is to keep its turn, and call `committed` later, it yields. */
+/* commit(keeps_turn) -> whether it wrote. If so it yields, or else leaves that to `committed`. */
 static int commit(lua_State *L)
 {
     kvg_tnt_fiber *fiber = kvg_tnt_box_enter(L);
     kvg_error err;
+    const bool wrote = fiber->context.transaction->changes.size > 0;
     const bool done = kvg_tnt_commit(&fiber->context, &err);
     fiber->lua->epoch++;
-    if (!lua_toboolean(L, 1))
+    if (wrote && !lua_toboolean(L, 1))
         kvg_tnt_fiber_committed(fiber);
-    return done ? 0 : kvg_tnt_raise(L, &err);
+    lua_pushboolean(L, wrote);
+    return done ? 1 : kvg_tnt_raise(L, &err);
 }
 
 static int committed(lua_State *L)

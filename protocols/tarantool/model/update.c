@@ -181,8 +181,10 @@ static bool run_operations(const kvg_tnt_update *update, const kvg_bytes *tuple,
                                     err))
             return false;
         if (tuple != NULL && !perform(d, update->space, &operation, arena, err) &&
-            !(update->lenient && err->code == KVG_PROTOCOL))
+            !(update->lenient && err->code == KVG_PROTOCOL)) {
+            run_operations(update, NULL, NULL, arena, err); /* A malformed one is named first. */
             return false;
+        }
     }
     return true;
 }
@@ -209,7 +211,8 @@ static bool apply_edit(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err
         !kvg_tnt_tuple_key(space, &space->indexes[0], call->value, call->arena, &key, err))
         return false;
     if (!kvg_bytes_equal(key, call->key))
-        return update->lenient || kvg_tnt_fail(err, CANT_UPDATE_PRIMARY_KEY, space->name);
+        return kvg_tnt_read_fields(space, call->value, call->arena, err) != NULL &&
+               (update->lenient || kvg_tnt_fail(err, CANT_UPDATE_PRIMARY_KEY, space->name));
     call->action = KVG_EDIT_PUT;
     return true;
 }

@@ -333,6 +333,11 @@ local function change(user, giving, privileges, object_type, name, options)
     end
 
     local object, bits = resolve_object(object_type, name), read_bits(privileges)
+    local grantor = find((core.identity()))
+    if object_type == 'universe' and grantor and grantor.notes
+        and not includes_role(grantor.name, 'super') then
+        fail('ACCESS_DENIED', giving and 'Grant' or 'Revoke', 'universe', '', grantor.name)
+    end
     local was_disabled = user.disabled
     if has(bits, BITS.session + BITS.usage) and object_type == 'universe' and not user.is_role then
         user.disabled = not giving

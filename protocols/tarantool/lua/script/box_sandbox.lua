@@ -28,7 +28,7 @@ end
 kernel.compile_client_code = compile
 
 for name in pairs(kernel.set_of[[
-    assert error rawequal rawget rawset select setmetatable tonumber unpack _VERSION
+    assert error rawequal rawset select setmetatable tonumber unpack _VERSION
 ]]) do
     globals[name] = private[name]
 end
@@ -40,6 +40,14 @@ for name, func in pairs(bounded) do
 end
 globals._G = globals
 globals.os = {clock = os.clock, date = os.date, difftime = os.difftime}
+
+-- Scripts written for strict mode look for a global this way, and it may be the operator's.
+function globals.rawget(source, key)
+    if rawequal(source, globals) then
+        return globals[key]
+    end
+    return rawget(source, key)
+end
 
 function globals.getmetatable(value)
     if raw_type(value) == 'table' then

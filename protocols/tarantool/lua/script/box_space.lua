@@ -82,6 +82,10 @@ end)
 
 local function count(state, key, options)
     local _, iterator = read_options(options)
+    if iterator == ITERATORS.ALL then -- Which, as in Tarantool, only checks the key.
+        core.select(state.space_id, state.id, state.names, key, iterator, 0, 0)
+        key = nil
+    end
     return core.count(state.space_id, state.id, state.names, key, iterator_for(key, iterator), 0, 0)
 end
 

@@ -180,7 +180,7 @@ local function wall_seconds(given, base)
         + at.sec
 end
 
--- What `given` leaves out comes from `base`.
+-- What `given` leaves out comes from `base`. As in Tarantool 3.3, a timestamp is on the zone's clocks.
 local function pack_datetime(given, base)
     if type(given) ~= 'table' then
         error('datetime.new(): expected table, but received ' .. type(given), 0)
@@ -199,7 +199,7 @@ local function pack_datetime(given, base)
     end
     local packed = core.pack_datetime(seconds and math.floor(seconds) or wall_seconds(given, base),
         nanoseconds or base.nsec, offset_of(given.tzoffset or base.tzoffset),
-        zone_of(given.tz or not given.tzoffset and base.tz or ''), not seconds)
+        zone_of(given.tz or not given.tzoffset and base.tz or ''))
     return core.unpack_datetime(packed) and packed or error('the date is out of allowed range', 0)
 end
 

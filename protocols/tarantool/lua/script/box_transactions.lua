@@ -109,11 +109,12 @@ function transactions.commit()
     require_outside_statement('COMMIT_IN_SUB_STMT')
     local steps = take_steps()
     local changes = changes_for(steps, 0)
-    local committed, fault = pcall(core.commit, true)
+    local committed, outcome = pcall(core.commit, true)
     run_steps(steps, committed, changes)
-    core.committed()
     if not committed then
-        error(fault, 0)
+        error(outcome, 0)
+    elseif outcome then
+        core.committed()
     end
 end
 

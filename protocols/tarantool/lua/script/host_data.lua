@@ -33,6 +33,44 @@ local function redirect_log(target)
     file:close()
 end
 
+local function write_file(option, path, text)
+    local file = check(option, fio.open(path, {'O_WRONLY', 'O_CREAT', 'O_TRUNC'}))
+    check(option, file:write(text) and file:fsync())
+    file:close()
+end
+
+-- Scripts start Tarantool afresh by removing *.snap and *.xlog, so there is such a file. The folder
+-- notes where it was when that was written, since a folder that was copied or moved here has lost
+-- the file by no wish of anyone's.
+local MARKER, PLACE = 'kvgate.snap', '/place'
+
+local function place_of(folder)
+    return ('%s %d %d\n'):format(folder, fio.stat(folder).inode, fio.stat(fio.dirname(folder)).inode)
+end
+
+local function honour_marker(folder)
+    local marker, noted = fio.dirname(folder) .. '/' .. MARKER, io.open(folder .. PLACE)
+    local has_not_moved = noted and noted:read('*a') == place_of(folder)
+    if noted then
+        noted:close()
+    end
+    if has_not_moved and not fio.path.exists(marker) then
+        local aside = ('%s.set-aside-%s-%d'):format(folder, os.date('%Y%m%dT%H%M%S'), core.pid)
+        check('memtx_dir', fio.rename(folder, aside))
+        core.log('warn', ('%s was removed, so this instance starts empty; its data is now in %s')
+            :format(marker, aside))
+    end
+    return function()
+        if not (has_not_moved and fio.path.exists(marker)) then
+            write_file('memtx_dir', marker,
+                ('The data is in %s. Without this file, the next start sets it aside.\n'):format(FOLDER))
+            local home = check('memtx_dir', fio.open(fio.dirname(folder)))
+            check('memtx_dir', home:fsync() and home:close())
+            write_file('memtx_dir', folder .. PLACE, place_of(folder))
+        end
+    end
+end
+
 -- Starting empty beside Tarantool's own files would look like the loss of all that they hold.
 local function find_folder(options)
     local home = options.memtx_dir or options.snap_dir or options.wal_dir or '.'
@@ -60,11 +98,11 @@ function data.open(options)
     if (options.log or options.logger) ~= nil then
         redirect_log(options.log or options.logger)
     end
+    local write_marker = honour_marker(folder)
     core.open_data(folder, durability)
+    write_marker()
     if options.pid_file ~= nil then
-        local file = check('pid_file', fio.open(options.pid_file, {'O_WRONLY', 'O_CREAT', 'O_TRUNC'}))
-        file:write(core.pid .. '\n')
-        file:close()
+        write_file('pid_file', options.pid_file, core.pid .. '\n')
     end
     kernel.open_box()
 end

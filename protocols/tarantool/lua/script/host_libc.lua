@@ -24,7 +24,7 @@ for result, name, arguments in ([[
     int pipe2(int *, int) int kill(int, int) int waitpid(int, int *, int) void _exit(int)
     int posix_spawnp(int *, const char *, void *, void *, const char **, const char **)
     int posix_spawn_file_actions_init(void *) int posix_spawn_file_actions_destroy(void *)
-    int posix_spawn_file_actions_adddup2(void *, int, int)
+    int posix_spawn_file_actions_adddup2(void *, int, int) int socketpair(int, int, int, int *)
 ]]):gmatch('(%S+) ([%w_]+)(%b())') do
     ffi.cdef(('%s kvg_%s%s asm("%s");'):format(result, name, arguments, name))
 end

@@ -291,7 +291,9 @@ local function connect(address, port, options)
 end
 
 -- This instance, with the methods of a connection.
-local here = {space = box.space, close = nothing}
+local here = setmetatable({close = nothing}, {
+    __index = function(_, name) return name == 'space' and box.space or nil end,
+})
 for name in pairs(kernel.set_of('ping is_connected wait_connected')) do
     here[name] = function() return true end
 end

@@ -96,6 +96,7 @@ function popen.new(arguments, options)
     options = kernel.check_options(options, {
         stdin = 'string', stdout = 'string', stderr = 'string', env = 'table', shell = 'boolean',
         close_fds = 'boolean', restore_signals = 'boolean', keep_child = 'boolean',
+        inherit_fds = 'table',
     })
     local self = setmetatable({
         command = table.concat(arguments, ' '), pipes = {}, status = {state = 'alive'},
@@ -113,6 +114,9 @@ function popen.new(arguments, options)
         if theirs[number] then
             C.kvg_posix_spawn_file_actions_adddup2(actions, theirs[number], number)
         end
+    end
+    for _, fd in ipairs(options.inherit_fds or {}) do
+        C.kvg_posix_spawn_file_actions_adddup2(actions, fd, fd)
     end
     local argv, envp = c_strings(arguments), c_strings(environment)
     argv[#arguments], envp[#environment] = nil, nil

@@ -22,6 +22,11 @@ function methods.fd(self) return self.descriptor end
 function methods.errno(self) return self.code or 0 end
 function methods.error(self) return self.code and libc.strerror(self.code) end
 
+-- It always is, as waiting for it must not hold up other fibers.
+function methods.nonblock(_, wanted)
+    return wanted ~= false or kernel.refuse('blocking sockets')
+end
+
 function methods.detach(self)
     self.descriptor = -1
 end
@@ -175,10 +180,20 @@ function sockets.tcp_connect(host, port, timeout)
     return socket
 end
 
+function sockets.socketpair(family, kind)
+    local ends = ffi.new('int[2]')
+    if family ~= 'AF_UNIX' or kind ~= 'SOCK_STREAM' then
+        kernel.refuse('socket pairs other than AF_UNIX streams')
+    elseif C.kvg_socketpair(UNIX, STREAM + FLAGS, 0, ends) ~= 0 then
+        return nil
+    end
+    return wrap(ends[0]), wrap(ends[1])
+end
+
 function sockets.bind(host, port)
-    -- A socket's file outlives the process that listened on it.
+    -- A socket's file outlives the process that listened on it, and an empty file reserves a name.
     local existing = host == 'unix/' and kernel.host('fio').lstat(port)
-    if existing and existing:is_sock() then
+    if existing and (existing:is_sock() or (existing:is_reg() and existing.size == 0)) then
         local answered = sockets.tcp_connect(host, port)
         if answered then
             answered:close()

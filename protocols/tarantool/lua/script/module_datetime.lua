@@ -143,8 +143,9 @@ end
 
 function datetime.now()
     local seconds, nanoseconds_past = core.clock('realtime')
+    local offset = times.new_datetime{tzoffset = os.date('%z', seconds)}.tzoffset
     return times.new_datetime{
-        timestamp = seconds, nsec = nanoseconds_past, tzoffset = os.date('%z', seconds),
+        timestamp = seconds + 60 * offset, nsec = nanoseconds_past, tzoffset = offset,
     }
 end
 
