@@ -172,6 +172,8 @@ static bool control_transaction(kvg_tnt_client *client, const kvg_tnt_context *c
     if (context->transaction == NULL)
         return kvg_tnt_fail(err, UNABLE_TO_PROCESS_OUT_OF_STREAM,
                             NAMES[request->type - KVG_TNT_BEGIN]);
+    if (request->is_sync)
+        return kvg_tnt_refuse(err, "is_sync; a route's `copies` does that");
     if (request->type == KVG_TNT_BEGIN) {
         if (kvg_tnt_is_stranger(context->session))
             return kvg_tnt_deny(context->session, "Usage", "universe", "", err);

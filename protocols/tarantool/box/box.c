@@ -135,7 +135,7 @@ static bool empty_temporary_spaces(const kvg_tnt_context *context, kvg_error *er
 void kvg_tnt_box_init(kvg_tnt_box *box)
 {
     *box = (kvg_tnt_box){.max_tuple_bytes = KVG_TNT_DEFAULT_TUPLE_BYTES,
-                         .shutdown_timeout_us = 3 * KVG_SECOND_US,
+                         .shutdown_timeout_us = UINT64_MAX, /* Until a script sets it. */
                          .events = KVG_TNT_EVENTS_INITIALIZER,
                          .roster = KVG_TNT_ROSTER_INITIALIZER};
 }

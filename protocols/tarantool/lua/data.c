@@ -76,7 +76,7 @@ static int read_rows(lua_State *L, kvg_tnt_read_mode mode)
     request.key = encode_key(L, fiber->context.arena);
     request.iterator = kvg_tnt_check_u32(L, ITERATOR);
     request.offset = kvg_tnt_check_u32(L, OFFSET);
-    request.limit = kvg_tnt_check_u32(L, LIMIT);
+    request.limit = mode == KVG_TNT_READ_COUNT ? UINT32_MAX : kvg_tnt_check_u32(L, LIMIT);
     const bool lists_positions = mode == KVG_TNT_READ_ON && lua_toboolean(L, FETCH_POSITION);
     request.fetch_position = !lists_positions && lua_toboolean(L, FETCH_POSITION);
     if (lua_type(L, AFTER) == LUA_TSTRING)

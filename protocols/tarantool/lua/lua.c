@@ -156,20 +156,24 @@ static void start_grace(kvg_task *task)
 
 void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us)
 {
-    enum { POLL_US = 2000, DESERTED_GRACE_US = 1000 * 1000 };
+    enum { POLL_US = 2000, DESERTED_GRACE_US = 1000 * 1000, NOTICE_US = 3000 * 1000 };
+    kvg_tnt_box *box = lua->box;
+    const uint64_t chosen_us = box->shutdown_timeout_us;
+    grace_us = KVG_MIN(grace_us, chosen_us);
+    const uint64_t notice_us = chosen_us == UINT64_MAX ? KVG_MIN(grace_us, NOTICE_US) : grace_us;
+
     /* A busy loop is caught by the time, and a sleeping fiber by the timer. */
     const uint64_t start_us = kvg_monotonic_us();
     lua->deadline_us = start_us + grace_us;
     kvg_tnt_stop_listening(lua);
 
     /* A driver that watches the key finishes what it has begun, and then hangs up. */
-    kvg_tnt_box *box = lua->box;
     const kvg_bytes key = KVG_LITERAL("box.shutdown");
     kvg_error no_memory;
     kvg_tnt_broadcast(&box->events, key, KVG_LITERAL("\xc3"), (kvg_hold){0}, &no_memory);
     post_notice(&lua->shutting_down);
     while ((!lua->shutting_down.has_run || kvg_tnt_is_watched(&box->events, key)) &&
-           kvg_monotonic_us() - start_us < KVG_MIN(box->shutdown_timeout_us, grace_us))
+           kvg_monotonic_us() - start_us < notice_us)
         usleep(POLL_US);
 
     if (kvg_tnt_roster_is_empty(&box->roster)) /* Nobody is waiting for what still runs. */

@@ -82,9 +82,10 @@ static number over(number a, number b)
 
 static bool finish(number a, number *out)
 {
+    if (magnitude(a) < 0 && a.exponent < -KVG_TNT_DECIMAL_DIGITS)
+        kvg_tnt_decimal_rescale(&a, KVG_TNT_DECIMAL_DIGITS, false);
     *out = kvg_tnt_decimal_round(a.negative, a.digits, a.count, a.exponent, KVG_TNT_DECIMAL_DIGITS);
-    return out->count == 0 || (magnitude(*out) <= KVG_TNT_DECIMAL_DIGITS &&
-                               out->exponent > -KVG_TNT_MAX_DECIMAL_SCALE);
+    return out->count == 0 || magnitude(*out) <= KVG_TNT_DECIMAL_DIGITS;
 }
 
 /* For a result that was approached, and so is exact if all that follows its last digit is zeros. */

@@ -75,7 +75,7 @@ typedef struct {
     uint32_t space_id, index_id;
     uint32_t limit, offset, iterator;
     uint32_t index_base; /* The number of a tuple's first field in `operations`. */
-    bool fetch_position;
+    bool fetch_position, is_sync;
     /* Well-formed MessagePack arrays. `tuple` also carries the arguments of a call or a login, and
      * the features of an ID. */
     kvg_bytes key, tuple, operations, after_tuple;

@@ -23,7 +23,7 @@ static const struct {
     [0x2f] = {ARRAY, AT(after_tuple), 0},   [0x5e] = {STRING, AT(space_name), SPACE},
     [0x5f] = {STRING, AT(index_name), 0},   [0x55] = {ARRAY, AT(tuple), 0},
     [0x56] = {REAL, AT(timeout_s), 0},      [0x57] = {STRING, AT(text), 0},
-    [0x59] = {NUMBER, AT(isolation), 0},
+    [0x59] = {NUMBER, AT(isolation), 0},    [0x61] = {FLAG, AT(is_sync), 0},
 };
 
 static const struct {

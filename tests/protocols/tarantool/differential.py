@@ -21,6 +21,7 @@ from tests.protocols.tarantool.support import tarantool_gateway
 from tests.support.gateway import free_port, until
 
 ROUND_OPERATIONS, BATCH = 500, 100
+DUPLICATE, KEY_CHANGED = 3, 94
 
 
 @contextlib.contextmanager
@@ -70,7 +71,8 @@ def comparable(request, reply):
     """Text, so that 1, 1.0 and true differ. Messages are left out, as most have been reworded."""
     code, data = reply
     if code != 0:
-        return code
+        # Which of the two an update of the key gets depends on what is pipelined behind it.
+        return KEY_CHANGED if request.op == "update" and code == DUPLICATE else code
     rows = [repr(row) for row in data]
     return sorted(rows) if request.unordered else rows
 

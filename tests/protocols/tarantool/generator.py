@@ -207,7 +207,11 @@ class Round:
         code = self.rng.choice(
             [
                 "return i:count(key, options), box.space.s:len()",
-                "return i:pairs(key, options):take_n(5):map(function(t) return t:bsize() end):sum()",
+                "options.limit = 4 options.offset = 1 return i:select(key, options)",
+                "return i:get(key)",
+                "box.begin() local ok, t = pcall(i.delete, i, key)"
+                " local left = i:count(key, options) box.rollback() return ok, ok and t, left",
+                "return i:pairs(key, options):take_n(5):map(function(t) return #t end):sum()",
                 "local t = i:min(key) return t and t:bsize(), (i:max(key) or {})[1] ~= nil",
             ]
         )
@@ -222,7 +226,7 @@ class Round:
         index = self.indexes[number]
         op = rng.choices(
             ["select", "insert", "replace", "update", "upsert", "delete", "eval"],
-            [36, 12, 14, 20, 8, 8, 2 * (index.type == "TREE")],
+            [36, 12, 14, 20, 8, 8, 12 * (index.type == "TREE")],
         )[0]
         if op == "eval":
             return self.through_lua(number, index)

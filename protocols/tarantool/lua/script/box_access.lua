@@ -1,9 +1,10 @@
 -- Users, roles and grants, on the engine's one table of users.
 --
--- A user's notes keep what Tarantool would: {id, privileges = {{type, object, bits}}, roles = {name}}.
--- Each save derives the engine's grants from them. `object` is '' for all of a type, and for a
--- user's space its collection's id, so that a grant follows a rename and not a reused name. What a
--- user has as an object's creator is a privilege with `true` at its end, which no revoke touches.
+-- A user's notes keep what Tarantool would: {id, privileges = {{type, object, bits}}, roles =
+-- {name}}. Each save derives the engine's grants from them. `object` is '' for all of a type, and
+-- for a user's space its collection's id, so that a grant follows a rename and not a reused name.
+-- What a user has as an object's creator is a privilege with `true` at its end, which no revoke
+-- touches.
 local core, kernel, realm = ...
 local box, fail, refuse = realm.box, kernel.fail, kernel.refuse
 
@@ -236,7 +237,9 @@ local function covers(user, other)
             end
         end
     end
-    return not position_in(other.notes.roles, function(role) return not covers(user, find(role)) end)
+    return not position_in(other.notes.roles, function(role)
+        return not covers(user, find(role))
+    end)
 end
 
 function kernel.can_do_all_of(name, other)

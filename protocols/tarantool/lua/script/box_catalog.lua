@@ -42,8 +42,10 @@ end
 function describers.func(add, sees_all)
     for name, func in pairs(kernel.functions) do
         if sees_all or core.rights(core.prefix .. name) ~= 0 then
-            add{func.id, kernel.user_id(func.owner) or ADMIN_ID, name, func.setuid and 1 or 0, 'LUA',
-                func.body or '', 'function', {}, 'any', 'none', 'none', func.is_deterministic or false,
+            add{func.id, kernel.user_id(func.owner) or ADMIN_ID, name, func.setuid and 1
+                or 0, 'LUA',
+                func.body or '', 'function', {}, 'any', 'none', 'none', func.is_deterministic
+                    or false,
                 func.is_sandboxed or false, true, {'LUA'}, map{is_multikey = func.is_multikey},
                 func.comment or '', '', ''}
         end

@@ -72,7 +72,8 @@ local function check_option(name, value, options)
     elseif ACTIVE[name] then
         if type(value) ~= ACTIVE[name][1] or (type(value) == 'number' and value <= 0) then
             kernel.fail('CFG', name,
-                ACTIVE[name][1] == 'number' and 'should be a positive number' or 'should be of type boolean')
+                ACTIVE[name][1] == 'number' and 'should be a positive number'
+                    or 'should be of type boolean')
         end
     elseif not TUNING[name] then
         kernel.fail('CFG', name, 'unexpected option')

@@ -90,7 +90,8 @@ local function check_parents(definition, tuple)
             end
         end
         local found = next(values) == nil or parent and has_tuple(parent, values)
-        local reason = found == nil and 'foreign index was not found' or 'foreign tuple was not found'
+        local reason = found == nil and 'foreign index was not found'
+            or 'foreign tuple was not found'
         if not found and label then
             fail('FIELD_FOREIGN_KEY_FAILED', name, label, reason)
         elseif not found then
@@ -107,7 +108,8 @@ local function check_children(definition, old, new)
             for theirs, ours in pairs(parent_id == definition.id and fields or {}) do
                 local number = number_of(definition, ours) or 0
                 values[theirs] = old[number]
-                changes = changes or (old[number] ~= nil and (not new or new[number] ~= old[number]))
+                changes = changes or (old[number] ~= nil
+                    and (not new or new[number] ~= old[number]))
             end
             local found = changes and #child.indexes > 0 and has_tuple(child, values)
             if found ~= false then
@@ -128,7 +130,8 @@ function kernel.check_constraints(definition, old, new)
     if new and definition.scripted then
         for number, field in ipairs(definition.format) do
             for name, id in sorted_pairs(field.constraint) do
-                if not (new[number] == nil and field.is_nullable or holds(id, new[number], name)) then
+                if not (new[number] == nil and field.is_nullable
+                    or holds(id, new[number], name)) then
                     fail('FIELD_CONSTRAINT_FAILED', name, ('%d (%s)'):format(number, field.name))
                 end
             end
@@ -148,7 +151,8 @@ end
 function kernel.compute_defaults(definition, tuple)
     for number, field in ipairs(definition.scripted and definition.format or {}) do
         if field.default_func and tuple[number] == nil then
-            tuple = tuple:update{{'=', number, kernel.call_function(field.default_func, field.default)}}
+            tuple = tuple:update{{'=', number,
+                kernel.call_function(field.default_func, field.default)}}
         end
     end
     return tuple
@@ -186,7 +190,8 @@ function kernel.read_foreign_keys(space_name, given)
         local parent = key.space ~= nil and key.space ~= space_name
             and (kernel.definitions[key.space] or fail('ILLEGAL_PARAMS',
                 ('foreign key: space %s was not found'):format(key.space)))
-        local field = from_zero(key.field or fail('ILLEGAL_PARAMS', 'foreign key: field is missing'))
+        local field = from_zero(key.field
+            or fail('ILLEGAL_PARAMS', 'foreign key: field is missing'))
         if type(field) == 'table' then
             field = setmetatable({}, AS_MAP)
             for ours, theirs in pairs(key.field) do

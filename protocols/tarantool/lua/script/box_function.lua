@@ -98,7 +98,8 @@ local function call(name, arguments)
         fail('ILLEGAL_PARAMS', 'Use func:call(table)')
     end
     kernel.require_right(core.EXECUTE, core.prefix .. name, 'Execute', 'function', name)
-    return kernel.call_procedure(realm, name, unpack(arguments or {}, 1, table.maxn(arguments or {})))
+    return kernel.call_procedure(realm, name,
+        unpack(arguments or {}, 1, table.maxn(arguments or {})))
 end
 
 box.func = setmetatable({}, {

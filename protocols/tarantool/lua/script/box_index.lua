@@ -32,7 +32,8 @@ end
 
 -- From 'doc.age' or '[2].age' to the field's number and the rest.
 local function split_path(definition, path)
-    for _, pattern in ipairs{'^%[(%d+)%](.*)', '^%["(.-)"%](.*)', "^%['(.-)'%](.*)", '^%.?([^.[]+)(.*)'} do
+    for _, pattern in ipairs{'^%[(%d+)%](.*)', '^%["(.-)"%](.*)', "^%['(.-)'%](.*)",
+        '^%.?([^.[]+)(.*)'} do
         local head, rest = path:match(pattern)
         if head then
             return field_number(definition, pattern:find('%d', 1, true) and tonumber(head) or head),
@@ -60,7 +61,7 @@ local function read_part(definition, at, given)
     local declared = not path and definition.format[number] or {type = 'scalar'}
     local nullable = given.is_nullable
     if nullable == nil then
-        nullable = declared.is_nullable or given.exclude_null
+        nullable = (definition.format[number] or {}).is_nullable or given.exclude_null
     elseif given.exclude_null and not nullable then
         fail('WRONG_INDEX_PARTS', at, 'exclude_null=true and is_nullable=false are incompatible')
     end
@@ -105,7 +106,8 @@ local function read_parts(definition, index, given)
                 at > MAX_PARTS and 'too many key parts' or 'same key part is indexed twice')
         end
         parts[at], seen[place] = part, true
-        index.collation_version = part.collation and core.COLLATION_VERSION or index.collation_version
+        index.collation_version = part.collation and core.COLLATION_VERSION
+            or index.collation_version
     end
     return parts
 end
@@ -301,7 +303,7 @@ function realm.finish_indexes()
         end
         for at, index in ipairs(id == stored.id and kernel.definitions[id].indexes or {}) do
             if (index.collation_version or core.COLLATION_VERSION) ~= core.COLLATION_VERSION then
-                core.log('info', ("rebuilding the index '%s' of '%s' for this version of ICU"):format(
+                core.log('info', ("rebuilding the index '%s' of '%s' for another ICU"):format(
                     index.name, stored.name))
                 local definition = kernel.normalize(kernel.definitions[id])
                 definition.indexes[at].collation_version = core.COLLATION_VERSION

@@ -117,9 +117,11 @@ if realm.trusted then
         local own, _, election = survey()
         announce('box.id',
             {id = own.id, instance_uuid = kernel.uuid, replicaset_uuid = kernel.replica_set_uuid})
-        announce('box.status', {is_ro = is_ro(), is_ro_cfg = settings.read_only, status = 'running'})
+        announce('box.status', {is_ro = is_ro(), is_ro_cfg = settings.read_only, status =
+            'running'})
         announce('box.election',
-            {term = election.term, role = election.state, is_ro = is_ro(), leader = election.leader})
+            {term = election.term, role = election.state, is_ro = is_ro(), leader =
+                election.leader})
         kernel.role_changed:broadcast()
     end
 

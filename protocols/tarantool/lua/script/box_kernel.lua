@@ -1,5 +1,5 @@
--- The tools that the other scripts share. The objects that both realms see have hidden metatables, so
--- that neither can change them under the other.
+-- The tools that the other scripts share. The objects that both realms see have hidden metatables,
+-- so that neither can change them under the other.
 local core, kernel = ...
 local ffi = require('ffi')
 local raw_type, raw_pairs, raw_ipairs, raw_next = type, pairs, ipairs, next

@@ -107,7 +107,12 @@ local function begin(options)
 end
 
 box.begin = begin
-function box.commit() transactions.commit() end
+function box.commit(options)
+    if options ~= nil then
+        kernel.check_options(options, {wait = 'string'})
+    end
+    transactions.commit()
+end
 function box.rollback() transactions.rollback() end
 function box.savepoint() return transactions.savepoint() end
 function box.rollback_to_savepoint(token) transactions.rollback_to_savepoint(token) end

@@ -1,6 +1,6 @@
 -- Running the init script again. The files that have changed run again, and so do those that
--- required them, up to the script itself. The triggers, watchers and fibers whose functions are from
--- those files end once the new run has succeeded, so that none is there twice.
+-- required them, up to the script itself. The triggers, watchers and fibers whose functions are
+-- from those files end once the new run has succeeded, so that none is there twice.
 local core, kernel, operator = ...
 
 local INIT = {}
@@ -38,7 +38,8 @@ function operator.globals.require(name)
     local handle = core.self()
     local before = handle.loading
     if package.loaded[name] then
-        return before and leave(handle, before, name, true, real_require(name)) or real_require(name)
+        return before and leave(handle, before, name, true, real_require(name))
+            or real_require(name)
     end
     local path = type(name) == 'string' and not package.preload[name]
         and package.searchpath(name, package.path)

@@ -173,7 +173,8 @@ local function read_space_options(options)
     options = kernel.check_options(options, SPACE_OPTIONS)
     if options.is_sync then
         refuse("a space's option is_sync; its route's `copies` does that")
-    elseif options.type == 'normal' or options.type == 'data-temporary' or options.type == 'temporary' then
+    elseif options.type == 'normal' or options.type == 'data-temporary'
+        or options.type == 'temporary' then
         options.temporary = options.type ~= 'normal'
     elseif options.type ~= nil then
         refuse(("spaces of the type '%s'"):format(options.type))
@@ -264,7 +265,8 @@ local function alter(state, options)
     end
     if options.temporary ~= nil and options.temporary ~= (flags.temporary or false) then
         if core.lock_space(definition.id) > 0 then
-            fail('ALTER_SPACE', definition.name, 'can not change data-temporariness on a non-empty space')
+            fail('ALTER_SPACE', definition.name,
+                'can not change data-temporariness on a non-empty space')
         end
         flags.temporary = options.temporary or nil
     end

@@ -66,7 +66,8 @@ end
 local function check_su(user)
     local handle = core.self()
     if handle.may_be_anyone == nil then
-        handle.may_be_anyone, handle.home = bit.band(core.rights(nil), core.ADMIN) ~= 0, core.identity()
+        handle.may_be_anyone, handle.home =
+            bit.band(core.rights(nil), core.ADMIN) ~= 0, core.identity()
     end
     if not (handle.may_be_anyone or kernel.can_do_all_of(handle.home, user)) then
         fail('ACCESS_DENIED', 'Session', 'universe', '', (core.identity()))
@@ -84,7 +85,8 @@ end
 -- For a call whose rights end with it, and so must the right to switch that it finds it has.
 function kernel.call_as(user, func, ...)
     local handle = core.self()
-    return restore_su(handle, handle.may_be_anyone, handle.home, pcall(core.call_as, user, func, ...))
+    return restore_su(handle, handle.may_be_anyone, handle.home,
+        pcall(core.call_as, user, func, ...))
 end
 
 function session.su(user, func, ...)

@@ -86,7 +86,7 @@ local function count(state, key, options)
         core.select(state.space_id, state.id, state.names, key, iterator, 0, 0)
         key = nil
     end
-    return core.count(state.space_id, state.id, state.names, key, iterator_for(key, iterator), 0, 0)
+    return core.count(state.space_id, state.id, state.names, key, iterator_for(key, iterator), 0)
 end
 
 local function length(state)

@@ -140,7 +140,8 @@ local function datetime_table(self)
     local seconds, nanoseconds, offset, zone = core.unpack_datetime(datetimes[self])
     local values = os.date('!*t', seconds + 60 * offset)
     values.tz, values.isdst = core.describe_zone(zone, seconds)
-    values.nsec, values.tzoffset, values.timestamp = nanoseconds, offset, seconds + nanoseconds / 1e9
+    values.nsec, values.tzoffset, values.timestamp =
+        nanoseconds, offset, seconds + nanoseconds / 1e9
     return values
 end
 
@@ -180,7 +181,8 @@ local function wall_seconds(given, base)
         + at.sec
 end
 
--- What `given` leaves out comes from `base`. As in Tarantool 3.3, a timestamp is on the zone's clocks.
+-- What `given` leaves out comes from `base`. As in Tarantool 3.3, a timestamp is on the zone's
+-- clocks.
 local function pack_datetime(given, base)
     if type(given) ~= 'table' then
         error('datetime.new(): expected table, but received ' .. type(given), 0)

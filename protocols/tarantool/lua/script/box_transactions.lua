@@ -175,8 +175,8 @@ end
 
 function transactions.add_trigger(event, trigger)
     if not core.in_transaction() then
-        fail('ILLEGAL_PARAMS', ('Usage inside a transaction: box.%s([function | nil, [function | nil]])')
-            :format(event))
+        local usage = 'Usage inside a transaction: box.%s([function | nil, [function | nil]])'
+        fail('ILLEGAL_PARAMS', usage:format(event))
     end
     add_step{[event] = trigger}
 end

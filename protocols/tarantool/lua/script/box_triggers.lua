@@ -140,7 +140,8 @@ local function write(kind, space_id, index_id, index_base, first, operations)
     if kind <= 3 or kind == UPSERT then
         first = kernel.compute_defaults(definition, first)
     end
-    local old, proposed = core.preview(space_id, index_id, names, first, operations, kind, index_base)
+    local old, proposed = core.preview(space_id, index_id, names, first, operations, kind,
+        index_base)
     if old == nil and proposed == nil then
         return nil
     end

@@ -40,7 +40,8 @@ end
 
 function methods.read(self, size)
     if size > self:size() then
-        error(('Attempt to read out of range bytes: needed=%d size=%d'):format(size, self:size()), 2)
+        error(('Attempt to read out of range bytes: needed=%d size=%d'):format(size, self:size()),
+            2)
     end
     self.rpos = self.rpos + size
     return self.rpos - size

@@ -27,7 +27,8 @@ local function read_command(read_line)
             return text
         elseif delimiter ~= '' and text:sub(-#delimiter) == delimiter then
             return text:sub(1, -#delimiter - 1)
-        elseif delimiter == '' and not (select(2, realm.compile_line(text)) or ''):find("'<eof>'$") then
+        elseif delimiter == '' and not (select(2, realm.compile_line(text))
+            or ''):find("'<eof>'$") then
             return text
         end
         text = text .. '\n'
@@ -94,7 +95,8 @@ function console.start()
         core.await_writes()
         return io.stdout:write(text, '\n'):flush()
     end, function(command)
-        return remote and remote:eval("return require('console').eval(...)", {command}) or eval(command)
+        return remote and remote:eval("return require('console').eval(...)", {command})
+            or eval(command)
     end)
 end
 

@@ -45,7 +45,8 @@ end
 local MARKER, PLACE = 'kvgate.snap', '/place'
 
 local function place_of(folder)
-    return ('%s %d %d\n'):format(folder, fio.stat(folder).inode, fio.stat(fio.dirname(folder)).inode)
+    return ('%s %d %d\n'):format(folder, fio.stat(folder).inode,
+        fio.stat(fio.dirname(folder)).inode)
 end
 
 local function honour_marker(folder)
@@ -63,7 +64,7 @@ local function honour_marker(folder)
     return function()
         if not (has_not_moved and fio.path.exists(marker)) then
             write_file('memtx_dir', marker,
-                ('The data is in %s. Without this file, the next start sets it aside.\n'):format(FOLDER))
+                ('The data is in %s. Without this file, a start sets it aside.\n'):format(FOLDER))
             local home = check('memtx_dir', fio.open(fio.dirname(folder)))
             check('memtx_dir', home:fsync() and home:close())
             write_file('memtx_dir', folder .. PLACE, place_of(folder))

@@ -185,7 +185,8 @@ fio.c = {flag = FLAGS, mode = MODES, seek = {SEEK_SET = 0, SEEK_CUR = 1, SEEK_EN
 local function bits_of(given, names)
     local bits = 0
     for _, name in ipairs(type(given) == 'table' and given or {given}) do
-        bits = bit.bor(bits, tonumber(name) or names[name] or error('fio.open(): unknown flag ' .. name))
+        bits = bit.bor(bits, tonumber(name) or names[name]
+            or error('fio.open(): unknown flag ' .. name))
     end
     return bits
 end
@@ -249,7 +250,8 @@ end
 
 function fio.copyfile(from, to)
     local source, fault = fio.open(from)
-    local target = source and fio.open(fio.path.is_dir(to) and to .. '/' .. fio.basename(from) or to,
+    local target = source and fio.open(fio.path.is_dir(to) and to .. '/' .. fio.basename(from)
+        or to,
         {'O_WRONLY', 'O_CREAT', 'O_TRUNC'}, source:stat().mode)
     local copied = false
     if target then

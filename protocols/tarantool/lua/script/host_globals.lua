@@ -1,4 +1,4 @@
--- What Tarantool adds to the operator's os and package.
+-- What Tarantool adds to the operator's os, package, debug and ffi.
 local core, kernel, realm = ...
 local system, exit = realm.globals.os, os.exit
 
@@ -44,3 +44,17 @@ end
 function package.search(name)
     return package.searchpath(name, package.path) or package.searchpath(name, package.cpath) or nil
 end
+
+function debug.sourcefile(level)
+    return (debug.getinfo(level or 2, 'S').source:match('^@(.*)'))
+end
+
+function debug.sourcedir(level)
+    return (debug.sourcefile((level or 2) + 1) or ''):match('(.*)/') or '.'
+end
+
+-- Modules declare C functions in terms of these.
+require('ffi').cdef[[
+    typedef int pid_t; typedef unsigned uid_t; typedef unsigned gid_t; typedef unsigned mode_t;
+    typedef long off_t; typedef long time_t; typedef unsigned socklen_t;
+]]

@@ -1,6 +1,6 @@
 -- The C library, for the other host_ scripts. They are the operator's alone, and a client's code
--- cannot see their functions (box_view.lua). The names have a prefix, so that they cannot clash with
--- an application's own declarations.
+-- cannot see their functions (box_view.lua). The names have a prefix, so that they cannot clash
+-- with an application's own declarations.
 local core, kernel = ...
 local ffi = require('ffi')
 
@@ -55,8 +55,8 @@ end
 
 libc.wait, libc.resolve = core.wait_for, core.resolve
 
--- Calls attempt(fd) until it gives a count from 0, waiting in between. Returns nil, with errno set, on
--- failure or at the deadline. `holder.descriptor` is read each time, as it may have been closed.
+-- Calls attempt(fd) until it gives a count from 0, waiting in between. Returns nil, with errno set,
+-- on failure or at the deadline. `holder.descriptor` is read each time, as it may have been closed.
 function libc.patiently(holder, events, deadline, attempt)
     while true do
         local fd = holder.descriptor

@@ -52,7 +52,8 @@ local function perform(via, type, body, options, decode)
         return options.on_push and options.on_push(options.on_push_ctx, value)
     end)
     state.requests[request.sync] = nil
-    if state.latest_version ~= state.owner.schema_version and state.options.fetch_schema ~= false then
+    if state.latest_version ~= state.owner.schema_version
+        and state.options.fetch_schema ~= false then
         pcall(link.fetch_schema, state)
     end
     return decode(reply or fault:raise())
@@ -105,7 +106,9 @@ local function new_index(via, space_id, index_id, names)
     local index = {}
     function index.min(_, key, options) return read(key, 'GE', 1, options) end
     function index.max(_, key, options) return read(key, 'LE', 1, options) end
-    function index.delete(_, key, options) return request(DELETE, {[KEY] = list_of(key)}, options) end
+    function index.delete(_, key, options)
+        return request(DELETE, {[KEY] = list_of(key)}, options)
+    end
 
     function index.select(_, key, options)
         return read(key, options and options.iterator, options and options.limit, options, tuples)
@@ -118,7 +121,8 @@ local function new_index(via, space_id, index_id, names)
     end
 
     function index.update(_, key, operations, options)
-        return request(UPDATE, {[KEY] = list_of(key), [TUPLE] = operations, [INDEX_BASE] = 1}, options)
+        return request(UPDATE, {[KEY] = list_of(key), [TUPLE] = operations, [INDEX_BASE] = 1},
+            options)
     end
 
     return index, request
@@ -130,12 +134,17 @@ local function new_space(via, row, index_rows)
         names[field.name] = number
     end
     local methods, request = new_index(via, id, 0, names)
-    function methods.insert(_, tuple, options) return request(INSERT, {[TUPLE] = tuple}, options) end
-    function methods.replace(_, tuple, options) return request(REPLACE, {[TUPLE] = tuple}, options) end
+    function methods.insert(_, tuple, options)
+        return request(INSERT, {[TUPLE] = tuple}, options)
+    end
+    function methods.replace(_, tuple, options)
+        return request(REPLACE, {[TUPLE] = tuple}, options)
+    end
     function methods.format() return kernel.normalize(format) end
 
     function methods.upsert(_, tuple, operations, options)
-        return request(UPSERT, {[TUPLE] = tuple, [OPERATIONS] = operations, [INDEX_BASE] = 1}, options,
+        return request(UPSERT, {[TUPLE] = tuple, [OPERATIONS] = operations, [INDEX_BASE] = 1},
+            options,
             nothing)
     end
 
@@ -202,14 +211,17 @@ function stream.rollback(self, options) return perform(self, ROLLBACK, {}, optio
 
 function connection.new_stream(self)
     self.link.last_stream = (self.link.last_stream or 0) + 1
-    local made = setmetatable({stream_id = self.link.last_stream, link = self.link}, {__index = stream})
+    local made = setmetatable({stream_id = self.link.last_stream, link = self.link},
+        {__index = stream})
     made.space = new_spaces(made)
     return made
 end
 
 function connection.close(self) link.close(self.link) end
 function connection.is_connected(self) return self.state == 'active' end
-function connection.wait_connected(self, timeout) return link.wait_state(self.link, ACTIVE, timeout) end
+function connection.wait_connected(self, timeout)
+    return link.wait_state(self.link, ACTIVE, timeout)
+end
 function connection.reload_schema(self) link.fetch_schema(self.link) end
 
 function connection.wait_state(self, states, timeout)
@@ -260,7 +272,8 @@ local function connect(address, port, options)
     options.user, options.password = options.user or parts.login, options.password or parts.password
 
     local state = {options = options, spaces = {}, indexes = {}}
-    local self = setmetatable({host = parts.host or 'localhost', port = parts.service, opts = options},
+    local self = setmetatable(
+        {host = parts.host or 'localhost', port = parts.service, opts = options},
         {__index = setmetatable({link = state}, {__index = connection})})
     state.owner, self.space = self, new_spaces(self)
 

@@ -31,7 +31,8 @@ end
 function link.send(self, type, body, stream_id)
     self.last_sync = self.last_sync + 1
     local request = {sync = self.last_sync, pushes = {}, changed = fiber.cond()}
-    local packet = core.encode(setmetatable({[TYPE] = type, [SYNC] = request.sync, [STREAM] = stream_id},
+    local packet = core.encode(setmetatable({[TYPE] = type, [SYNC] = request.sync, [STREAM] =
+        stream_id},
         AS_MAP)) .. core.encode(setmetatable(body, AS_MAP))
     if not self.socket then
         finish(request, nil, new_error('NO_CONNECTION', self.owner.error))
@@ -65,7 +66,8 @@ end
 
 function link.fetch_schema(self)
     local function rows(id)
-        return ask(self, SELECT, {[0x10] = id, [0x12] = 2 ^ 32 - 1, [0x14] = ALL, [0x20] = {}})[DATA]
+        return ask(self, SELECT, {[0x10] = id, [0x12] = 2 ^ 32 - 1, [0x14] = ALL, [0x20] =
+            {}})[DATA]
     end
     local version = self.latest_version
     self.install_schema(rows(VSPACE), rows(VINDEX))
@@ -129,7 +131,8 @@ local function introduce(self, salt)
     local options = self.options
     link.await(link.send(self, ID, {[0x54] = 6, [0x55] = {0, 1, 2, 3, 4}}), math.huge)
     if options.user and not (options.user == 'guest' and not options.password) then
-        ask(self, AUTH, {[0x23] = options.user, [0x21] = {'chap-sha1', scramble(options.password or '', salt)}})
+        ask(self, AUTH, {[0x23] = options.user, [0x21] =
+            {'chap-sha1', scramble(options.password or '', salt)}})
     end
     if options.fetch_schema ~= false then
         set_state(self, 'fetch_schema')
@@ -146,12 +149,14 @@ end
 -- Until the connection breaks, which it raises.
 local function converse(self)
     local timeout = self.options.connect_timeout or 10
-    local socket, fault = kernel.host('socket').tcp_connect(self.owner.host, self.owner.port, timeout)
+    local socket, fault = kernel.host('socket').tcp_connect(self.owner.host, self.owner.port,
+        timeout)
     self.socket, self.outbox = socket or error(fault, 0), {}
     local greeting = socket:read(128, timeout) or ''
     local version, uuid = greeting:match('^Tarantool (%S+) %(Binary%) (%S+)')
     if not version or FINAL[self.owner.state] then
-        error(greeting:find('Lua console') and 'Unsupported protocol: Lua console' or 'Invalid greeting', 0)
+        error(greeting:find('Lua console') and 'Unsupported protocol: Lua console'
+            or 'Invalid greeting', 0)
     end
     self.owner.peer_uuid, self.owner.peer_version = uuid, version
     set_state(self, 'auth')
@@ -209,7 +214,8 @@ function link.open(self)
             local _, fault = pcall(converse, self)
             local pause = self.options.reconnect_after or 0
             if self.owner.state ~= 'closed' then
-                hang_up(self, pause > 0 and 'error_reconnect' or 'error', self.refusal or tostring(fault))
+                hang_up(self, pause > 0 and 'error_reconnect' or 'error', self.refusal
+                    or tostring(fault))
                 fiber.sleep(pause)
             elseif self.socket then
                 hang_up(self, 'closed', self.owner.error)

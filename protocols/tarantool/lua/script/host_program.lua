@@ -49,13 +49,15 @@ local function run()
     local script = words[script_at]
     globals.arg = {[-1] = kernel.host('fio').abspath(words[0])}
     if not words[0]:find('/') then
-        globals.arg[-1] = package.searchpath(words[0], (os.getenv('PATH') or ''):gsub(':', '/?;') .. '/?')
+        globals.arg[-1] = package.searchpath(words[0], (os.getenv('PATH') or ''):gsub(':', '/?;')
+            .. '/?')
     end
     for at = script_at, #words do
         globals.arg[at - script_at] = words[at]
     end
     kernel.search_in(kernel.host('fio').cwd())
-    package.path = package.path .. ';/usr/local/share/tarantool/?.lua;/usr/local/share/tarantool/?/init.lua'
+    package.path = package.path
+        .. ';/usr/local/share/tarantool/?.lua;/usr/local/share/tarantool/?/init.lua'
         .. ';/usr/share/tarantool/?.lua;/usr/share/tarantool/?/init.lua'
     io.stdout:setvbuf('line')
 

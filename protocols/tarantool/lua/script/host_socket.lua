@@ -32,7 +32,8 @@ function methods.detach(self)
 end
 
 function methods.shutdown(self, how)
-    return C.kvg_shutdown(self.descriptor, ({R = 0, W = 1, SHUT_RD = 0, SHUT_WR = 1})[how] or 2) == 0
+    return C.kvg_shutdown(self.descriptor, ({R = 0, W = 1, SHUT_RD = 0, SHUT_WR = 1})[how]
+        or 2) == 0
 end
 
 function methods.close(self)
@@ -86,7 +87,8 @@ function methods.read(self, wanted, timeout)
         or {[type(wanted) == 'number' and 'chunk' or 'delimiter'] = wanted}
     local most, delimiters = options.chunk or options.size or math.huge, options.delimiter or {}
     delimiters = type(delimiters) == 'table' and delimiters or {delimiters}
-    local deadline, pieces, size, tail = deadline_of(timeout), {self.pending}, #self.pending, self.pending
+    local deadline, pieces, size, tail =
+        deadline_of(timeout), {self.pending}, #self.pending, self.pending
     local stop = find_end(tail, delimiters)
     while not stop and size < most do
         local piece = waiting(self, libc.read_some, nil, deadline)
@@ -106,7 +108,8 @@ function methods.read(self, wanted, timeout)
 end
 
 function methods.accept(self, timeout)
-    local fd = waiting(self, libc.patiently, libc.READABLE, deadline_of(timeout), function(listening)
+    local fd = waiting(self, libc.patiently, libc.READABLE, deadline_of(timeout),
+        function(listening)
         return C.kvg_accept4(listening, nil, nil, FLAGS)
     end)
     return fd and wrap(fd)
@@ -143,7 +146,8 @@ local function open(host, port)
     if host == 'unix/' then
         address = ffi.string(ffi.new('uint16_t[1]', UNIX), 2) .. port .. '\0'
     else
-        address, fault = libc.resolve(('%s:%s'):format(host:find(':') and '[' .. host .. ']' or host, port))
+        address, fault = libc.resolve(('%s:%s'):format(host:find(':') and '[' .. host .. ']'
+            or host, port))
     end
     local fd = address and C.kvg_socket(ffi.cast('const uint16_t *', address)[0], STREAM + FLAGS, 0)
     if not fd or fd < 0 then
@@ -167,11 +171,13 @@ function sockets.tcp_connect(host, port, timeout)
     if not socket then
         return nil, address
     end
-    local code = ffi.new('int[1]', C.kvg_connect(socket:fd(), address, #address) == 0 and 0 or ffi.errno())
+    local code = ffi.new('int[1]', C.kvg_connect(socket:fd(), address, #address) == 0 and 0
+        or ffi.errno())
     if code[0] == libc.errors.EINPROGRESS then
         code[0] = libc.errors.ETIMEDOUT
         if socket:writable(timeout) then
-            C.kvg_getsockopt(socket:fd(), SOCKET_LEVEL, SOCKET_ERROR, code, ffi.new('unsigned[1]', 4))
+            C.kvg_getsockopt(socket:fd(), SOCKET_LEVEL, SOCKET_ERROR, code,
+                ffi.new('unsigned[1]', 4))
         end
     end
     if code[0] ~= 0 then
@@ -206,7 +212,8 @@ function sockets.bind(host, port)
         return nil, address
     end
     enable(socket:fd(), SOCKET_LEVEL, REUSE_ADDRESS)
-    if C.kvg_bind(socket:fd(), address, #address) ~= 0 or C.kvg_listen(socket:fd(), BACKLOG) ~= 0 then
+    if C.kvg_bind(socket:fd(), address, #address) ~= 0
+        or C.kvg_listen(socket:fd(), BACKLOG) ~= 0 then
         return give_up(socket, ffi.errno())
     end
     return socket

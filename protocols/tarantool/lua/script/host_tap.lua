@@ -48,7 +48,9 @@ local function alike(got, expected, strict)
 end
 
 for name, compare in pairs{
-    is = function(got, expected, strict) return got == expected and alike(got, expected, strict) end,
+    is = function(got, expected, strict)
+        return got == expected and alike(got, expected, strict)
+    end,
     isnt = function(got, expected) return got ~= expected end,
     is_deeply = alike,
     like = function(got, pattern) return tostring(got):match(pattern) ~= nil end,
@@ -56,7 +58,8 @@ for name, compare in pairs{
     iscdata = function(got, name) return require('ffi').istype(name, got) end,
 } do
     methods[name] = function(test, got, expected, message)
-        return test:ok(compare(got, expected, test.strict), message, {got = got, expected = expected})
+        return test:ok(compare(got, expected, test.strict), message,
+            {got = got, expected = expected})
     end
 end
 

@@ -55,7 +55,9 @@ function uri.format(parts, with_password)
 end
 
 function uri.escape(text)
-    return (text:gsub('[^%w._~-]', function(character) return ('%%%02X'):format(character:byte()) end))
+    return (text:gsub('[^%w._~-]', function(character)
+        return ('%%%02X'):format(character:byte())
+    end))
 end
 
 function uri.unescape(text)

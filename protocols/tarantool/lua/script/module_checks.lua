@@ -10,7 +10,9 @@ local function is_whole(value, least, cdata_type, crosses)
 end
 
 local checkers = {
-    uint64 = function(value) return is_whole(value, 0, 'uint64_t', function(n) return n >= 0 end) end,
+    uint64 = function(value)
+        return is_whole(value, 0, 'uint64_t', function(n) return n >= 0 end)
+    end,
     int64 = function(value)
         return is_whole(value, 1 - 2 ^ 53, 'int64_t', function(n) return n < 2 ^ 63 end)
     end,

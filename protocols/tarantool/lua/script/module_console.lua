@@ -1,4 +1,5 @@
--- console.eval, which `tarantoolctl connect` calls. host_console.lua has the rest, for the operator.
+-- console.eval, which `tarantoolctl connect` calls. host_console.lua has the rest, for the
+-- operator.
 local core, kernel, realm = ...
 
 local SHOWS_ALL = {encode_use_tostring = true}

@@ -49,7 +49,9 @@ local READERS = {
     M = number('min', TWO), S = number('sec', TWO), j = number('yday', '%d%d?%d?'),
     f = number('nsec', '%d+', nanoseconds), s = number('timestamp', '%-?%d+'),
     p = number('half', '[AaPp][Mm]', string.lower), b = month_name, B = month_name, h = month_name,
-    y = number('year', TWO, function(year) return year + (tonumber(year) < 69 and 2000 or 1900) end),
+    y = number('year', TWO, function(year)
+        return year + (tonumber(year) < 69 and 2000 or 1900)
+    end),
     z = zone, Z = zone, a = word, A = word,
 }
 local SHORTHANDS = {

@@ -52,7 +52,9 @@ end
 digest.crc32 = incremental(function(bytes, seed) return core.crc32c(seed, bytes) end, 0xffffffff)
 digest.murmur = incremental(core.murmur, 13)
 digest.xxhash32 = incremental(core.xxhash, 0)
-digest.xxhash64 = incremental(function(bytes, seed) return core.xxhash(bytes, seed, true) + 0ULL end, 0)
+digest.xxhash64 = incremental(function(bytes, seed)
+    return core.xxhash(bytes, seed, true) + 0ULL
+end, 0)
 
 function digest.crc32_update(crc, bytes)
     return core.crc32c(tonumber(crc), bytes)

@@ -66,7 +66,8 @@ local function class(name, methods, default_state)
         return states[self].id and ('%s: %d'):format(name, states[self].id) or name
     end
     local function describe(self)
-        return public.status and {id = self:id(), name = self:name(), status = self:status()} or name
+        return public.status and {id = self:id(), name = self:name(), status = self:status()}
+            or name
     end
     for method_name, method in pairs(methods) do
         public[method_name] = function(self, ...)

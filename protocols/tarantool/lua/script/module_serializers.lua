@@ -164,7 +164,8 @@ realm.modules.msgpack = realm.new_serializer(function(msgpack, settings)
     end
 
     function msgpack.object_from_raw(source, size)
-        return new_object(core.raw(raw_type(source) == 'string' and source or bytes_at(source, size)))
+        return new_object(core.raw(raw_type(source) == 'string' and source
+            or bytes_at(source, size)))
     end
 
     function msgpack.is_object(value)

@@ -105,7 +105,10 @@ function tables.deepcopy(value)
 end
 
 function tables.copy(value)
-    return type(value) == 'table' and kernel.copy(value) or value
+    if type(value) ~= 'table' then
+        return value
+    end
+    return setmetatable(kernel.copy(value), getmetatable(value) or nil)
 end
 
 tables.new, tables.clear = require('table.new'), require('table.clear')

@@ -5,7 +5,7 @@ local raw_type, NULL = kernel.raw_type, kernel.NULL
 
 local WORDS = {
     ['true'] = true, ['false'] = false, yes = true, no = false, null = NULL, Null = NULL,
-    NULL = NULL, ['~'] = NULL, [''] = NULL, ['.inf'] = math.huge, ['-.inf'] = -math.huge,
+    NULL = NULL, ['~'] = NULL, ['.inf'] = math.huge, ['-.inf'] = -math.huge,
     ['.nan'] = 0 / 0,
 }
 
@@ -71,7 +71,8 @@ local function string_text(text, quoted, in_flow)
             return ESCAPES[character] or ('\\x%02X'):format(character:byte())
         end) .. '"'
     end
-    quoted = quoted or not rawequal(resolve(text), text) or text:sub(1, 3) == '---'
+    quoted = quoted or (in_flow and text == '') or not rawequal(resolve(text), text)
+        or text:sub(1, 3) == '---'
         or string.find(text, '^[%s!&*#|>@`"\'%%%[%]{},]') or string.find(text .. ' ', '^[?-] ')
         or string.find(text .. ' ', ': ', 1, true) or string.find(text, ' #', 1, true)
         or text:sub(-1) == ' ' or (in_flow and string.find(text, '[%[%]{},:?]'))
@@ -128,7 +129,8 @@ local function node_of(value, nodes, depth)
     local is_tuple = core.tuple_names(value) ~= nil
     local members = is_tuple and value:totable() or kernel.serialized(value)
     if type(members) ~= 'table' then
-        return core.tuple_names(members) and node_of(members, nodes, depth + 1) or {scalar = members}
+        return core.tuple_names(members) and node_of(members, nodes, depth + 1)
+            or {scalar = members}
     end
     local hint = rawget(debug.getmetatable(members) or {}, '__serialize')
     hint = raw_type(hint) == 'string' and hint or nil
@@ -182,14 +184,15 @@ local function encode(value, settings)
     -- After '---', '-' or 'key:'. Only after a dash does the first member share the line.
     local function block(node, indent, after_dash)
         if not node.values or node.is_flow or node.anchor or #node.values == 0 then
-            out[#out + 1] = ' ' .. flow(node)
+            local text = flow(node)
+            out[#out + 1] = text ~= '' and ' ' .. text or nil
             return
         end
         local head = mark(node)
         out[#out + 1] = head ~= '' and ' ' .. head:sub(1, -2) or nil
         for at, member in ipairs(node.values) do
             out[#out + 1] = (at == 1 and after_dash and head == '' and ' ' or '\n' .. indent)
-                .. (node.keys and flow(node.keys[at]) .. ':' or '-')
+                .. (node.keys and flow(node.keys[at], node.keys[at].scalar == '') .. ':' or '-')
             block(member, node.keys and not member.keys and indent or indent .. '  ', not node.keys)
         end
     end
