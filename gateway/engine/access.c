@@ -74,6 +74,11 @@ bool kvg_session_is_open_access(kvg_session *session)
     return session->origin == KVG_ORIGIN_LOOPBACK && !protocol_access(session)->has_account;
 }
 
+bool kvg_session_admits_anonymous(kvg_session *session)
+{
+    return kvg_session_is_open_access(session) || protocol_access(session)->anonymous_has_grants;
+}
+
 static bool is_unrestricted_anonymous(kvg_session *session)
 {
     return kvg_bytes_equal(kvg_session_user(session), KVG_ANONYMOUS) &&

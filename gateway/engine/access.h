@@ -67,6 +67,8 @@ void kvg_session_exchange_identity(kvg_session *session, kvg_session *other);
 kvg_bytes kvg_session_user(const kvg_session *session);
 /* Whether the session's listener is open, whoever the session is. */
 bool kvg_session_is_open_access(kvg_session *session);
+/* Whether a client that has not logged in has any right on the session's listener. */
+bool kvg_session_admits_anonymous(kvg_session *session);
 
 /* The session's KVG_RIGHT_* bits on a name, which need not exist. Operations are checked by the
  * engine; this is for what a protocol answers by itself: a read of a collection that does not

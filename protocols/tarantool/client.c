@@ -47,6 +47,37 @@ static void started(const kvg_tnt_sender *sender)
         kvg_tnt_wake_client(client);
 }
 
+static bool is_trusted(const kvg_session *session)
+{
+    return kvg_session_user(session).size == 0;
+}
+
+static void switch_user(kvg_tnt_client *client, kvg_session *identity)
+{
+    const kvg_tnt_context *context = &client->context;
+    if (is_trusted(identity) && !is_trusted(context->session)) {
+        kvg_error err;
+        kvg_session_close(client->former);
+        client->former = NULL;
+        if (!kvg_session_open(context->box->engine, &kvg_tnt_model, KVG_ORIGIN_TRUSTED,
+                              context->hold, &client->former, &err)) {
+            kvg_conn_abort(client->conn);
+            return;
+        }
+        kvg_session_exchange_identity(context->session, client->former);
+    }
+    kvg_session_exchange_identity(context->session, identity);
+}
+
+void kvg_tnt_review_switch(kvg_tnt_client *client)
+{
+    kvg_session_enter(client->former);
+    const uint32_t rights = kvg_session_rights_everywhere(client->former);
+    kvg_session_leave(client->former);
+    if (is_trusted(client->context.session) && !(rights & KVG_RIGHT_ADMIN))
+        kvg_session_exchange_identity(client->context.session, client->former);
+}
+
 static void ended(const kvg_tnt_sender *sender, const kvg_tnt_outcome *outcome)
 {
     kvg_tnt_client *client = sender->owner;
@@ -54,7 +85,7 @@ static void ended(const kvg_tnt_sender *sender, const kvg_tnt_outcome *outcome)
     if (outcome->reply.failed)
         kvg_conn_abort(client->conn);
     if (outcome->identity != NULL)
-        kvg_session_exchange_identity(client->context.session, outcome->identity);
+        switch_user(client, outcome->identity);
     kvg_buffer *out = w == NULL ? kvg_conn_output(client->conn) : w->out;
     if (out != NULL && !(w != NULL && w->only_refusal && outcome->succeeded))
         kvg_buffer_put(out, kvg_buffer_bytes(&outcome->reply));
@@ -135,7 +166,7 @@ static bool leave_to_lua(kvg_tnt_client *client, const kvg_tnt_context *context,
 bool kvg_tnt_is_stranger(kvg_session *session)
 {
     return kvg_bytes_equal(kvg_session_user(session), KVG_ANONYMOUS) &&
-           !kvg_session_is_open_access(session) && kvg_user_find(session, KVG_ANONYMOUS) == NULL;
+           !kvg_session_admits_anonymous(session);
 }
 
 bool kvg_tnt_check_schema_version(const kvg_tnt_request *request, uint32_t current, kvg_error *err)
@@ -152,6 +183,8 @@ static bool log_in(kvg_tnt_client *client, const kvg_tnt_request *request, kvg_t
                    kvg_error *err)
 {
     const bool admitted = kvg_tnt_login(client->context.session, request, client->salt, err);
+    if (admitted)
+        client->has_sent_code = client->was_refused_code = false;
     const kvg_tnt_request news = {.type = admitted ? KVG_TNT_LOGGED_IN : KVG_TNT_LOGIN_FAILED,
                                   .sync = request->sync,
                                   .text = request->text};
@@ -222,9 +255,10 @@ static bool perform(kvg_tnt_client *client, const kvg_tnt_context *context,
     switch (request->type) {
     case KVG_TNT_EVAL: {
         const bool sent = leave_to_lua(client, context, request, err);
-        if (!client->has_sent_code) /* Applications send it as often as any other request. */
+        bool *audited = sent ? &client->has_sent_code : &client->was_refused_code;
+        if (!*audited) /* Applications send it as often as any other request. */
             kvg_session_audit(context->session, sent ? NULL : err, "send Lua code");
-        client->has_sent_code = true;
+        *audited = true;
         return sent;
     }
     case KVG_TNT_CALL:

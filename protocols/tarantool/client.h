@@ -22,7 +22,8 @@ typedef struct {
     uint32_t ungreeted; /* 1 while box.session.on_connect runs. */
     kvg_fiber *waiting; /* The connection's own fiber, while it waits for one of those to fall. */
     bool takes_errors;  /* It has said that it reads errors as values. */
-    bool has_used_lua, has_sent_code, has_left;
+    bool has_used_lua, has_sent_code, was_refused_code, has_left;
+    kvg_session *former; /* Who it was before box.session.su('admin'), or NULL. */
     kvg_tree streams;
     kvg_tnt_watcher *watcher;
     uint8_t salt[KVG_TNT_SALT_BYTES];
@@ -33,6 +34,8 @@ typedef struct {
 void kvg_tnt_await_at_most(kvg_tnt_client *client, const uint32_t *requests, uint32_t most);
 void kvg_tnt_wake_client(kvg_tnt_client *client);
 void kvg_tnt_end_request(kvg_tnt_client *client);
+/* For a client that has a `former`: it is that user again if that user has lost `admin`. */
+void kvg_tnt_review_switch(kvg_tnt_client *client);
 
 /* `context` is the client's own, or that of a stream, for which it parks until the reply is
  * written. */

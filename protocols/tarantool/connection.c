@@ -134,6 +134,8 @@ static size_t serve(void *state, kvg_bytes input, kvg_arena *arena)
 {
     connection *c = state;
     c->context.arena = arena;
+    if (c->former != NULL)
+        kvg_tnt_review_switch(c);
     kvg_session_enter(c->context.session);
     kvg_tnt_await_at_most(c, &c->ungreeted, 0);
     const size_t taken = c->has_left ? input.size : serve_some(c, input);
@@ -179,6 +181,7 @@ static void release(void *state)
     if (c->has_used_lua)
         kvg_tnt_lua_end_session(c->lua, c->member.id);
     kvg_tree_clear(&c->streams, NULL);
+    kvg_session_close(c->former);
     kvg_session_close(c->context.session);
     free(c);
 }

@@ -124,14 +124,6 @@ static bool prepare_edit(const kvg_tnt_context *context, const kvg_tnt_space *sp
     return true;
 }
 
-/* For a tuple that may never be stored. As in Tarantool, an RTREE judges only those that are. */
-static bool check_format(const kvg_tnt_space *space, kvg_bytes tuple, kvg_arena *arena,
-                         kvg_error *err)
-{
-    return kvg_tnt_index_tuple(space, tuple, &(kvg_terms){.arena = arena}, err) ||
-           (err->code == KVG_PROTOCOL && err->protocol_code == KVG_TNT_ER_RTREE_RECT);
-}
-
 /* INSERT, REPLACE and UPSERT, which bring a tuple. */
 static bool prepare_store(const kvg_tnt_context *context, const kvg_tnt_target *target,
                           const kvg_tnt_request *request, kvg_op *op, kvg_error *err)
@@ -145,7 +137,7 @@ static bool prepare_store(const kvg_tnt_context *context, const kvg_tnt_target *
         return false;
     /* The engine has the model check what is stored, but an upsert's tuple may not be. */
     if (request->type == KVG_TNT_UPSERT)
-        return check_format(space, tuple, arena, err) &&
+        return kvg_tnt_check_format(space, tuple, arena, err) &&
                prepare_edit(context, space, request, tuple, op, err);
     op->kind = KVG_OP_PUT;
     op->put.value = tuple;
@@ -235,7 +227,7 @@ static bool explain(const kvg_tnt_context *context, const kvg_tnt_target *target
 {
     switch (op->result.error->code) {
     case KVG_EXISTS:
-        return check_format(target->space, op->put.value, context->arena, err) &&
+        return kvg_tnt_check_format(target->space, op->put.value, context->arena, err) &&
                fail_taken(context, target->space, KVG_PRIMARY_INDEX, op->result.old.value,
                           op->put.value, err);
     case KVG_DUPLICATE:

@@ -132,9 +132,7 @@ static void tell_script(lua_State *L, call *c, kvg_tnt_export export, const char
 /* Other gateways, or a replica's primary, may have changed what Lua keeps of the schema. */
 static void catch_up(lua_State *L, kvg_tnt_lua *lua, kvg_session *session)
 {
-    const uint64_t caught_up =
-        kvg_catalog_catch_up(session) +
-        (kvg_cluster_is_primary(lua->box->engine) ? 0 : kvg_catalog_version(session));
+    const uint64_t caught_up = kvg_catalog_catch_up(session);
     if (caught_up != lua->caught_up) {
         kvg_tnt_push_export(L, KVG_TNT_EXPORT_refresh);
         lua_call(L, 0, 0);

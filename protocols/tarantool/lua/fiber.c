@@ -394,6 +394,12 @@ static int sandbox(lua_State *L)
     return 0;
 }
 
+static int is_sandboxed(lua_State *L)
+{
+    lua_pushboolean(L, kvg_tnt_fiber_enter(L)->sandboxed);
+    return 1;
+}
+
 /* call_sandboxed(function, ...) -> its results. For a client's trigger in the operator's fiber. */
 static int call_sandboxed(lua_State *L)
 {
@@ -438,9 +444,18 @@ static int epoch(lua_State *L)
 }
 
 const luaL_Reg kvg_tnt_fiber_functions[] = {
-    {"self", self},       {"spawn", spawn},       {"run_first", run_first},
-    {"wait", wait},       {"wake", wake},         {"test_cancel", test_cancel},
-    {"epoch", epoch},     {"sandbox", sandbox},   {"check_time", check_time},
-    {"handles", handles}, {"wait_for", wait_for}, {"call_sandboxed", call_sandboxed},
+    {"self", self},
+    {"spawn", spawn},
+    {"run_first", run_first},
+    {"wait", wait},
+    {"wake", wake},
+    {"test_cancel", test_cancel},
+    {"epoch", epoch},
+    {"sandbox", sandbox},
+    {"check_time", check_time},
+    {"handles", handles},
+    {"wait_for", wait_for},
+    {"call_sandboxed", call_sandboxed},
+    {"is_sandboxed", is_sandboxed},
     {NULL, NULL},
 };

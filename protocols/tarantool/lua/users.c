@@ -11,12 +11,28 @@ static int rights(lua_State *L)
     return 1;
 }
 
+/* To Lua, "admin" is the trusted session. A configured user of that name who has fewer rights goes
+ * by one that Lua cannot give a user. */
+#define LESSER_ADMIN KVG_LITERAL("admin\t")
+
+static kvg_bytes account_name(kvg_bytes user)
+{
+    return kvg_bytes_equal(user, LESSER_ADMIN) ? KVG_LITERAL("admin") : user;
+}
+
+static kvg_bytes effective_user(kvg_session *session)
+{
+    const kvg_bytes name = session != NULL ? kvg_tnt_user_name(session) : KVG_LITERAL("admin");
+    const bool is_lesser = session != NULL && kvg_bytes_equal(name, KVG_LITERAL("admin")) &&
+                           !(kvg_session_rights_everywhere(session) & KVG_RIGHT_ADMIN);
+    return is_lesser ? LESSER_ADMIN : name;
+}
+
 /* identity() -> the effective user, the one who logged in, the session's id or 0 */
 static int identity(lua_State *L)
 {
     const kvg_tnt_fiber *fiber = kvg_tnt_fiber_enter(L);
-    const kvg_session *session = fiber->context.session;
-    const kvg_bytes effective = session != NULL ? kvg_tnt_user_name(session) : KVG_LITERAL("admin");
+    const kvg_bytes effective = effective_user(fiber->context.session);
     kvg_tnt_push_bytes(L, effective);
     kvg_tnt_push_bytes(L,
                        fiber->session_id != 0 && !fiber->has_switched ? fiber->login : effective);
@@ -27,8 +43,8 @@ static int identity(lua_State *L)
 /* find_user(name) -> {is_role, disabled, verifier, notes}, with no notes unless Lua saved it */
 static int find_user(lua_State *L)
 {
-    const kvg_user *user =
-        kvg_user_find(kvg_tnt_box_enter(L)->context.session, kvg_tnt_check_bytes(L, 1));
+    const kvg_user *user = kvg_user_find(kvg_tnt_box_enter(L)->context.session,
+                                         account_name(kvg_tnt_check_bytes(L, 1)));
     if (user == NULL)
         return 0;
     lua_newtable(L);
@@ -125,7 +141,8 @@ bool kvg_tnt_open_as(const kvg_tnt_context *context, kvg_bytes user, kvg_session
         return false;
     kvg_session_enter(*out);
     const bool became = kvg_session_become(
-        *out, kvg_bytes_equal(user, KVG_LITERAL("guest")) ? KVG_ANONYMOUS : user, err);
+        *out, kvg_bytes_equal(user, KVG_LITERAL("guest")) ? KVG_ANONYMOUS : account_name(user),
+        err);
     kvg_session_leave(*out);
     if (became)
         return true;

@@ -1,6 +1,7 @@
 #include "protocols/tarantool/model/decimal.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -69,6 +70,9 @@ bool kvg_tnt_decimal_of(const kvg_mp_item *item, kvg_tnt_decimal *out)
     case KVG_MP_DOUBLE:
         if (isfinite(item->real))
             read_float(item->real, out);
+        /* 30.0 is 30, not 3E+1, in all that printf's %.15g writes out. */
+        for (; out->exponent > 0 && out->exponent + out->count <= DBL_DIG; out->exponent--)
+            out->digits[out->count++] = 0;
         return isfinite(item->real);
     default:
         return item->type == KVG_MP_EXT && item->ext_type == KVG_TNT_EXT_DECIMAL &&

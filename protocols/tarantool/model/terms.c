@@ -160,16 +160,29 @@ static bool add_terms(const kvg_tnt_space *space, const kvg_tnt_index *index, kv
                                    : add_term(space, index, tuple, fields, tuple, terms, err);
 }
 
-bool kvg_tnt_index_tuple(const kvg_tnt_space *space, kvg_bytes tuple, kvg_terms *terms,
-                         kvg_error *err)
+static inline bool index_tuple(const kvg_tnt_space *space, kvg_bytes tuple, bool with_rectangles,
+                               kvg_terms *terms, kvg_error *err)
 {
     const kvg_mp_item *fields = kvg_tnt_read_fields(space, tuple, terms->arena, err);
     if (fields == NULL)
         return false;
     for (uint32_t i = !space->key_has_paths; i < space->index_count; i++)
-        if (!add_terms(space, &space->indexes[i], tuple, fields, terms, err))
+        if ((with_rectangles || space->indexes[i].kind != KVG_TNT_RTREE) &&
+            !add_terms(space, &space->indexes[i], tuple, fields, terms, err))
             return false;
     return true;
+}
+
+bool kvg_tnt_index_tuple(const kvg_tnt_space *space, kvg_bytes tuple, kvg_terms *terms,
+                         kvg_error *err)
+{
+    return index_tuple(space, tuple, true, terms, err);
+}
+
+bool kvg_tnt_check_format(const kvg_tnt_space *space, kvg_bytes tuple, kvg_arena *arena,
+                          kvg_error *err)
+{
+    return index_tuple(space, tuple, false, &(kvg_terms){.arena = arena}, err);
 }
 
 bool kvg_tnt_tuple_key(const kvg_tnt_space *space, const kvg_tnt_index *index, kvg_bytes tuple,

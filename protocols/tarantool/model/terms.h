@@ -8,6 +8,10 @@
 bool kvg_tnt_index_tuple(const kvg_tnt_space *space, kvg_bytes tuple, kvg_terms *terms,
                          kvg_error *err);
 
+/* For a tuple that may never be stored. As in Tarantool, an RTREE judges only those that are. */
+bool kvg_tnt_check_format(const kvg_tnt_space *space, kvg_bytes tuple, kvg_arena *arena,
+                          kvg_error *err);
+
 /* The tuple's key or term in an index that gives it just one. It looks at no other field unless one
  * of these is wrong. */
 bool kvg_tnt_tuple_key(const kvg_tnt_space *space, const kvg_tnt_index *index, kvg_bytes tuple,

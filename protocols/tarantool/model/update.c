@@ -211,7 +211,7 @@ static bool apply_edit(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err
         !kvg_tnt_tuple_key(space, &space->indexes[0], call->value, call->arena, &key, err))
         return false;
     if (!kvg_bytes_equal(key, call->key))
-        return kvg_tnt_read_fields(space, call->value, call->arena, err) != NULL &&
+        return kvg_tnt_check_format(space, call->value, call->arena, err) &&
                (update->lenient || kvg_tnt_fail(err, CANT_UPDATE_PRIMARY_KEY, space->name));
     call->action = KVG_EDIT_PUT;
     return true;

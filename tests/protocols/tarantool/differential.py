@@ -21,7 +21,9 @@ from tests.protocols.tarantool.support import tarantool_gateway
 from tests.support.gateway import free_port, until
 
 ROUND_OPERATIONS, BATCH = 500, 100
-DUPLICATE, KEY_CHANGED = 3, 94
+DUPLICATE, KEY_CHANGED, BAD_RECTANGLE = 3, 94, 101
+# A write with both of a pair of faults may be refused for either.
+INTERCHANGEABLE = [{DUPLICATE, KEY_CHANGED}, {DUPLICATE, BAD_RECTANGLE}]
 
 
 @contextlib.contextmanager
@@ -71,8 +73,7 @@ def comparable(request, reply):
     """Text, so that 1, 1.0 and true differ. Messages are left out, as most have been reworded."""
     code, data = reply
     if code != 0:
-        # Which of the two an update of the key gets depends on what is pipelined behind it.
-        return KEY_CHANGED if request.op == "update" and code == DUPLICATE else code
+        return code
     rows = [repr(row) for row in data]
     return sorted(rows) if request.unordered else rows
 
@@ -85,7 +86,8 @@ def first_difference(servers, requests, outcomes):
         requests, *(s.replies(len(requests)) for s in servers), strict=True
     ):
         outcomes[request.op, "refused" if real[0] else "rows" if real[1] else "nothing"] += 1
-        if comparable(request, ours) != comparable(request, real):
+        differs = comparable(request, ours) != comparable(request, real)
+        if differs and {ours[0], real[0]} not in INTERCHANGEABLE:
             return f"{request}\n  kvgate:    {ours}\n  Tarantool: {real}"
     return None
 

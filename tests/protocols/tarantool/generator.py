@@ -4,6 +4,7 @@ They stay clear of what Tarantool itself has changed between Debian's 2.6 and th
 speaks; docs/tarantool.md has that list.
 """
 
+import itertools
 import random
 from dataclasses import dataclass, field
 
@@ -216,7 +217,9 @@ class Round:
             ]
         )
         code = "local n, key, options = ... local i = box.space.s.index[n] " + code
-        key = [part for part in self.key(index, whole=False) if not isinstance(part, bytes)]
+        # 2.6 gives Lua a binary as a string.
+        key = self.key(index, whole=False)
+        key = list(itertools.takewhile(lambda part: not isinstance(part, bytes), key))
         options = {"iterator": self.rng.choice(TREE_ITERATORS)}
         return Request("eval", {"expr": code, "args": [number, key, options]})
 

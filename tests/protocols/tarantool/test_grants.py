@@ -3,7 +3,9 @@
 import pytest
 from tarantool import DatabaseError
 
-from tests.protocols.tarantool.support import connect
+from tests.protocols.tarantool.oracle.replay import BODY_KEYS, CaseError
+from tests.protocols.tarantool.support import connect, raw_link
+from tests.support.gateway import until
 
 ACTIONS = {
     "create space": "box.schema.space.create('new'):create_index('pk')",
@@ -96,3 +98,52 @@ def test_a_creator_keeps_what_it_made_but_not_its_name(serve):
     assert [code for code in uses if not is_allowed(ann, code)] == []
     connect(gateway).eval(make)
     assert [code for code in uses if is_allowed(ann, code)] == []
+
+
+def account(level):
+    return {"password": "secret", "grants": {"tarantool/*": level}}
+
+
+def test_a_user_named_admin_has_only_its_grants(serve):
+    client = connect(serve("", users={"admin": account("write")}), "admin")
+    with pytest.raises(DatabaseError, match="denied"):
+        client.call("box.session.su", "admin")
+    assert client.call("box.session.user").data == ["admin"]
+
+
+def test_a_space_in_a_global_lends_no_rights(serve):
+    init = """orders = box.schema.space.create('orders') orders:create_index('pk')
+        orders:before_replace(function() error('vetoed') end)"""
+    client = connect(serve(init, users={"tester": account("write")}))
+    with pytest.raises(DatabaseError, match="denied"):
+        client.call("orders:run_triggers", False)
+    with pytest.raises(DatabaseError, match="vetoed"):
+        client.insert("orders", [1])
+
+
+def test_su_to_admin_ends_with_the_right_to_it(serve):
+    gateway = serve("", users={"tester": account("admin")})
+    client = connect(gateway)
+    client.call("box.session.su", "admin")
+    assert client.eval("return box.session.user()").data == ["admin"]
+    gateway.config["users"]["tester"] = account("read")
+    gateway.reload()
+    with pytest.raises(DatabaseError, match="denied"):
+        client.eval("return 1")
+
+
+def test_a_grant_elsewhere_leaves_a_guest_a_stranger(serve):
+    users = {"tester": account("admin"), "anonymous": {"grants": {"riak/*": "read"}}}
+    link = raw_link(serve("box.broadcast('secret', 1)", users=users), "guest")
+    with pytest.raises(CaseError, match="denied"):
+        link.ask("watch_once", {BODY_KEYS["event_key"]: "secret"})
+
+
+def test_code_is_audited_after_a_refusal(serve):
+    gateway = serve("")
+    client = connect(gateway, None, None)
+    with pytest.raises(DatabaseError, match="denied"):
+        client.eval("return 1")
+    client.authenticate("tester", "secret")
+    client.eval("return 1")
+    until(lambda: "send Lua code: done" in gateway.log())

@@ -47,6 +47,7 @@ kernel.view = views.view
 
 function kernel.is_clients(func)
     return raw_type(func) ~= 'function' or getfenv(func) == client_globals
+        or (views.origin_of(func) ~= 'application' and core.is_sandboxed())
 end
 
 ---- The realms ----
@@ -163,11 +164,19 @@ local function body_of(declared, name)
     return compiled_bodies[declared]
 end
 
+-- The name under which each was last found trusted, so that calling a global is two look-ups.
+local trusted_as = kernel.weak_keys()
+
 -- Only a function that the operator wrote is trusted.
 local function find_trusted(name)
+    local global = rawget(operator_globals, name)
+    if trusted_as[global] == name then
+        return global
+    end
     local func, object = follow(operator_globals, name, is_operators_table)
     if raw_type(func) == 'function' and views.origin_of(func) == 'application'
         and not kernel.is_clients(func) then
+        trusted_as[func] = not object and name or nil
         return func, object
     end
 end

@@ -253,7 +253,7 @@ end)
 local function triggers_of(state)
     if state.space_id < core.FIRST_USER_SPACE then
         kernel.refuse('triggers on system spaces')
-    elseif not realm.trusted then
+    elseif not realm.trusted or core.is_sandboxed() then -- It may be the operator's, in a global.
         kernel.require_privilege('Alter', 'space', state.definition.name)
     end
     return kernel.space_triggers(state.space_id)

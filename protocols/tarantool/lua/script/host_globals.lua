@@ -1,6 +1,6 @@
 -- What Tarantool adds to the operator's os, package, debug and ffi.
 local core, kernel, realm = ...
-local system, exit = realm.globals.os, os.exit
+local system, debugging, exit = realm.globals.os, realm.globals.debug, os.exit
 
 function system.environ()
     return kernel.host('libc').environ()
@@ -45,12 +45,12 @@ function package.search(name)
     return package.searchpath(name, package.path) or package.searchpath(name, package.cpath) or nil
 end
 
-function debug.sourcefile(level)
+function debugging.sourcefile(level)
     return (debug.getinfo(level or 2, 'S').source:match('^@(.*)'))
 end
 
-function debug.sourcedir(level)
-    return (debug.sourcefile((level or 2) + 1) or ''):match('(.*)/') or '.'
+function debugging.sourcedir(level)
+    return (debugging.sourcefile((level or 2) + 1) or ''):match('(.*)/') or '.'
 end
 
 -- Modules declare C functions in terms of these.
