@@ -6,7 +6,8 @@ from tests.support.gateway import Gateway
 @pytest.fixture(scope="module")
 def shared_gateway(tmp_path_factory):
     """For tests that each keep to a database of their own."""
-    gateway = Gateway(tmp_path_factory.mktemp("fdb"), "fdb").start()
+    patient = {"transaction_window": "100s"}  # A busy machine must not age a transaction.
+    gateway = Gateway(tmp_path_factory.mktemp("fdb"), "fdb", fdb=patient).start()
     yield gateway
     gateway.stop()
 

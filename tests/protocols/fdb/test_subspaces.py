@@ -121,7 +121,7 @@ def test_taking_a_route_away_hides_nothing(make):
     assert f'- {{ match: "{SCORES}", store: hot }}' in gateway.start_refused()
 
     gateway.config["routes"] = routes(SCORES, migrate={"to": "main", "until": "done"})
-    migration.await_status(gateway.start(), phase="done")
+    migration.await_status(gateway.start(), phase="done", activity="finished")
     gateway.config["routes"] = routes()
     assert "refused" not in gateway.reload()
     assert placement(gateway)[SCORES] == ("main", 7)
@@ -135,6 +135,7 @@ def test_a_subspace_can_go_to_another_server(make, remote_stores):
     gateway.config["routes"] = routes(SCORES, store="far")
     gateway.reload()
     launch.run(gateway, subspaces.see_all)
+    until(lambda: "has all its keys" in gateway.log())
     assert placement(gateway) == {"fdb/kvgate": ("main", 5), SCORES: ("far", 7)}
     assert "commit separately" in launch.run(gateway, subspaces.mix_stores)
 
@@ -181,7 +182,11 @@ def test_a_pattern_that_names_no_subspace_is_refused(make, name):
 
 def test_the_window_is_a_setting(make):
     assert "from 1s to 100s" in make(fdb={"transaction_window": "2m"}).start_refused()
-    long = make().start()
-    patient = launch.spawn(long, subspaces.outlive_five_seconds)
-    launch.run(make(fdb={"transaction_window": "1s"}).start(), subspaces.outlive_a_short_window)
-    launch.finish(long, patient)
+    short, usual, long = make(fdb={"transaction_window": "1s"}), make(fdb={}), make()
+    clients = [
+        launch.spawn(short.start(), subspaces.find_too_old, 1_000_000),
+        launch.spawn(usual.start(), subspaces.find_too_old, 5_000_000),
+        launch.spawn(long.start(), subspaces.outlive_five_seconds),
+    ]
+    for gateway, client in zip([short, usual, long], clients, strict=True):
+        launch.finish(gateway, client)

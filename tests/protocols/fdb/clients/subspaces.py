@@ -43,7 +43,6 @@ def see_all(db, count=0):
 
 
 def be_told_nothing_wrong(db):
-    db.options.set_transaction_retry_limit(0)
     with fails(1000):
         db[fdb.tuple.pack(("scores", 8))]
 
@@ -102,11 +101,11 @@ def present_version(db):
     return tr.get_read_version().wait()
 
 
-def outlive_a_short_window(db):
+def find_too_old(db, age_us):
     db[b"k"] = b"v"
     tr = db.create_transaction()
     began = tr.get_read_version().wait()
-    until(lambda: present_version(db) > began + 1_000_000)
+    until(lambda: present_version(db) > began + age_us)
     with fails(1007):
         tr[b"k"].wait()
 

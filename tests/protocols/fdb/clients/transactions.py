@@ -121,7 +121,7 @@ def check_versions(db):
     tr.reset()
     tr.set_read_version(old)
     assert tr[b"k"] == b"old"
-    for version, code in [(old - 6_000_000, 1007), (1, 1007), (2**62, 1009), (0, 2011)]:
+    for version, code in [(old - 101_000_000, 1007), (1, 1007), (2**62, 1009), (0, 2011)]:
         tr.reset()
         tr.set_read_version(version)
         with fails(code):
