@@ -88,7 +88,7 @@ bool kvg_session_advance_version(kvg_session *session, uint64_t version, kvg_err
 {
     /* Clients hold versions as signed numbers, and there must be room left for centuries. */
     const uint64_t highest = UINT64_C(1) << 62;
-    uint64_t reached;
+    uint64_t reached = 0;
     const bool ok =
         ((kvg_session_rights_everywhere(session) & KVG_RIGHT_ADMIN) ||
          kvg_fail(err, KVG_DENIED, "to advance the version takes `admin` on %s*",

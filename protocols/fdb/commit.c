@@ -120,8 +120,9 @@ static bool add_atomic(builder *commit, const kvg_fdb_mutation *mutation, kvg_by
             return false;
     }
 
-    kvg_op *last = commit->op_count == 0 ? NULL : &commit->ops[commit->op_count - 1];
-    if (last != NULL && last->kind == KVG_OP_EDIT && kvg_bytes_equal(last->key, mutation->key)) {
+    kvg_op *last = &commit->ops[KVG_MAX(commit->op_count, (size_t)1) - 1];
+    if (commit->op_count > 0 && last->kind == KVG_OP_EDIT &&
+        kvg_bytes_equal(last->key, mutation->key)) {
         ((atomic_run *)last->edit)->mutations.size += encoded.size;
         if (!mutation->no_conflict)
             last->flags = 0;

@@ -169,7 +169,7 @@ static fdb_error_t list_addresses(const FDBTransaction *tr, FDBFuture *future)
                           address->tls ? ":tls" : "");
         kvg_buffer_put_byte(&future->bytes, 0);
     }
-    const char **strings = future->array = malloc(cluster->address_count * sizeof *strings);
+    const char **strings = future->array = malloc((cluster->address_count + 1) * sizeof *strings);
     if (strings == NULL || future->bytes.failed)
         return KVG_FDB_NO_MEMORY;
     const char *next = (const char *)future->bytes.data;

@@ -91,7 +91,7 @@ void kvg_fdb_tuple_get_string(kvg_bytes element, kvg_buffer *out)
 
 bool kvg_fdb_tuple_put_integer(kvg_buffer *out, kvg_bytes decimal)
 {
-    const bool negative = kvg_bytes_start_with(decimal, KVG_LITERAL("-"));
+    const bool negative = decimal.size > 0 && decimal.data[0] == '-';
     const kvg_bytes digits = kvg_bytes_after(decimal, negative);
     if (digits.size == 0 || (digits.data[0] == '0' && decimal.size > 1))
         return false;
