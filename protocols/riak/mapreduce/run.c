@@ -1,4 +1,6 @@
 /* Running a job: from its inputs, through its stages, to the outlet. */
+#include <assert.h>
+
 #include "gateway/base/text.h"
 #include "protocols/riak/mapreduce/function.h"
 #include "protocols/riak/model/refusal.h"
@@ -187,6 +189,7 @@ static bool feed_targets(kvg_riak_run_of_job *run)
 bool kvg_riak_job_run(const kvg_riak_job *job, kvg_riak_client *client, kvg_arena *arena,
                       kvg_riak_outlet *outlet, kvg_error *err)
 {
+    assert(job->phase_count > 0);
     kvg_riak_run_of_job run = {.reader = {take_keys, send_results},
                                .job = job,
                                .outlet = outlet,

@@ -323,20 +323,22 @@ bool kvg_riak_layer_write(json_t *props, kvg_arena *arena, kvg_bytes *out, kvg_e
 static bool apply_update(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
 {
     const kvg_riak_props_update *update = (const kvg_riak_props_update *)edit;
-    json_t *merged = json_object();
-    const bool ok = (call->old == NULL || kvg_riak_layer_read(call->old->value, merged, err)) &&
-                    kvg_riak_layer_read(update->changes, merged, err) &&
-                    kvg_riak_layer_write(merged, call->arena, &call->value, err);
-    json_decref(merged);
-    if (!ok)
-        return false;
+    const kvg_bytes old = call->old != NULL ? call->old->value : (kvg_bytes){0};
     kvg_riak_props before = update->base;
-    if (call->old != NULL)
-        kvg_riak_props_apply(&before, call->old->value);
-    kvg_riak_props after = update->base;
-    kvg_riak_props_apply(&after, call->value);
+    kvg_riak_props_apply(&before, old);
+    kvg_riak_props after = before;
+    kvg_riak_props_apply(&after, update->changes);
+    json_t *merged = json_object();
+    bool ok = kvg_riak_props_check_change(&before, &after, err) &&
+              kvg_riak_layer_read(old, merged, err) &&
+              kvg_riak_layer_read(update->changes, merged, err);
+    /* These only repeat the type's definition, and must not outlast it. */
+    json_object_del(merged, "datatype");
+    json_object_del(merged, "write_once");
+    ok = ok && kvg_riak_layer_write(merged, call->arena, &call->value, err);
+    json_decref(merged);
     call->action = KVG_EDIT_PUT;
-    return kvg_riak_props_check_change(&before, &after, err);
+    return ok;
 }
 
 const kvg_edit kvg_riak_props_edit = {"riak properties", apply_update};

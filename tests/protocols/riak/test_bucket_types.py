@@ -38,10 +38,11 @@ def test_a_created_type_serves_at_once_and_lasts(make_gateway, store):
 
 
 def test_the_configuration_takes_a_type_over_but_hides_nothing(make_gateway):
-    gateway = make_gateway("riak_http", riak={"bucket_types": {"old": {}}}).start()
+    gateway = make_gateway("riak_http", riak={"bucket_types": {"old": {"datatype": "hll"}}}).start()
     command(gateway, "create", "tags", SET)
     assert Client(gateway).post_json(TAGS, {"add": "a"}).status == 204
     assert Client(gateway).set_props("/types/old", n_val=7).status == 204
+    assert Client(gateway).set_props("/types/old/buckets/b", datatype="hll").status == 204
     gateway.stop()
     gateway.config["riak"] = {"bucket_types": {"tags": {"datatype": "map"}}}
     assert "tags: {datatype: set}" in gateway.start_refused()
@@ -49,6 +50,7 @@ def test_the_configuration_takes_a_type_over_but_hides_nothing(make_gateway):
     assert Client(gateway.start()).get(TAGS).json()["value"] == ["a"]
     assert Admin(gateway).get("/api/riak/bucket-types/tags")["configured"]
     assert json.loads(command(gateway, "create", "old", "--json").stdout)["props"]["n_val"] == 3
+    assert "datatype" not in Client(gateway).get("/types/old/buckets/b/props").json()["props"]
 
 
 def test_the_api_takes_the_grants_that_it_would_through_riak(make_gateway):

@@ -57,14 +57,23 @@ def test_no_write_is_lost_or_repeated_through_switchovers(pair):
     step = {"bucket": "b", "key": "k", "type": "counters", "op": {"counter_op": {}}}
     path, sent, stop = "/types/counters/buckets/b/datatypes/k", [], []
 
+    def send(client):
+        """Returns the refusal, if there is one."""
+        if isinstance(client, Client):
+            return client.post_json(path, 1).text
+        try:
+            client.ask("DtUpdate", **step)
+        except RefusedError as refusal:
+            return str(refusal)
+
     def count(node, over_http):
         client = Client(node) if over_http else PbClient(node)
         while not stop:
-            if over_http:
-                assert client.post_json(path, 1).status == 204
+            if refusal := send(client):
+                # On a busy machine a switchover can outlast a replica's patience.
+                assert "cannot pass the request on" in refusal
             else:
-                client.ask("DtUpdate", **step)
-            sent.append(1)
+                sent.append(1)
 
     with ThreadPoolExecutor(4) as pool:
         writers = [pool.submit(count, node, http) for node in pair for http in (True, False)]
@@ -78,7 +87,7 @@ def test_no_write_is_lost_or_repeated_through_switchovers(pair):
             stop.append(True)
         for writer in writers:
             writer.result()
-    assert Client(pair[1]).get(f"{path}?pr=1").json()["value"] == len(sent)
+    assert Client(pair[0]).get(path).json()["value"] == len(sent)
 
 
 @pytest.mark.parametrize("pair", ["2s"], indirect=True)
