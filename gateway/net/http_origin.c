@@ -34,7 +34,7 @@ static bool dns_cannot_rebind(const kvg_http_site *site, kvg_bytes host)
 }
 
 /* A page may change these headers, but cannot keep its browser from sending the first. */
-static bool is_from_browser(const kvg_http_request *request)
+bool kvg_http_is_from_browser(const kvg_http_request *request)
 {
     return kvg_http_find(request, "accept-language").data != NULL ||
            kvg_bytes_start_with(kvg_http_find(request, "user-agent"), KVG_LITERAL("Mozilla/"));
@@ -50,7 +50,8 @@ static bool opens_front_page(const kvg_http_site *site, const kvg_http_request *
 bool kvg_http_check_origin(const kvg_http_site *site, kvg_http_request *request, kvg_error *err)
 {
     const bool is_own_name = dns_cannot_rebind(site, request->host);
-    request->may_be_rebound = !is_own_name && !request->client->secure && is_from_browser(request);
+    request->may_be_rebound =
+        !is_own_name && !request->client->secure && kvg_http_is_from_browser(request);
     if (site->loopback && !is_own_name && kvg_address_is_loopback(&request->client->address))
         return kvg_fail(err, KVG_DENIED,
                         "This listener is on loopback, and answers only to localhost, an IP "

@@ -9,3 +9,5 @@
 
 /* Fails with KVG_DENIED, naming the header. Sets request->may_be_rebound. */
 bool kvg_http_check_origin(const kvg_http_site *site, kvg_http_request *request, kvg_error *err);
+
+bool kvg_http_is_from_browser(const kvg_http_request *request);

@@ -53,14 +53,12 @@ bool kvg_riak_client_login(kvg_riak_client *client, const kvg_bytes *name, kvg_b
     kvg_session *session = client->session;
     if (name != NULL && kvg_session_login(session, *name, password, err))
         return true;
-    const bool open = kvg_session_is_open_access(session);
-    if (name != NULL && !open)
+    if (name != NULL && !kvg_session_is_open_access(session))
         return false;
     if (!kvg_bytes_equal(kvg_session_user(session), KVG_ANONYMOUS) &&
         !kvg_session_become(session, KVG_ANONYMOUS, err))
         return false;
-    const kvg_user *anonymous = open ? NULL : kvg_user_find(session, KVG_ANONYMOUS);
-    return open || (anonymous != NULL && anonymous->grant_count > 0) ||
+    return kvg_session_admits_anonymous(session) ||
            kvg_fail(err, KVG_DENIED, "this listener needs a user name and a password");
 }
 

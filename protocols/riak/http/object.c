@@ -1,5 +1,6 @@
 /* The resources of one key: its object, and its preflist. */
 #include "gateway/net/http_negotiate.h"
+#include "gateway/net/http_origin.h"
 #include "protocols/riak/http/content.h"
 #include "protocols/riak/model/refusal.h"
 #include "protocols/riak/ring.h"
@@ -61,6 +62,13 @@ static void show_sibling_parts(kvg_riak_call *call, const kvg_riak_object *objec
     kvg_riak_reply_parts(call, 300, boundary, &body);
 }
 
+/* A page that one user stored must not run on this origin, with the login of whoever opens it. */
+static void confine(kvg_http_request *request)
+{
+    kvg_http_add_header(request, KVG_LITERAL("Content-Security-Policy"), KVG_LITERAL("sandbox"));
+    kvg_http_add_header(request, KVG_LITERAL("X-Content-Type-Options"), KVG_LITERAL("nosniff"));
+}
+
 /* `status` is for an object with one value. */
 static void show(kvg_riak_call *call, const kvg_riak_object *object, kvg_http_version version,
                  int status)
@@ -74,6 +82,8 @@ static void show(kvg_riak_call *call, const kvg_riak_object *object, kvg_http_ve
     if (object->count == 1) {
         const kvg_riak_content *content = &object->siblings[0].content;
         kvg_riak_content_describe(call, content);
+        if (kvg_http_is_from_browser(request))
+            confine(request);
         if (status == 200)
             kvg_http_reply_range(request, version, NULL, content->value);
         else

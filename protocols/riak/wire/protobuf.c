@@ -1,5 +1,7 @@
 #include "protocols/riak/wire/protobuf.h"
 
+#include <assert.h>
+
 enum { VARINT = 0, FIXED_64 = 1, SIZED = 2, FIXED_32 = 5, TYPE_BITS = 3, MOST_VARINT_BYTES = 10 };
 
 /* ---- Reading ---- */
@@ -138,6 +140,7 @@ void kvg_riak_pb_end(kvg_buffer *out, kvg_riak_pb_mark mark)
 {
     if (out->failed)
         return;
+    assert(out->data != NULL);
     const size_t size = out->size - mark.start;
     const size_t shift = mark.size_at + varint_size(size) - mark.start;
     if (shift > 0) {

@@ -120,3 +120,18 @@ def test_the_listeners_own_names_and_pages_are_let_in(make_gateway):
     for host in ("localhost:8098", "LOCALHOST", "db.localhost", "[::1]:8098", "riak.test:80"):
         own = {"Host": host, "Origin": f"http://{host}", "Referer": f"http://{host}/page"}
         assert riak.get("/ping", own | {"Sec-Fetch-Site": "same-origin"}).status == 200
+
+
+def test_a_stored_page_runs_no_script_in_a_browser(guarded):
+    riak, path = Client(guarded, headers=login("writer")), "/buckets/mine/keys/page"
+    browser = {"User-Agent": "Mozilla/5.0", "Content-Type": "text/html"}
+    stored = riak.put(f"{path}?returnbody=true", "<script></script>", browser)
+    for reply in (stored, riak.get(path, browser)):
+        assert reply.headers["Content-Security-Policy"] == "sandbox"
+        assert reply.headers["X-Content-Type-Options"] == "nosniff"
+    assert riak.delete(path).status == 204
+
+
+def test_an_anonymous_grant_elsewhere_admits_nobody(make_gateway):
+    users = {**USERS, "anonymous": {"grants": {"system/admin": "read"}}}
+    assert Client(make_gateway("riak_http", users=users).start()).get("/stats").status == 401
