@@ -203,17 +203,17 @@ bool kvg_stream_put(kvg_stream *stream, kvg_message_kind kind, kvg_bytes payload
     if (kvg_buffer_extend(output, HEAD_BYTES) == NULL)
         return kvg_fail_memory(err);
     ZSTD_inBuffer in = {payload.data, payload.size, 0};
-    for (size_t left = payload.size; left > 0 && !output->failed;) {
+    for (size_t left = payload.size; left > 0;) {
         ZSTD_outBuffer out = {kvg_buffer_reserve(output, ZSTD_CStreamOutSize()),
                               ZSTD_CStreamOutSize(), 0};
-        left = out.dst == NULL ? 0 : ZSTD_compressStream2(stream->packer, &out, &in, ZSTD_e_flush);
+        if (out.dst == NULL)
+            return kvg_fail_memory(err);
+        left = ZSTD_compressStream2(stream->packer, &out, &in, ZSTD_e_flush);
         if (ZSTD_isError(left))
             return kvg_fail(err, KVG_NO_MEMORY, "cannot compress: %s", ZSTD_getErrorName(left));
         output->size += out.pos;
         left += in.size - in.pos;
     }
-    if (output->failed)
-        return kvg_fail_memory(err);
     uint8_t *head = output->data + start;
     const size_t packed = output->size - start - HEAD_BYTES;
     kvg_store_le32(head, kind);

@@ -145,13 +145,8 @@ static void review(kvg_replication *self, uint64_t *saved_at_us)
                                              kvg_monotonic_us() - *saved_at_us > SAVE_US);
     pthread_mutex_unlock(&self->lock);
     kvg_journal_keep_after(self->env.data.journal, oldest);
-    if (is_due && pthread_mutex_trylock(&self->role_lock) == 0) {
-        kvg_error err;
+    if (is_due && kvg_standing_try_save(self))
         *saved_at_us = kvg_monotonic_us();
-        if (!kvg_standing_save(self, &err))
-            kvg_log(KVG_LOG_WARNING, "cannot note the other nodes: %s", err.message);
-        pthread_mutex_unlock(&self->role_lock);
-    }
 }
 
 static void run_clerk(kvg_replication *self, void *unused)
@@ -329,9 +324,8 @@ void kvg_replication_close(kvg_replication *self)
     kvg_standing_change_course(self);
     while (self->threads > 0)
         usleep(POLL_US);
-    kvg_error err;
-    if (self->is_unsaved && !kvg_standing_save(self, &err))
-        kvg_log(KVG_LOG_WARNING, "cannot note the other nodes: %s", err.message);
+    if (self->is_unsaved)
+        kvg_standing_try_save(self);
     kvg_archive_close(self->archive);
     const int fds[] = {self->control_fd, self->stop_fd, self->course_fd};
     for (size_t i = 0; i < KVG_COUNT(fds); i++) {

@@ -133,6 +133,8 @@ void kvg_bell_ring(kvg_bell *bell);
 
 bool kvg_standing_load(kvg_replication *self, kvg_error *err);
 bool kvg_standing_save(kvg_replication *self, kvg_error *err);
+/* Takes the role lock itself, or returns false if that is held. A failure to save is logged. */
+bool kvg_standing_try_save(kvg_replication *self);
 /* Takes `primary`, which may be NULL, for the primary of a later reign. If this node was the
  * primary, it is one no more. */
 bool kvg_standing_yield(kvg_replication *self, kvg_reign reign, const kvg_node *primary,

@@ -222,6 +222,11 @@ void kvg_roster_heed(kvg_replication *self, const kvg_roster *roster, kvg_roster
         pthread_mutex_unlock(&self->role_lock);
     }
     pthread_mutex_lock(&self->lock);
+    const size_t known = self->standing.member_count;
     take_in(self, roster, source);
+    const bool has_grown = self->standing.member_count > known;
     pthread_mutex_unlock(&self->lock);
+    /* A promotion after a crash must reckon with the newcomer. */
+    if (has_grown)
+        kvg_standing_try_save(self);
 }

@@ -132,6 +132,17 @@ bool kvg_standing_save(kvg_replication *self, kvg_error *err)
     return ok;
 }
 
+bool kvg_standing_try_save(kvg_replication *self)
+{
+    if (pthread_mutex_trylock(&self->role_lock) != 0)
+        return false;
+    kvg_error err;
+    if (!kvg_standing_save(self, &err))
+        kvg_log(KVG_LOG_WARNING, "cannot note the other nodes: %s", err.message);
+    pthread_mutex_unlock(&self->role_lock);
+    return true;
+}
+
 /* What it has is all that there is to have, so no reply waits for copies of it. */
 static void take_office(kvg_replication *self)
 {

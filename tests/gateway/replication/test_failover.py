@@ -144,7 +144,7 @@ def test_a_replica_is_refused_while_a_quorum_could_hide_among_the_absent(make_cl
     primary, replica = start_pair(cluster)
     other = cluster.add(primary).start()
     replica.await_status(copies=3)
-    replica.kill()
+    replica.stop()
     put(primary, 4)
     primary.kill()
     other.kill()
