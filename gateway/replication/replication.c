@@ -138,7 +138,8 @@ static void review(kvg_replication *self, uint64_t *saved_at_us)
         kvg_members_review(self);
     for (size_t i = 0; i < self->standing.member_count; i++) {
         const kvg_member *member = &self->standing.members[i];
-        if (member->node.id != self->standing.primary_id && member->position != 0)
+        /* Even at 0, which may only be what was last saved. */
+        if (member->node.id != self->standing.primary_id)
             oldest = KVG_MIN(oldest, member->position);
     }
     const bool is_due = self->is_unsaved || (self->standing.member_count > 0 &&
