@@ -21,10 +21,7 @@ static bool is_anonymous(const kvg_as_client *client)
 
 bool kvg_as_client_is_admitted(kvg_as_client *client)
 {
-    if (!is_anonymous(client) || kvg_session_is_open_access(client->session))
-        return true;
-    const kvg_user *anonymous = kvg_user_find(client->session, KVG_ANONYMOUS);
-    return anonymous != NULL && anonymous->grant_count > 0;
+    return !is_anonymous(client) || kvg_session_admits_anonymous(client->session);
 }
 
 static void log_refusal(kvg_as_service *service, const kvg_error *err)

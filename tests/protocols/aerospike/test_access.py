@@ -73,6 +73,12 @@ def test_nothing_is_served_before_a_login(guarded):
         assert connection.exchange(large, None) == ["rc=80"]
 
 
+def test_a_grant_to_anonymous_for_something_else_admits_no_stranger(make_gateway):
+    users = USERS | {"anonymous": {"grants": {"system/admin": "read"}}}
+    gateway = make_gateway("aerospike", users=users).start()
+    assert info(gateway, "udf-list") == "ERROR:80:not authenticated"
+
+
 def test_a_user_reaches_only_its_own_sets(guarded, tmp_path):
     with log_in(guarded, "shop") as shop:
         shop.put(CART, {"a": 1})
