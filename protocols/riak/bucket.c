@@ -226,18 +226,23 @@ bool kvg_riak_follow(kvg_riak_client *client, const kvg_riak_type *type, kvg_byt
             kvg_riak_get(bucket, key, out, err));
 }
 
+bool kvg_riak_check_writable(const kvg_riak_bucket *bucket, kvg_error *err)
+{
+    return require_primary(bucket, KVG_RIGHT_WRITE, err);
+}
+
 static bool run_edit(kvg_riak_bucket *bucket, kvg_bytes key, const kvg_edit *edit, bool creates,
                      kvg_riak_object *out, kvg_error *err)
 {
     const uint64_t start_us = kvg_monotonic_us();
     kvg_session *session = bucket->client->session;
+    if ((out != NULL && !require(bucket, KVG_RIGHT_READ, err)) ||
+        !kvg_riak_check_writable(bucket, err))
+        return false;
     if (bucket->props.precommit || bucket->props.postcommit)
         return require(bucket, KVG_RIGHT_WRITE, err) &&
                kvg_fail(err, KVG_UNSUPPORTED,
                         "commit hooks are not implemented, and this bucket has some");
-    if ((out != NULL && !require(bucket, KVG_RIGHT_READ, err)) ||
-        !require_primary(bucket, KVG_RIGHT_WRITE, err))
-        return false;
     ask_copies(bucket);
     const kvg_collection_info *info = kvg_catalog_find(session, bucket->collection);
     if (info == NULL && !creates)

@@ -67,6 +67,10 @@ bool kvg_riak_follow(kvg_riak_client *client, const kvg_riak_type *type, kvg_byt
                      kvg_bytes key, kvg_arena *arena, kvg_riak_bucket *bucket, kvg_riak_object *out,
                      kvg_error *err);
 
+/* For a caller that judges a write by the properties, of which a replica may have an old copy.
+ * Fails with KVG_READ_ONLY there. */
+bool kvg_riak_check_writable(const kvg_riak_bucket *bucket, kvg_error *err);
+
 /* Both fill in the rest of the edit. `out` is optional, and gets the object as they leave it, which
  * takes the right to read too. They fail with KVG_UNSUPPORTED in a bucket with commit hooks. */
 bool kvg_riak_store(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_put *put, kvg_riak_object *out,

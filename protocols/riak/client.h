@@ -41,8 +41,8 @@ bool kvg_riak_client_login(kvg_riak_client *client, const kvg_bytes *name, kvg_b
                            kvg_error *err);
 
 /* For a long request, between two pieces of its work. Fails with KVG_TIMEOUT once it is in the last
- * millisecond of `timeout_ms`, unless that is 0, and with KVG_UNAVAILABLE if the gateway can wait no longer to
- * stop. */
+ * millisecond of `timeout_ms`, unless that is 0, and with KVG_UNAVAILABLE if the gateway can wait
+ * no longer to stop. */
 bool kvg_riak_client_check_time(const kvg_riak_client *client, uint64_t start_us,
                                 uint64_t timeout_ms, kvg_error *err);
 

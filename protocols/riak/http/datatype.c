@@ -87,6 +87,7 @@ bool kvg_riak_http_datatype(kvg_riak_call *call)
         return redirect_to_counter(call);
     bool with_context = true;
     if (!kvg_riak_check_tuning(call) || !kvg_riak_flag(call, "include_context", &with_context) ||
+        (call->request->method == KVG_HTTP_POST && !kvg_riak_check_writable(bucket, call->err)) ||
         !kvg_riak_load_props(bucket, call->err))
         return false;
     if (!bucket->props.allow_mult)
@@ -103,7 +104,8 @@ bool kvg_riak_http_datatype(kvg_riak_call *call)
 
 static bool add_to_counter(kvg_riak_call *call, kvg_riak_object *out)
 {
-    if (!kvg_riak_load_props(&call->bucket, call->err))
+    if (!kvg_riak_check_writable(&call->bucket, call->err) ||
+        !kvg_riak_load_props(&call->bucket, call->err))
         return false;
     if (!call->bucket.props.allow_mult)
         return kvg_riak_answer(call, 409, KVG_RIAK_TEXT,

@@ -164,7 +164,9 @@ static bool find_function(const reading *r, const written_phase *given, kvg_riak
             kvg_riak_term_is(given->function, out->function->name))
             return true;
     if (!is_given(given->function))
-        return kvg_fail(r->err, KVG_UNSUPPORTED, "worker_startup_failed: {strfun,not_allowed}: phases of Erlang source are not implemented");
+        return kvg_fail(r->err, KVG_UNSUPPORTED,
+                        "worker_startup_failed: {strfun,not_allowed}: phases of Erlang source are "
+                        "not implemented");
     return kvg_fail(r->err, KVG_UNSUPPORTED,
                     "the %s function %.*s:%.*s is not implemented; only those of "
                     "riak_kv_mapreduce are",

@@ -86,7 +86,7 @@ static bool update(kvg_riak_request *request, layout at, kvg_bytes key, kvg_riak
     kvg_error *err = request->err;
     const kvg_riak_kind asked = edit->change->label.kind;
     kvg_riak_kind kind;
-    if (!find_kind(request, true, &kind))
+    if (!kvg_riak_check_writable(&request->bucket, err) || !find_kind(request, true, &kind))
         return false;
     if (asked != kind && kvg_riak_bucket_is_untyped(&request->bucket))
         return kvg_fail(err, KVG_INVALID, "\"non-counter operation on default bucket\"");
