@@ -102,7 +102,7 @@ bool kvg_tnt_update_nested(const kvg_tnt_operation *operation, kvg_bytes old, kv
         return false;
     kvg_mp_item parent = {0};
     const size_t head_bytes = kvg_mp_peek(at.parent, &parent);
-    change planned;
+    change planned = {0};
     if (!plan(operation, &at, parent, arena, &planned, err))
         return false;
 

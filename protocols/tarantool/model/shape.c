@@ -48,7 +48,7 @@ bool kvg_tnt_read_rectangle(kvg_bytes array, uint32_t dimension, const char *rol
             return kvg_tnt_fail(err, FIELD_TYPE, number, "number", kvg_tnt_kind_name(item.type));
         }
         const double value = kvg_tnt_real_of(&item) + 0.0; /* Which makes -0 a plain 0. */
-        double *low = &out->at[i % dimension], *high = low + dimension;
+        double *low = &out->at[i < dimension ? i : i - dimension], *high = low + dimension;
         *high = i < dimension ? value : fmax(*low, value);
         *low = i < dimension ? value : fmin(*low, value);
     }
@@ -110,7 +110,7 @@ bool kvg_tnt_add_shape_terms(const kvg_tnt_index *index, kvg_bytes value, kvg_te
 {
     kvg_buffer encoded = kvg_tnt_key_buffer(terms->arena);
     if (index->kind == KVG_TNT_RTREE) {
-        kvg_tnt_rectangle rectangle;
+        kvg_tnt_rectangle rectangle = {0};
         if (!kvg_tnt_read_rectangle(value, index->dimension, "Field", &rectangle, err))
             return false;
         kvg_tnt_put_rectangle(&encoded, &rectangle, index->dimension);

@@ -106,7 +106,7 @@ static bool perform(draft *d, const kvg_tnt_space *space, kvg_tnt_operation *ope
                     kvg_arena *arena, kvg_error *err)
 {
     const bool nested = operation->path_start > 0;
-    const char symbol = nested ? '.' : operation->symbol[0];
+    const int symbol = nested ? '.' : operation->symbol[0];
     int64_t field = operation->field;
     if (field < 0)
         field += d->field_count + (symbol == '!');
