@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "gateway/base/distinct.h"
 #include "protocols/aerospike/model/bit_field.h"
 #include "protocols/aerospike/model/value.h"
 
@@ -129,33 +130,13 @@ void kvg_as_sketch_merge(const kvg_as_sketch *to, const kvg_as_sketch *from)
 
 /* ---- Estimates ---- */
 
-/* What the empty registers, which are this share of all, weigh in the estimate. */
-static double weight_of_empty(double share)
-{
-    double sum = share, before = -1;
-    for (int i = 0; sum != before; i++) {
-        before = sum;
-        share *= share;
-        sum += ldexp(share, i);
-    }
-    return sum;
-}
-
-/* Otmar Ertl's improved estimator, which needs no table of corrections for small counts. No real
- * count comes near the highest rank, so that needs no correction either. */
 double kvg_as_sketch_count(const kvg_as_sketch *sketch)
 {
     const size_t total = register_count(sketch->shape);
     uint32_t with_rank[RANKS] = {0};
     for (size_t i = 0; i < total; i++)
         with_rank[register_at(sketch, i) >> sketch->shape.minhash_bits]++;
-    if (with_rank[0] == total)
-        return 0;
-    const double m = (double)total;
-    double weight = 0;
-    for (int rank = RANKS - 1; rank > 0; rank--)
-        weight = (weight + with_rank[rank]) / 2;
-    return m * m / (2 * M_LN2 * (weight + m * weight_of_empty(with_rank[0] / m)));
+    return kvg_distinct_estimate(with_rank, RANKS);
 }
 
 /* A register is the same in all when the union's winning member is in all, or by chance. Those that

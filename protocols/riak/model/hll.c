@@ -3,6 +3,8 @@
 #include <math.h>
 #include <openssl/sha.h>
 
+#include "gateway/base/distinct.h"
+
 enum { HASH_BITS = 64, ENTRY_BYTES = 3 };
 
 static size_t registers_at(unsigned precision)
@@ -114,32 +116,11 @@ bool kvg_riak_sketch_store(const kvg_riak_sketch *sketch, kvg_arena *arena, kvg_
     return kvg_buffer_finish(&stored, out, err);
 }
 
-/* The estimator is Otmar Ertl's, which needs no tables of corrections. This series makes up for the
- * registers that are still empty. Its other one, for those that are full, would matter only near
- * 2^64 members. */
-static double sigma(double empty_share)
-{
-    double sum = empty_share;
-    double power = empty_share;
-    for (int doublings = 0; power > 0; doublings++) {
-        power *= power;
-        sum += ldexp(power, doublings);
-    }
-    return sum;
-}
-
 uint64_t kvg_riak_sketch_estimate(const kvg_riak_sketch *sketch)
 {
     const size_t count = registers_at(sketch->precision);
     uint32_t having[HASH_BITS] = {0};
     for (size_t i = 0; i < count; i++)
         having[sketch->registers[i]]++;
-    if (having[0] == count)
-        return 0;
-    const double registers = (double)count;
-    double sum = 0;
-    for (unsigned value = highest_value(sketch->precision); value > 0; value--)
-        sum = (sum + having[value]) / 2;
-    sum += registers * sigma(having[0] / registers);
-    return (uint64_t)fmin(round(registers * registers / (2 * M_LN2 * sum)), 0x1p63);
+    return (uint64_t)fmin(round(kvg_distinct_estimate(having, HASH_BITS)), 0x1p63);
 }
