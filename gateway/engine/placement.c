@@ -1,4 +1,5 @@
 /* Holds a plan to where the collections live, and says where new ones go. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "gateway/engine/catalog_store.h"
@@ -24,6 +25,7 @@ void kvg_routing_free(void *object)
 /* Of system/PROTOCOL/..., the protocol's name and its slash. */
 static kvg_bytes protocol_prefix(kvg_bytes system_name)
 {
+    assert(system_name.data != NULL);
     const kvg_bytes rest = kvg_bytes_after(system_name, KVG_SYSTEM_PREFIX.size);
     size_t size = 0;
     while (size < rest.size && rest.data[size] != '/')

@@ -158,8 +158,8 @@ bool kvg_remote_write_head(kvg_remote *remote, kvg_head next, const kvg_write *c
 /* A collection's record in table 0. One that is dropped has only its ids. */
 typedef struct {
     uint64_t id, table_id, ended_table_id, moved_by;
-    uint32_t number;
     kvg_bytes name, definition, building;
+    uint32_t number;
     bool is_dropped, untidy, is_building;
 } kvg_mirror_entry;
 
