@@ -10,7 +10,9 @@ from tests.support.gateway import KVGATE, ROOT, free_port
 from tests.support.redis_servers import RedisServer
 from tools.benchmark.cases import CASES, PROXIES
 from tools.benchmark.measure import Results, Sample
+from tools.benchmark.replication import growth
 from tools.benchmark.report import proxies, rates
+from tools.benchmark.servers import BenchError
 
 LOADGEN = ROOT / "zig-out/bin/kvgate-loadgen"
 
@@ -124,3 +126,10 @@ def test_a_changed_value_is_a_wrong_reply(gateway):
     client.close()
     for operation, key in [("get", 7), ("update", 7), ("lua", 7), ("range", 0)]:
         assert drive(port, f"tarantool-{operation}").stderr.startswith(f"key {key}: wrong reply")
+
+
+def test_a_replica_that_reconnects_spoils_the_count_of_bytes():
+    assert growth({"127.0.0.1:1": 10}, {"127.0.0.1:1": 25}) == 15
+    for after in {}, {"127.0.0.1:2": 25}:
+        with pytest.raises(BenchError, match="lost its connection"):
+            growth({"127.0.0.1:1": 10}, after)

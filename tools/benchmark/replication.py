@@ -7,6 +7,7 @@ import socket
 import statistics
 import struct
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -31,14 +32,18 @@ class Pair:
     replica: Server
     source_port: int  # Of the primary, where the replica connects.
 
-    def wire_bytes(self) -> int:
-        """What the replica has received from its primary, as the kernel counts it."""
+    def wire_bytes(self) -> dict[str, int]:
+        """What the replica has received from its primary, by connection, as the kernel counts."""
         command = ["ss", "-tinpH", f"dport = :{self.source_port}"]
         listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        found = re.findall(rf"pid={self.replica.pid},.*\n.*bytes_received:(\d+)", listing)
-        if not found:
-            raise BenchError("the replica has lost its connection")
-        return sum(map(int, found))
+        line = rf"(\S+) +\S+ +users:.*pid={self.replica.pid},.*\n.*bytes_received:(\d+)"
+        return {address: int(count) for address, count in re.findall(line, listing)}
+
+
+def growth(before: dict[str, int], after: dict[str, int]) -> int:
+    if not before or before.keys() != after.keys():
+        raise BenchError("the replica has lost its connection, and with it the count of its bytes")
+    return sum(after.values()) - sum(before.values())
 
 
 class Probe:
@@ -72,7 +77,9 @@ class Probe:
     def lag_seconds(self) -> float:
         self.count += 1
         marker = b"\xaeprobe-%08d" % self.count
-        self.ask(self.primary, REPLACE, [b"\x21\x92" + self.key + marker])
+        reply = self.ask(self.primary, REPLACE, [b"\x21\x92" + self.key + marker])
+        if marker not in reply:
+            raise BenchError(f"the primary has refused a write: {reply!r}")
         began = time.monotonic()
         while marker not in self.ask(self.replica, SELECT, [b"\x12\x01", b"\x20\x91" + self.key]):
             if time.monotonic() - began > PATIENCE_S:
@@ -116,7 +123,9 @@ def tarantool(setup: Setup, first: Path, second: Path) -> Iterator[Pair]:
         (folder / "init.lua").write_text(
             f"""box.cfg({{
                 feedback_enabled = false, wal_mode = 'write', readahead = {2**20},
-                memtx_memory = {2**28 + setup.records * 1024}, {options}
+                memtx_memory = {2**28 + setup.records * 1024},
+                -- With the default, a replica that is this busy gets cut off.
+                replication_timeout = {PATIENCE_S}, {options}
             }})
             {then}
             box.cfg({{ listen = '127.0.0.1:{port}' }})"""
@@ -171,7 +180,7 @@ def run_once(setup: Setup, launch: Launch, seed: int) -> Figures:
         pair.replica.settle()
         probe.lag_seconds()
         cpu_seconds = pair.replica.settle() - cpu_before
-        wire_bytes = pair.wire_bytes() - bytes_before
+        wire_bytes = growth(bytes_before, pair.wire_bytes())
         rate, lags = write_and_probe(setup, pair, probe, seed)
         probe.close()
     return Figures(
@@ -193,6 +202,7 @@ def measure(setup: Setup) -> str:
     runs: dict[str, list[Figures]] = {name: [] for name in launches}
     for seed in range(1, setup.runs + 1):
         for name, launch in launches.items():
+            print(f"replication: {name}", file=sys.stderr)
             runs[name].append(run_once(setup, launch, seed))
     medians = {
         name: Figures(*map(statistics.median, zip(*map(astuple, found), strict=True)))
