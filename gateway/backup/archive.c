@@ -189,12 +189,15 @@ static bool resume(kvg_archive *self, kvg_error *err)
 }
 
 /* A chain goes once a later base is itself older than the retention. It goes from its end, so that
- * what a crash leaves of it is whole. */
+ * what a crash leaves of it is whole. A process that was killed may have left that base's name
+ * unsynced. */
 static bool prune(kvg_archive *self, kvg_error *err)
 {
     const uint64_t now_us = present_us(self);
     kvg_buffer listed = {0};
-    bool ok = kvg_archive_list(self->settings->folder, &listed, err), is_superseded = false;
+    bool ok = kvg_system_fs()->sync_folder(kvg_system_fs(), self->settings->folder, err) &&
+              kvg_archive_list(self->settings->folder, &listed, err);
+    bool is_superseded = false;
     const kvg_archive_file *files = (const kvg_archive_file *)listed.data;
     for (size_t i = listed.size / sizeof *files; ok && i-- > 0;) {
         const uint64_t size = is_superseded ? size_of(self, files[i]) : 0;

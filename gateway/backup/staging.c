@@ -91,7 +91,8 @@ bool kvg_staging_install(const char *data_dir, kvg_error *err)
     kvg_file *lock;
     if (!fs->lock_folder(fs, data_dir, &lock, err))
         return false;
-    const bool ok = dissolve(data_dir, BUILDING, NULL, err) &&
+    /* A process that was killed may have left a name that the disk has yet to get. */
+    const bool ok = fs->sync_folder(fs, data_dir, err) && dissolve(data_dir, BUILDING, NULL, err) &&
                     (!exists(data_dir, WHOLE) || (move_files(data_dir, NULL, err) &&
                                                   rename_folder(data_dir, WHOLE, MOVING, err))) &&
                     dissolve(data_dir, MOVING, data_dir, err) && fs->sync_folder(fs, data_dir, err);

@@ -324,8 +324,10 @@ static bool cut_tail(kvg_journal *journal, const flaw *at, kvg_error *err)
         if (!kvg_journal_remove(journal, last, err))
             return false;
     }
-    if (!fs->list(fs, journal->options.folder, remove_leftover, journal, err) ||
-        !fs->sync_folder(fs, journal->options.folder, err))
+    /* The snapshot's name may so far be only in the page cache too, and it must reach the disk
+     * before the removal of the one that it replaces. */
+    if (!fs->sync_folder(fs, journal->options.folder, err) ||
+        !fs->list(fs, journal->options.folder, remove_leftover, journal, err))
         return false;
     if (at->offset == 0) {
         if ((last = kvg_journal_add_segment(journal, at->number)) == NULL)

@@ -212,6 +212,69 @@ static void a_crash_at_any_moment_keeps_a_prefix_with_all_that_was_acknowledged(
     fake_fs_free(fs);
 }
 
+typedef struct {
+    fake_fs *fs;
+    test_random *random; /* NULL when only the process dies. */
+    fake_fs *images[512];
+    size_t count;
+} album;
+
+static void take_image(void *context)
+{
+    album *self = context;
+    if (self->count < KVG_COUNT(self->images))
+        self->images[self->count++] = fake_fs_crash_image(self->fs, self->random);
+}
+
+/* Opens the folder, and with `maintains` takes a snapshot, with an image before each change. */
+static void run_with_images(album *self, uint64_t version, bool maintains)
+{
+    rig victim;
+    self->fs->before_change = take_image;
+    self->fs->context = self;
+    open_rig(&victim, self->fs, UINT32_MAX / 4);
+    assert_int_equal(victim.version, version);
+    check_prefix(&victim);
+    if (maintains)
+        assert_ok(kvg_local_maintain(victim.local, &err));
+    close_rig(&victim);
+    self->fs->before_change = NULL;
+}
+
+/* A start after `kill -9` sees names and bytes that the disk has yet to get. */
+static void power_loss_while_recovering_from_a_kill_loses_nothing(void **state)
+{
+    enum { OUTCOMES_OF_A_KILL = 32 };
+    test_random random = test_random_seeded(23);
+    rig self;
+    open_rig(&self, fake_fs_new(), UINT32_MAX / 4);
+    for (int snapshots = 0; snapshots < 3; snapshots++) {
+        assert_ok(kvg_local_maintain(self.local, &err));
+        steps(&self, KEYS);
+    }
+    close_rig(&self);
+
+    album kills = {.fs = self.fs};
+    run_with_images(&kills, self.version, true);
+    for (size_t i = 0; i < kills.count * OUTCOMES_OF_A_KILL; i++) {
+        album losses = {.fs = fake_fs_crash_image(kills.images[i % kills.count], NULL),
+                        .random = &random};
+        run_with_images(&losses, self.version, false);
+        fake_fs_free(losses.fs);
+        while (losses.count > 0) {
+            rig survivor;
+            open_rig(&survivor, losses.images[--losses.count], UINT32_MAX / 4);
+            assert_int_equal(survivor.version, self.version);
+            check_prefix(&survivor);
+            close_rig(&survivor);
+            fake_fs_free(survivor.fs);
+        }
+    }
+    while (kills.count > 0)
+        fake_fs_free(kills.images[--kills.count]);
+    fake_fs_free(self.fs);
+}
+
 /* ---- Damage ---- */
 
 /* A closed folder with a snapshot, segments before it that hold values, and several after it. */
@@ -566,6 +629,7 @@ int main(void)
     kvg_log_set_level(KVG_LOG_ERROR);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_crash_at_any_moment_keeps_a_prefix_with_all_that_was_acknowledged),
+        cmocka_unit_test(power_loss_while_recovering_from_a_kill_loses_nothing),
         cmocka_unit_test(a_flipped_bit_anywhere_is_refused_or_harmless),
         cmocka_unit_test(a_torn_tail_is_dropped_and_writing_goes_on),
         cmocka_unit_test(a_missing_file_is_named),
