@@ -8,14 +8,15 @@
  * a cold read. All that a call returns lives in the arena that it was given.
  * A store never rewinds that arena: other fibers may be using it too.
  *
- * A remote store is one without KVG_CAN_COMMIT_INLINE. It also has an epoch, a number on its server
- * that only rises. Reads and commits name the epoch that the caller knows, and the server refuses
- * them with KVG_FENCED, in the same atomic step, if its own is higher or it has none. Epoch 0 is
- * not checked. On that, and on records in table 0, the engine builds leases and shared catalogs, so
- * a store knows nothing of those. Table 0 has every ability, whatever the store declares. A remote
- * store answers when a write is as durable as its settings ask. Each call has a deadline, and fails
- * promptly with KVG_UNAVAILABLE while the server is known to be down. A commit is sent at most
- * once: if its answer is lost it fails with KVG_OUTCOME_UNKNOWN.
+ * A remote store is one without KVG_CAN_COMMIT_INLINE, other than an upstream (upstream.h). It also
+ * has an epoch, a number on its server that only rises. Reads and commits name the epoch that the
+ * caller knows, and the server refuses them with KVG_FENCED, in the same atomic step, if its own is
+ * higher or it has none. Epoch 0 is not checked. On that, and on records in table 0, the engine
+ * builds leases and shared catalogs, so a store knows nothing of those. Table 0 has every ability,
+ * whatever the store declares. A remote store answers when a write is as durable as its settings
+ * ask. Each call has a deadline, and fails promptly with KVG_UNAVAILABLE while the server is known
+ * to be down. A commit is sent at most once: if its answer is lost it fails with
+ * KVG_OUTCOME_UNKNOWN.
  *
  * tests/backends/conformance.c is this contract as a test, and every store passes it. */
 #pragma once
@@ -26,6 +27,7 @@
 #include "gateway/ir/record.h"
 
 typedef struct kvg_store kvg_store;
+typedef struct kvg_upstream_calls kvg_upstream_calls; /* upstream.h */
 
 typedef enum {
     KVG_DURABILITY_FSYNC, /* An acknowledged write survives power loss. */
@@ -208,9 +210,10 @@ typedef struct {
 /* The first member of a store's own struct. */
 struct kvg_store {
     const kvg_store_calls *calls;
-    uint32_t abilities;                /* KVG_CAN_* */
-    const void *domain;                /* Stores that share one can be written by one commit. */
-    _Atomic kvg_durability durability; /* What replies wait for; NONE for a remote store. */
+    uint32_t abilities;                 /* KVG_CAN_* */
+    const void *domain;                 /* Stores that share one can be written by one commit. */
+    _Atomic kvg_durability durability;  /* What replies wait for; NONE for a remote store. */
+    const kvg_upstream_calls *upstream; /* NULL unless it is one. */
 };
 
 /* What a reply that reveals `store`'s commit `version` must wait for. */
@@ -234,6 +237,7 @@ typedef struct {
      */
     const char *const *members;
     size_t member_count;
+    const char *upstream_of; /* For an upstream, the name of the one model that it serves. */
 } kvg_store_traits;
 
 enum { KVG_DEFAULT_LEASE_US = 5 * 1000 * 1000 };

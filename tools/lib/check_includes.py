@@ -19,7 +19,7 @@ SERVICES = [
     f"gateway/{name}/*" for name in ("migration", "replication", "backup", "admin", "config")
 ]
 OWN_PURE_CODE = ["{own}/wire/*", "{own}/model/*"]
-SHARED_BY_STORES = ["backends/local/*", "backends/partition/*"]
+SHARED_BY_STORES = ["backends/local/*", "backends/partition/*", "backends/upstream/*"]
 
 # What a file may include, by the first pattern that it matches. {own} is the file's module: the
 # first two parts of its path.
