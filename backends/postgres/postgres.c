@@ -197,7 +197,7 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
     kvg_pg_store *self = calloc(1, sizeof *self);
     if (self == NULL)
         return kvg_fail_memory(err);
-    self->base = (kvg_store){&CALLS, KVG_PG_ABILITIES, self, KVG_DURABILITY_NONE};
+    self->base = (kvg_store){&CALLS, KVG_PG_ABILITIES, self, .durability = KVG_DURABILITY_NONE};
     pthread_mutex_init(&self->server.lock, NULL);
     self->server.resolver = KVG_FIBER_MUTEX_INITIALIZER;
     kvg_table_set_init(&self->tables, &self->base, sizeof(kvg_table));

@@ -140,7 +140,7 @@ static bool read_redirection(kvg_bytes text, const kvg_endpoint *from, kvg_endpo
 {
     kvg_text_cut(&text, ' ');
     kvg_text_cut(&text, ' ');
-    if (!kvg_redis_read_endpoint(text, out))
+    if (!kvg_endpoint_read(text, out))
         return false;
     if (*out->host == 0)
         memcpy(out->host, from->host, sizeof out->host);

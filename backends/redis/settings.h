@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/ir/store.h"
-#include "gateway/net/peer.h"
+#include "gateway/net/peer_settings.h"
 
 enum {
     KVG_REDIS_MAX_ADDRESSES = 16,
@@ -45,6 +45,3 @@ bool kvg_redis_set_apart(void *settings, const char *name, kvg_error *err);
 /* Fails with KVG_INVALID, naming the key, unless both put the keys in the same place. */
 bool kvg_redis_same_keys(const kvg_redis_settings *running, const kvg_redis_settings *next,
                          kvg_error *err);
-
-/* Reads "HOST:PORT", where a numeric IPv6 host may have brackets, and the host may be empty. */
-bool kvg_redis_read_endpoint(kvg_bytes text, kvg_endpoint *out);

@@ -24,6 +24,7 @@ bool kvg_link_start_tls(kvg_link *link, uint64_t timeout_us, kvg_error *err);
 
 bool kvg_link_is_open(const kvg_link *link); /* Accepts NULL. */
 const kvg_endpoint *kvg_link_endpoint(const kvg_link *link);
+uint64_t kvg_link_opened_us(const kvg_link *link); /* On the monotonic clock. */
 /* Room for what its owner learnt in the handshake. It is freed with the link. */
 kvg_buffer *kvg_link_notes(kvg_link *link);
 
@@ -35,8 +36,8 @@ void kvg_link_flush(kvg_link *link);
  * silence. Fails with KVG_UNAVAILABLE, or with KVG_INVALID if TLS or the framer refuses. */
 bool kvg_link_receive(kvg_link *link, kvg_framer *framer, uint64_t timeout_us, kvg_bytes *frame,
                       kvg_error *err);
-/* Whether the next receive would return at once, with a frame. */
-bool kvg_link_has_frame(const kvg_link *link, kvg_framer *framer);
+/* Likewise if a whole frame has come already. It neither flushes nor parks. */
+bool kvg_link_poll(kvg_link *link, kvg_framer *framer, kvg_bytes *frame);
 /* Whether it is open, with nothing unsent or unreceived. */
 bool kvg_link_is_idle(const kvg_link *link);
 

@@ -149,8 +149,16 @@ static void fail(kvg_peer *peer, kvg_code code, const char *what, const char *re
 static void watch(kvg_peer *peer, uint32_t events)
 {
     kvg_error err;
-    if (!kvg_io_watch(&peer->io, events, &err))
+    if (!kvg_io_watch(&peer->io, peer->holds_input ? events & ~EPOLLIN : events, &err))
         fail(peer, KVG_UNAVAILABLE, "the connection was given up", err.message);
+}
+
+void kvg_peer_hold_input(kvg_peer *peer, bool holds)
+{
+    if (peer->holds_input == holds || peer->state != KVG_PEER_OPEN)
+        return;
+    peer->holds_input = holds;
+    watch(peer, peer->io.interest | EPOLLIN);
 }
 
 /* After a socket or TLS call that moved nothing: the events to wait for, or 0 once it has failed.

@@ -56,6 +56,7 @@ struct kvg_peer {
     kvg_address address;
     SSL *session;
     bool heard; /* The server has sent something. */
+    bool holds_input;
     kvg_io io;
 };
 
@@ -68,5 +69,7 @@ bool kvg_peer_find(kvg_peer *peer, const kvg_endpoint *endpoint, const kvg_peer_
 bool kvg_peer_open(kvg_peer *peer, const kvg_peer_handler *handler, kvg_error *err);
 /* Sends what the socket takes of the output, and the rest later. May call handler->failed. */
 void kvg_peer_send(kvg_peer *peer);
+/* Stops reading, so that the server has to wait, or reads again. May call handler->failed. */
+void kvg_peer_hold_input(kvg_peer *peer, bool holds);
 /* Drops the output, and calls no handler. Accepts a closed peer. */
 void kvg_peer_close(kvg_peer *peer);
