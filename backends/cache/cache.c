@@ -92,6 +92,7 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
         .get = kvg_cache_get,
         .scan = kvg_partition_scan,
         .commit = kvg_cache_commit,
+        .shard_of = kvg_partition_shard_of,
         .fence = kvg_cache_fence,
         .probe = kvg_partition_probe,
         .interruptions = kvg_partition_interruptions,

@@ -159,7 +159,18 @@ bool kvg_partition_get(kvg_table *table, kvg_bytes key, kvg_get_request request,
            part->store->calls->get(part, key, request, arena, out, err);
 }
 
-static bool check_fits_one_member(const kvg_write *write, size_t write_count, kvg_error *err)
+/* A member may be sharded itself. Its part of the table need not be open, as only the id counts. */
+uint64_t kvg_partition_shard_of(const kvg_table *table, kvg_bytes key)
+{
+    const kvg_partition *self = partition_of(table);
+    const size_t position = kvg_partition_owner(table, key);
+    const kvg_table part = {.store = self->members[position], .id = table->id};
+    const kvg_store_calls *calls = part.store->calls;
+    return position +
+           (calls->shard_of == NULL ? 0 : self->member_count * calls->shard_of(&part, key));
+}
+
+static bool check_has_no_unique_term(const kvg_write *write, kvg_error *err)
 {
     if (write->table->id == 0)
         return true;
@@ -168,9 +179,7 @@ static bool check_fits_one_member(const kvg_write *write, size_t write_count, kv
             return kvg_fail(err, KVG_UNSUPPORTED,
                             "a partitioned store cannot keep a unique secondary index");
     }
-    return write_count == 1 ||
-           kvg_fail(err, KVG_UNSUPPORTED,
-                    "a partitioned store cannot write several records in one commit");
+    return true;
 }
 
 bool kvg_partition_commit_to(kvg_partition *self, size_t position, kvg_commit *commit,
@@ -197,9 +206,13 @@ bool kvg_partition_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena
     size_t position = 0;
     for (size_t i = 0; i < commit->write_count; i++) {
         const kvg_write *write = &commit->writes[i];
-        if (!check_fits_one_member(write, commit->write_count, err))
+        const size_t owner = kvg_partition_owner(write->table, write->key);
+        if (!check_has_no_unique_term(write, err))
             return false;
-        position = kvg_partition_owner(write->table, write->key);
+        if (i > 0 && owner != position)
+            return kvg_fail(err, KVG_UNSUPPORTED,
+                            "a partitioned store cannot write several records in one commit");
+        position = owner;
     }
     return kvg_partition_commit_to((kvg_partition *)store, position, commit, arena, err);
 }

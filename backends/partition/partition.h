@@ -41,7 +41,8 @@ bool kvg_partition_get(kvg_table *table, kvg_bytes key, kvg_get_request request,
                        kvg_record *out, kvg_error *err);
 bool kvg_partition_scan(kvg_table *table, const kvg_page_request *request, kvg_arena *arena,
                         kvg_page *out, kvg_error *err);
-/* Outside table 0, a second write or a unique term fails with KVG_UNSUPPORTED. */
+uint64_t kvg_partition_shard_of(const kvg_table *table, kvg_bytes key);
+/* Outside table 0, writes to two members, or a unique term, fail with KVG_UNSUPPORTED. */
 bool kvg_partition_commit(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err);
 bool kvg_partition_fence(kvg_store *store, uint64_t epoch, kvg_error *err);
 bool kvg_partition_probe(kvg_store *store, kvg_error *err);

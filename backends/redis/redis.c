@@ -103,6 +103,7 @@ static const kvg_store_calls SPREAD_CALLS = {
     .get = kvg_partition_get,
     .scan = kvg_partition_scan,
     .commit = kvg_partition_commit,
+    .shard_of = kvg_partition_shard_of,
     .fence = kvg_partition_fence,
     .probe = kvg_partition_probe,
     .interruptions = interruptions,

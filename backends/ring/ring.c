@@ -193,6 +193,7 @@ static bool open_store(const kvg_store_env *env, const void *settings, kvg_store
         .get = get,
         .scan = kvg_partition_scan,
         .commit = kvg_partition_commit,
+        .shard_of = kvg_partition_shard_of,
         .fence = kvg_partition_fence,
         .probe = probe,
         .interruptions = kvg_partition_interruptions,

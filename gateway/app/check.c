@@ -45,6 +45,12 @@ static void print_routes(const kvg_config *config)
             fputs(", ttl ", stdout);
             print_duration(route->ttl_us);
         }
+        if (route->history_us != 0)
+            fputs(", with history", stdout);
+        if (route->history_us != 0 && route->history_us != UINT64_MAX) {
+            fputs(" for ", stdout);
+            print_duration(route->history_us);
+        }
         if (route->migrate.wanted)
             printf(", migrating to %s until %s", plan->stores[route->migrate.to].name,
                    KVG_PHASE_NAMES[route->migrate.until]);

@@ -1,9 +1,9 @@
-/* files.h: files that appear whole or not at all, and times as people write them. All of it blocks.
- */
+/* files.h: files that appear whole or not at all. All of it blocks. */
 #pragma once
 
 #include "gateway/backup/stream.h"
 #include "gateway/base/setting.h"
+#include "gateway/base/time_text.h"
 
 kvg_path kvg_path_in(const char *folder, const char *name);
 
@@ -35,12 +35,3 @@ bool kvg_stream_open_file(const char *path, kvg_stream *out, kvg_error *err);
 
 /* Writes all the bytes. `name` is for the message. */
 bool kvg_write_fully(int fd, const char *name, kvg_bytes bytes, kvg_error *err);
-
-typedef struct {
-    char text[40];
-} kvg_time_text;
-
-kvg_time_text kvg_time_spell(uint64_t time_us); /* 2027-01-02T08:42:46.848000Z */
-kvg_time_text kvg_time_stamp(uint64_t time_us); /* 20270102T084246.848000Z, for a file's name. */
-/* Reads either; or without the zone, for local time; or seconds since 1970. */
-bool kvg_time_read(const char *text, uint64_t *out_us, kvg_error *err);

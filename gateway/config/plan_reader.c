@@ -1,4 +1,6 @@
 /* plan_reader.c: reads the stores, the routes and the users. */
+#include <ctype.h>
+
 #include "gateway/config/reader_internal.h"
 #include "gateway/engine/access.h"
 #include "gateway/routing/pattern.h"
@@ -153,11 +155,28 @@ static bool check_pattern(const kvg_setting *pattern, const char *const *prefixe
                             pattern->text, prefixes[0]);
 }
 
+/* `true`, `false`, or a retention. */
+static bool read_history(const kvg_setting *written, kvg_route *route, kvg_error *err)
+{
+    bool is_kept = false;
+    if (kvg_setting_bool(written, &is_kept, err))
+        route->history_us = is_kept ? UINT64_MAX : 0;
+    else if (written->kind != KVG_SETTING_SCALAR || !isdigit((unsigned char)written->text[0]))
+        return kvg_setting_fail(written, err,
+                                "history takes true, false, or how long to keep it, such as 30d");
+    else if (!kvg_setting_duration(written, &route->history_us, err))
+        return false;
+    return route->history_us == 0 || !route->evicts ||
+           kvg_setting_fail(written, err,
+                            "a route cannot have both history and evict: deleting a record that "
+                            "has a history makes no room");
+}
+
 static bool read_route(const kvg_setting *written, const char *const *prefixes,
                        const char *const *store_names, kvg_route *out, kvg_error *err)
 {
-    static const char *const KEYS[] = {"match", "store",  "ttl",     "evict",
-                                       "reads", "copies", "migrate", NULL};
+    static const char *const KEYS[] = {"match",  "store",   "ttl",     "evict", "reads",
+                                       "copies", "migrate", "history", NULL};
     static const char *const READS[] = {"fresh", "stale", NULL};
 
     const kvg_setting *match, *store;
@@ -171,6 +190,7 @@ static bool read_route(const kvg_setting *written, const char *const *prefixes,
         !kvg_setting_keyword(store, store_names, &position, err) ||
         !kvg_setting_duration(kvg_setting_find(written, "ttl"), &out->ttl_us, err) ||
         !kvg_setting_bool(kvg_setting_find(written, "evict"), &out->evicts, err) ||
+        !read_history(kvg_setting_find(written, "history"), out, err) ||
         !kvg_setting_uint(kvg_setting_find(written, "copies"), 1, KVG_MAX_COPIES, &copies, err) ||
         !kvg_setting_keyword(kvg_setting_find(written, "reads"), READS, &reads, err) ||
         !kvg_config_read_migrate(kvg_setting_find(written, "migrate"), store_names, &out->migrate,
@@ -201,6 +221,11 @@ static bool check_route_to(const kvg_config *config, const kvg_route *routes, si
     if (whole != NULL)
         return kvg_setting_fail(route->written, err, "%s is part of %s, so route to that instead",
                                 store->name, whole->name);
+    if (route->history_us != 0 && kvg_planned_traits(store)->upstream_of != NULL)
+        return kvg_setting_fail(route->written, err,
+                                "history is not supported in the upstream store %s, which runs its "
+                                "writes by itself; add it once the data has been migrated",
+                                store->name);
     const bool shared = kvg_planned_traits(store)->shared;
     if (!shared && (kvg_plan_abilities(&config->plan, store) & KVG_CAN_COMMIT_MANY))
         return true;

@@ -2,6 +2,7 @@
  */
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/revision_internal.h"
 #include "gateway/engine/twin.h"
 
 bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_table_size *out,
@@ -133,6 +134,14 @@ bool kvg_catalog_replace(kvg_session *session, const kvg_layout *wanted, kvg_byt
 {
     return kvg_mirror_push_layout(wanted->home->remote, wanted, name, false, arena, err) &&
            kvg_layout_replace(session, wanted, name, arena, err);
+}
+
+bool kvg_catalog_remove(kvg_session *session, const kvg_layout *layout, kvg_arena *arena,
+                        kvg_error *err)
+{
+    return kvg_mirror_push_layout(layout->home->remote, layout, layout->info.name, true, arena,
+                                  err) &&
+           kvg_layout_remove(session, layout->info.collection, KVG_DROP_TABLE, arena, err);
 }
 
 /* ---- Checks ---- */
@@ -320,18 +329,23 @@ static bool truncate_table(kvg_session *session, kvg_catalog_step *step, kvg_are
 bool kvg_catalog_truncate(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
                           kvg_error *err)
 {
-    const bool ok = kvg_catalog_change(
-        session, &(kvg_catalog_step){truncate_table, .collection = collection}, arena, err);
+    const bool ok =
+        collection->keeps_revisions
+            ? kvg_revisions_delete_all(session, collection, err)
+            : kvg_catalog_change(session,
+                                 &(kvg_catalog_step){truncate_table, .collection = collection},
+                                 arena, err);
     return kvg_audit_change(session, "truncate", collection->layout->info.name, ok, err);
 }
 
 static bool drop(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
 {
     const kvg_layout *layout = step->collection->layout;
-    return kvg_session_authorize(session, layout, KVG_RIGHT_DEFINE, err) &&
-           kvg_mirror_push_layout(layout->home->remote, layout, layout->info.name, true, arena,
-                                  err) &&
-           kvg_layout_remove(session, step->collection, KVG_DROP_TABLE, arena, err);
+    if (!kvg_session_authorize(session, layout, KVG_RIGHT_DEFINE, err) ||
+        !kvg_catalog_remove(session, layout, arena, err))
+        return false;
+    kvg_companion_follow(session, layout->info.name, (kvg_bytes){0}, arena);
+    return true;
 }
 
 bool kvg_catalog_drop(kvg_session *session, kvg_collection *collection, kvg_arena *arena,

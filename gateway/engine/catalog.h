@@ -102,7 +102,8 @@ bool kvg_catalog_redefine(kvg_session *session, const kvg_collection_info *curre
                           const kvg_definition *definition, kvg_arena *arena, kvg_result *refusal,
                           kvg_error *err);
 
-/* Both take constant time. They end the snapshots of the collection, with KVG_TOO_OLD. */
+/* Both take constant time. They end the snapshots of the collection, with KVG_TOO_OLD. But where
+ * revisions are kept (revision.h), truncation deletes the records one by one. */
 bool kvg_catalog_truncate(kvg_session *session, kvg_collection *collection, kvg_arena *arena,
                           kvg_error *err);
 bool kvg_catalog_drop(kvg_session *session, kvg_collection *collection, kvg_arena *arena,

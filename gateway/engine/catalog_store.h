@@ -171,6 +171,9 @@ bool kvg_catalog_take_table_id(kvg_engine *engine, const kvg_known_store *store,
 /* For steps. The first is kvg_layout_replace, in a remote store's catalog too. */
 bool kvg_catalog_replace(kvg_session *session, const kvg_layout *wanted, kvg_bytes name,
                          kvg_arena *arena, kvg_error *err);
+/* Drops it, there too. */
+bool kvg_catalog_remove(kvg_session *session, const kvg_layout *layout, kvg_arena *arena,
+                        kvg_error *err);
 bool kvg_catalog_check_rename(kvg_session *session, const kvg_layout *layout, kvg_bytes name,
                               kvg_error *err);
 bool kvg_layout_check_schema(const kvg_layout *layout, const kvg_compiled *compiled,

@@ -4,6 +4,7 @@
 
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/revision_internal.h"
 #include "gateway/engine/twin.h"
 
 enum {
@@ -117,6 +118,9 @@ static void announce(kvg_engine *engine, const kvg_proposal *proposal)
     for (size_t i = 0; i < proposal->change_count; i++) {
         const kvg_change *change = &proposal->changes[i];
         kvg_activity *activity = change->layout->info.collection->activity;
+        if (change->kind != KVG_WRITE_REINDEX)
+            kvg_observer_tell(engine, change->layout, change->key, change->record.value,
+                              proposal->version);
         if (activity == NULL || change->kind == KVG_WRITE_REINDEX)
             continue;
         if (activity->watches.count > 0 && (change->kind == KVG_WRITE_PUT || change->old.version))
@@ -179,6 +183,8 @@ static bool prepare(kvg_session *session, kvg_proposal *proposal, kvg_write *wri
         if (change->versionstamp.target != KVG_STAMP_NONE &&
             !apply_versionstamp(change, proposal->version, arena, err))
             return false;
+        if (change->revision_of != NULL)
+            kvg_revision_complete(change, proposal->version);
         if (change->kind == KVG_WRITE_PUT && !change->keeps_version)
             change->record.version = proposal->version;
         writes[i] = (kvg_write){change->kind,        change->layout->table, change->key,
@@ -272,8 +278,8 @@ static bool holder_has_expired(kvg_session *session, const kvg_proposal *proposa
            holder.expires_at_us > proposal->judged_at_us && !kvg_view_shows(&latest, &holder);
 }
 
-bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
-                        kvg_arena *arena, kvg_error *err)
+static bool commit_proposal(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
+                            kvg_arena *arena, kvg_error *err)
 {
     kvg_engine *engine = session->engine;
     const kvg_change *changes = proposal->changes;
@@ -302,6 +308,24 @@ bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setbac
         if ((copies | session->wished_copies | session->required_copies) > 1 && !home->remote)
             kvg_session_hold_copies(session, copies, proposal->version);
     }
+    return ok;
+}
+
+bool kvg_commit_changes(kvg_session *session, kvg_proposal *proposal, kvg_setback *setback,
+                        kvg_arena *arena, kvg_error *err)
+{
+    if (!kvg_proposal_needs_revisions(proposal))
+        return commit_proposal(session, proposal, setback, arena, err);
+    kvg_change *const given = proposal->changes;
+    const size_t count = proposal->change_count;
+    const bool ok = kvg_revisions_propose(session, proposal, setback, arena, err) &&
+                    commit_proposal(session, proposal, setback, arena, err);
+    memmove(given, proposal->changes, count * sizeof *given);
+    proposal->changes = given;
+    proposal->change_count = count;
+    kvg_observer *observer = kvg_observer_of(session->engine, given->layout);
+    if (ok && observer != NULL)
+        observer->settle(observer, given->layout->info.name);
     return ok;
 }
 

@@ -16,7 +16,7 @@ enum {
 };
 
 /* One record's way from what it is to what it will be. */
-typedef struct {
+typedef struct kvg_change {
     const kvg_layout *layout;
     kvg_bytes key;
     kvg_record old;      /* As stored, so perhaps expired. Version 0 if there is none. */
@@ -31,6 +31,7 @@ typedef struct {
     bool silent;
     bool keeps_version; /* The record is an import, whose version is not the commit's. */
     kvg_stamp versionstamp;
+    const struct kvg_change *revision_of; /* Set if it is that one's entry in a history. */
 } kvg_change;
 
 /* ---- change.c ---- */
@@ -90,6 +91,7 @@ struct kvg_proposal {
     /* Optional: the last word, under the commit lock. */
     bool (*validate)(kvg_proposal *proposal, kvg_setback *setback, kvg_arena *arena,
                      kvg_error *err);
+    bool is_import;      /* Its history comes by itself. */
     uint64_t version;    /* Set on success. */
     kvg_result *refusal; /* Optional: filled on KVG_DUPLICATE. */
     /* commit.c's own, on KVG_DUPLICATE. */

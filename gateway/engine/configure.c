@@ -330,7 +330,7 @@ static void take_on(kvg_engine *engine, const kvg_plan *plan, kvg_routing *routi
     }
     kvg_tree_cursor cursor = {0};
     for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;)
-        kvg_collection_follow_route(layout->info.collection, routing, layout->info.name);
+        kvg_collection_follow_route(layout, routing, layout->info.name);
     pthread_mutex_lock(&engine->commit_lock);
     kvg_reclaimer_retire(&engine->reclaimer, atomic_exchange(&engine->routing, routing),
                          kvg_routing_free);

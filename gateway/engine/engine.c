@@ -7,6 +7,7 @@
 #include "gateway/engine/history.h"
 #include "gateway/engine/meter_internal.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/revision_internal.h"
 #include "gateway/engine/twin.h"
 
 enum {
@@ -111,6 +112,7 @@ bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_er
     *engine = (kvg_engine){
         .options = *options,
         .models = calloc(options->model_count + 1, sizeof *engine->models),
+        .revision_model = {.model = &kvg_revision_model, .prefix = KVG_COMPANION_MODEL "/"},
         .commit_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
         .max_undo_bytes = KVG_MIN(memory_bytes / UNDO_SHARE_OF_MEMORY, (uint64_t)MOST_UNDO_BYTES),
         .most_writes_a_txn = memory_bytes / TXN_SHARE_OF_MEMORY / TXN_BYTES_A_WRITE,

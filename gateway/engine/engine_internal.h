@@ -13,6 +13,7 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/catalog.h"
 #include "gateway/engine/layer.h"
+#include "gateway/engine/observer.h"
 #include "gateway/engine/role.h"
 #include "gateway/engine/throttle.h"
 #include "gateway/net/fiber.h"
@@ -141,6 +142,7 @@ struct kvg_collection {
     uint32_t found_in_reading; /* Of its remote store's catalog. */
     atomic_bool reads_stale;
     atomic_bool evicts;
+    atomic_bool keeps_revisions;
     _Atomic uint8_t copies; /* Its route's, or for a system collection, its protocol's. */
     atomic_bool dropped;
     atomic_bool has_had_transactions; /* Since the start. */
@@ -163,6 +165,8 @@ enum { KVG_STANCE_REPLICA = 1, KVG_STANCE_PAUSED = 2 };
 struct kvg_engine {
     kvg_engine_options options;
     kvg_model_state *models;
+    kvg_model_state revision_model; /* Of the companions; no protocol's. */
+    kvg_observer *_Atomic observer;
     kvg_table *catalog;
     kvg_hash_set aliases_by_hash;
     kvg_routing *_Atomic routing;
@@ -238,6 +242,7 @@ struct kvg_session {
     bool shares_arena;     /* Other fibers allocate from it too, so it must not be rewound. */
     kvg_remote *fenced_by; /* The store behind the last KVG_FENCED, if one was. */
     kvg_txn *txn;
+    const struct kvg_attribution *attribution;
     uint8_t wished_copies, required_copies;
     uint64_t replayed_version; /* Of the primary's commit that it is changing layouts for. */
     kvg_activity *locked;      /* The first of those whose lock it holds. */
@@ -340,7 +345,7 @@ bool kvg_engine_start_background(kvg_engine *engine, kvg_error *err);
 
 /* ---- placement.c and configure.c ---- */
 
-/* NULL if no route matches, and for a system collection. */
+/* NULL if no route matches, and for a system collection other than a companion. */
 const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name);
 /* The route that says where a collection should be. A system one follows its protocol's. */
 const kvg_route *kvg_route_governing(const kvg_route *routes, size_t count, kvg_bytes name);
@@ -352,7 +357,7 @@ void kvg_routing_free(void *object); /* Accepts NULL. */
 bool kvg_catalog_place(kvg_engine *engine, kvg_bytes name, kvg_known_store **out, kvg_error *err);
 /* The store for the model's system collections and saved users. */
 kvg_known_store *kvg_catalog_home_of(kvg_engine *engine, const kvg_model *model);
-void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *routing,
+void kvg_collection_follow_route(const kvg_layout *layout, const kvg_routing *routing,
                                  kvg_bytes name);
 
 bool kvg_store_is_planned_as(const kvg_known_store *known, const kvg_planned_store *planned);
@@ -484,6 +489,25 @@ void kvg_lock_release_to(kvg_session *session, const kvg_activity *kept);
 
 void kvg_watches_fire(kvg_activity *activity, kvg_bytes key);
 void kvg_watches_fire_all(kvg_activity *activity);
+
+/* ---- observer.c ---- */
+
+/* NULL unless the collection is observed. */
+static inline kvg_observer *kvg_observer_of(const kvg_engine *engine, const kvg_layout *layout)
+{
+    kvg_observer *observer = engine->observer;
+    return observer != NULL && layout->model != NULL && layout->model->model == observer->model
+               ? observer
+               : NULL;
+}
+
+static inline void kvg_observer_tell(const kvg_engine *engine, const kvg_layout *layout,
+                                     kvg_bytes key, kvg_bytes value, uint64_t version)
+{
+    kvg_observer *observer = kvg_observer_of(engine, layout);
+    if (observer != NULL)
+        observer->changed(observer, layout->info.name, key, value, version);
+}
 
 /* ---- expiry.c ---- */
 

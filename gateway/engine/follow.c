@@ -89,6 +89,12 @@ static bool store_commit(group *self, kvg_commit *commit, kvg_error *err)
             kvg_change_note_undo(engine, activity, &changes[i], commit->version);
         if (activity != NULL && activity->watches.count > 0)
             kvg_watches_fire(activity, commit->writes[i].key);
+        const kvg_write *write = &commit->writes[i];
+        const kvg_collection *owner = write->table->owner;
+        if (engine->observer != NULL && owner != NULL && write->kind != KVG_WRITE_REINDEX)
+            kvg_observer_tell(engine, owner->layout, write->key,
+                              write->kind == KVG_WRITE_PUT ? write->record.value : (kvg_bytes){0},
+                              commit->version);
     }
     return true;
 }

@@ -139,7 +139,9 @@ static void raise_catalog_version(const kvg_layout *layout)
 bool kvg_catalog_model_of(kvg_engine *engine, kvg_bytes name, kvg_model_state **out, kvg_error *err)
 {
     *out = NULL;
-    if (name.size > KVG_MAX_NAME_BYTES)
+    if (kvg_model_owns(engine->revision_model.model, name))
+        *out = &engine->revision_model;
+    if (kvg_routed_name(name).size > KVG_MAX_NAME_BYTES)
         return kvg_fail(err, KVG_TOO_LARGE, "the collection's name is longer than %d bytes",
                         KVG_MAX_NAME_BYTES);
     for (size_t i = 0; i < engine->options.model_count; i++) {
@@ -168,7 +170,7 @@ static bool add_collection(kvg_engine *engine, kvg_session *session,
         return kvg_fail_memory(err);
     }
     if (session != NULL)
-        kvg_collection_follow_route(collection, engine->routing, definition->name);
+        kvg_collection_follow_route(layout, engine->routing, definition->name);
 
     pthread_mutex_lock(&engine->commit_lock);
     const bool ok =
@@ -228,7 +230,7 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
     if (ok) {
         if (renamed && layout->model != NULL)
             layout->model->removed_at = layout->version;
-        kvg_collection_follow_route(collection, engine->routing, name);
+        kvg_collection_follow_route(layout, engine->routing, name);
         layout->truncations += truncated;
         layout->swaps += swapped;
         collection->layout = layout;

@@ -9,6 +9,7 @@
 
 const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name)
 {
+    name = kvg_routed_name(name);
     return kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX)
                ? NULL
                : kvg_route_find(routing->routes, routing->route_count, name);
@@ -33,20 +34,27 @@ static kvg_bytes protocol_prefix(kvg_bytes system_name)
     return kvg_bytes_of(rest.data, size == rest.size ? 0 : size + 1);
 }
 
-void kvg_collection_follow_route(kvg_collection *collection, const kvg_routing *routing,
+void kvg_collection_follow_route(const kvg_layout *layout, const kvg_routing *routing,
                                  kvg_bytes name)
 {
+    kvg_collection *collection = layout->info.collection;
     const kvg_route *route = kvg_routing_find(routing, name);
     collection->ttl_us = route == NULL ? 0 : route->ttl_us;
     collection->reads_stale = route != NULL && route->reads_stale;
-    collection->evicts = route != NULL && route->evicts;
-    if (kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX))
+    const bool is_system = kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX);
+    collection->keeps_revisions = !is_system && ((route != NULL && route->history_us != 0) ||
+                                                 layout->model->model->keeps_revisions);
+    /* To delete a record that has a history makes no room. */
+    collection->evicts =
+        route != NULL && route->evicts && !is_system && !collection->keeps_revisions;
+    if (layout->model == NULL)
         route = kvg_route_covering(routing->routes, routing->route_count, protocol_prefix(name));
     collection->copies = route == NULL ? 0 : (uint8_t)route->copies;
 }
 
 const kvg_route *kvg_route_governing(const kvg_route *routes, size_t count, kvg_bytes name)
 {
+    name = kvg_routed_name(name);
     return kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX)
                ? kvg_route_covering(routes, count, protocol_prefix(name))
                : kvg_route_find(routes, count, name);
@@ -84,6 +92,7 @@ bool kvg_engine_can_serve(kvg_engine *engine, const kvg_model *model, kvg_error 
 
 bool kvg_catalog_place(kvg_engine *engine, kvg_bytes name, kvg_known_store **out, kvg_error *err)
 {
+    name = kvg_routed_name(name);
     if (kvg_bytes_start_with(name, KVG_SYSTEM_PREFIX)) {
         *out = system_home(engine, protocol_prefix(name));
         return true;
@@ -164,7 +173,7 @@ static bool refuse(const kvg_plan *plan, const kvg_layout *layout, size_t others
     if (rerouted) {
         kvg_buffer_printf(&text, "routes:   # before the others\n  - { match: ");
         if (layout->model != NULL)
-            put_quoted(&text, layout->info.name);
+            put_quoted(&text, kvg_routed_name(layout->info.name));
         else
             kvg_buffer_printf(&text, "\"%.*s*\"", KVG_PRINT(protocol_prefix(layout->info.name)));
         kvg_buffer_printf(&text, ", store: %s }\n", home->identity.name);
@@ -197,11 +206,12 @@ bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, 
                               : route != NULL && kvg_store_is_planned_as(
                                                      layout->home, &plan->stores[route->store]))
             continue;
-        misplaced++;
-        if (first == NULL || (first->model == NULL && layout->model != NULL))
+        misplaced += layout->model != &engine->revision_model;
+        if (first == NULL || (kvg_bytes_start_with(first->info.name, KVG_SYSTEM_PREFIX) &&
+                              !kvg_bytes_start_with(layout->info.name, KVG_SYSTEM_PREFIX)))
             first = layout;
     }
-    return first == NULL || refuse(plan, first, misplaced - 1, arena, err);
+    return first == NULL || refuse(plan, first, misplaced - (misplaced > 0), arena, err);
 }
 
 static bool judge(kvg_engine *engine, void *plan, kvg_arena *arena, kvg_error *err)
@@ -233,7 +243,7 @@ static bool forget(kvg_engine *engine, void *argument, kvg_arena *arena, kvg_err
     kvg_tree_cursor cursor = {0};
     for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
         if (layout->home == &engine->home ||
-            !kvg_pattern_matches(kvg_text(job->pattern), layout->info.name))
+            !kvg_pattern_matches(kvg_text(job->pattern), kvg_routed_name(layout->info.name)))
             continue;
         const kvg_twin *twin = layout->info.collection->twin;
         if (twin != NULL)

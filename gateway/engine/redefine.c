@@ -9,6 +9,7 @@
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/commit.h"
 #include "gateway/engine/remote.h"
+#include "gateway/engine/revision_internal.h"
 #include "gateway/ir/key.h"
 
 enum { PAGE_ROWS = 128, PAGE_BYTES = 1024 * 1024 };
@@ -124,9 +125,12 @@ static bool take_new(kvg_session *session, kvg_catalog_step *step, kvg_arena *ar
     next.compiled = self->compiled;
     next.building = NULL;
     next.is_building = false;
-    return self->is_new = check_build(self, self->definition->rebuild, err) &&
-                          kvg_catalog_check_rename(session, &next, self->definition->name, err) &&
-                          kvg_catalog_replace(session, &next, self->definition->name, arena, err);
+    self->is_new = check_build(self, self->definition->rebuild, err) &&
+                   kvg_catalog_check_rename(session, &next, self->definition->name, err) &&
+                   kvg_catalog_replace(session, &next, self->definition->name, arena, err);
+    if (self->is_new)
+        kvg_companion_follow(session, next.info.name, self->definition->name, arena);
+    return self->is_new;
 }
 
 static bool keep_old(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)

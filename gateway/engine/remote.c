@@ -316,6 +316,10 @@ static void forget_activity(kvg_remote *remote)
         pthread_mutex_unlock(&engine->commit_lock);
     }
     kvg_fiber_mutex_unlock(&engine->catalog_mutex);
+    pthread_mutex_lock(&engine->commit_lock);
+    if (engine->observer != NULL)
+        engine->observer->lost_track(engine->observer);
+    pthread_mutex_unlock(&engine->commit_lock);
 }
 
 /* `afresh`: the store has refused the epoch that its head gives, so a new one is needed. */

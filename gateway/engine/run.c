@@ -84,7 +84,7 @@ static bool write_claimed(const kvg_view *view, kvg_op *op, kvg_setback *setback
     const bool for_undo = kvg_layout_keeps_undo(view->layout) && !(op->flags & KVG_OP_REINDEX);
     const bool needs_value = kvg_op_needs_value(op);
     kvg_change change;
-    if (!(for_undo && !needs_value
+    if (!((for_undo || op->collection->keeps_revisions) && !needs_value
               ? kvg_change_read_for_undo(view, op->key, arena, &change, err)
               : kvg_change_read(view, op->key, needs_value, arena, &change, err)) ||
         (session->locked != NULL &&

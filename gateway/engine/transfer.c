@@ -64,7 +64,7 @@ static bool take_snapshot(export *self, kvg_arena *arena, kvg_error *err)
     kvg_fiber_mutex_lock(&engine->catalog_mutex);
     kvg_tree_cursor cursor = {0};
     for (const kvg_layout *layout; ok && (layout = kvg_catalog_next(engine, &cursor)) != NULL;) {
-        if (!kvg_pattern_matches(self->exporter->pattern, layout->info.name) ||
+        if (!kvg_pattern_matches(self->exporter->pattern, kvg_routed_name(layout->info.name)) ||
             (self->exporter->after_version != 0 && layout->home->remote != NULL))
             continue;
         const kvg_layout **layouts =
@@ -207,7 +207,7 @@ static bool try_import(kvg_session *session, kvg_collection *collection, const k
     change.keeps_version = version != 0 &&
                            (change.old.version == 0 || change.old.version < version) &&
                            version < session->now_us + MOST_SKEW_S * KVG_SECOND_US;
-    kvg_proposal proposal = {.changes = &change, .change_count = 1};
+    kvg_proposal proposal = {.changes = &change, .change_count = 1, .is_import = true};
     return (!change.keeps_version || version <= session->engine->last_version ||
             kvg_version_take(session->engine, version, &version, err)) &&
            kvg_change_index(&change, for_undo, arena, err) &&

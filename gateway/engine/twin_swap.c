@@ -146,7 +146,7 @@ bool kvg_migration_abandon(kvg_engine *engine, const kvg_migration *migration, b
         const kvg_twin *twin = layout->info.collection->twin;
         if (twin == NULL || twin->migration != migration) {
             if (kvg_migration_is_live(migration) && layout->home == leader &&
-                kvg_pattern_matches(kvg_text(migration->match), layout->info.name))
+                kvg_pattern_matches(kvg_text(migration->match), kvg_routed_name(layout->info.name)))
                 report(layout->info.name);
             continue;
         }

@@ -30,6 +30,17 @@ static inline bool kvg_terms_add(kvg_terms *terms, kvg_term term, kvg_error *err
     return true;
 }
 
+/* A value that a record had earlier, on its way to being written again. */
+typedef struct {
+    const kvg_schema *schema;
+    kvg_bytes key;
+    kvg_bytes current; /* Empty if there is no record now. */
+    kvg_bytes creator, comment;
+    uint64_t now_us;
+    kvg_arena *arena;
+    kvg_bytes value; /* For the model to replace; with nothing, to have the record deleted. */
+} kvg_restoration;
+
 enum { KVG_MAX_MODEL_NAME_BYTES = 32 };
 
 typedef struct {
@@ -54,6 +65,15 @@ typedef struct {
     bool names_nest;
     /* Optional. Fails with KVG_INVALID for a route's pattern that cannot mean what it seems to. */
     bool (*check_route)(kvg_bytes pattern, kvg_error *err);
+
+    /* Its collections have a history, whether or not their route asks for one. */
+    bool keeps_revisions;
+    /* Optional, for a value that says when or by whom it was written. */
+    bool (*restore)(kvg_restoration *restoration, kvg_error *err);
+    /* Optional. Makes the change that led from `before` to `after` to another value, `onto`. *out
+     * is in `arena`. */
+    bool (*merge)(kvg_bytes before, kvg_bytes after, kvg_bytes onto, kvg_arena *arena,
+                  kvg_bytes *out, kvg_error *err);
 } kvg_model;
 
 static inline bool kvg_model_owns(const kvg_model *model, kvg_bytes collection_name)

@@ -171,6 +171,11 @@ typedef struct {
      * with KVG_FULL, KVG_TOO_LARGE, KVG_NO_MEMORY, KVG_UNAVAILABLE or KVG_OUTCOME_UNKNOWN. */
     bool (*commit)(kvg_store *store, kvg_commit *commit, kvg_arena *arena, kvg_error *err);
 
+    /* Only a store without KVG_CAN_COMMIT_MANY needs this. Records for which it gives the same
+     * number can be written by one commit all the same. Neighbouring keys get unrelated numbers. It
+     * never parks. */
+    uint64_t (*shard_of)(const kvg_table *table, kvg_bytes key);
+
     /* Local stores only. Follows a commit, with no lock held, and writes if much is waiting to be.
      */
     void (*relieve)(kvg_store *store);

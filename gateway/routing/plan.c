@@ -4,6 +4,12 @@
 
 const char *const KVG_PHASE_NAMES[] = {"copying", "verified", "switched", "done", NULL};
 
+kvg_bytes kvg_routed_name(kvg_bytes name)
+{
+    const kvg_bytes prefix = KVG_LITERAL(KVG_COMPANION_MODEL "/");
+    return kvg_bytes_start_with(name, prefix) ? kvg_bytes_after(name, prefix.size) : name;
+}
+
 const kvg_route *kvg_route_find(const kvg_route *routes, size_t count, kvg_bytes name)
 {
     for (size_t i = 0; i < count; i++) {

@@ -37,6 +37,7 @@ typedef struct {
     unsigned copies; /* On how many nodes a write must be before it is answered; 0 is 1. */
     kvg_migrate migrate;
     bool evicts; /* Records that expire may be deleted early, to make room in a full store. */
+    uint64_t history_us; /* How long a replaced version is kept: 0 for not, UINT64_MAX for ever. */
 } kvg_route;
 
 typedef enum {
@@ -95,6 +96,11 @@ const kvg_planned_store *kvg_plan_find_whole(const kvg_plan *plan, const kvg_pla
 /* The KVG_CAN_* bits that the store has, with its members, which must exist and form no cycle. */
 uint32_t kvg_plan_abilities(const kvg_plan *plan, const kvg_planned_store *store);
 
+/* A collection's history is in its companion, whose name is this, a slash, and its own. */
+#define KVG_COMPANION_MODEL "system/history"
+
+/* The name that routes and patterns go by: for a companion, that of its collection. */
+kvg_bytes kvg_routed_name(kvg_bytes name);
 /* The first of `routes` that matches the collection's name, or NULL. */
 const kvg_route *kvg_route_find(const kvg_route *routes, size_t count, kvg_bytes name);
 /* The first that matches every name that starts with `prefix`, or NULL. */

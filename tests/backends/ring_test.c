@@ -116,6 +116,11 @@ static void what_spans_members_is_refused(void *unused)
     kvg_write writes[] = {store_put_of(tested.table, store_key(1), KVG_LITERAL("")),
                           store_put_of(tested.table, store_key(2), KVG_LITERAL(""))};
     assert_int_equal(tested.ring->abilities, KVG_CAN_SCAN | KVG_CAN_INDEX);
+    const kvg_store_calls *calls = tested.ring->calls;
+    for (size_t i = 2; calls->shard_of(tested.table, writes[0].key) ==
+                       calls->shard_of(tested.table, writes[1].key);
+         i++)
+        writes[1].key = store_key(i);
     assert_fails(store_commit(writes, 2, 1, &err), KVG_UNSUPPORTED, "several records");
     writes->terms = &(kvg_term){KVG_FIRST_INDEX, true, KVG_LITERAL("t")};
     writes->term_count = 1;

@@ -122,4 +122,23 @@ static bool add_terms(const kvg_schema *schema, kvg_bytes key, kvg_bytes value, 
     return true;
 }
 
-const kvg_model kvg_riak_model = {.name = "riak", .index = add_terms};
+/* The siblings get new dots, under the present clock, so that no client's context covers them. */
+static bool restore(kvg_restoration *made, kvg_error *err)
+{
+    kvg_riak_object wanted, object = {0};
+    if (!kvg_riak_object_read(made->value, made->arena, &wanted, err) ||
+        (made->current.size > 0 && !kvg_riak_object_read(made->current, made->arena, &object, err)))
+        return false;
+    object.count = 0;
+    kvg_edit_call call = {.key = made->key, .now_us = made->now_us, .arena = made->arena};
+    for (size_t i = 0; i < wanted.count; i++) {
+        if (!wanted.siblings[i].content.deleted &&
+            (!kvg_riak_object_store(&object, &wanted.siblings[i].content, &call, err) ||
+             !kvg_riak_object_read(call.value, made->arena, &object, err)))
+            return false;
+    }
+    made->value = call.value;
+    return true;
+}
+
+const kvg_model kvg_riak_model = {.name = "riak", .index = add_terms, .restore = restore};
