@@ -409,8 +409,13 @@ static bool commit_locked(kvg_local *local, kvg_commit *commit, kvg_entry *entri
     bool ok = true;
     while (ok && prepared < count) {
         const kvg_write *write = &commit->writes[commit->refused_write = prepared];
+        kvg_local_table *table = (kvg_local_table *)write->table;
+        ok = !kvg_local_is_catalog(write->table) ||
+             kvg_local_unpack_key(table, write->key, arena, err);
+        if (!ok)
+            break;
         change *self = &changes[prepared];
-        locate(self, (kvg_local_table *)write->table, write->key);
+        locate(self, table, write->key);
         if (write->expected_version != KVG_ANY_VERSION &&
             write->expected_version != (self->before == NULL ? 0 : self->before->version))
             ok = kvg_fail(err, KVG_OTHER_VERSION, "the record has changed");
@@ -437,6 +442,8 @@ static bool commit_locked(kvg_local *local, kvg_commit *commit, kvg_entry *entri
     }
     if (count > 1)
         local->publishing_many = false;
+    if (count > 0 && kvg_local_is_catalog(&changes[0].table->base))
+        kvg_local_pack_behind(changes[0].table, entries[0].key);
     atomic_store_explicit(&local->last_version, commit->version, memory_order_release);
     return true;
 }

@@ -20,10 +20,16 @@ static bool replay(void *context, const kvg_entry *entry, kvg_arena *arena, kvg_
     kvg_local_table *table = store == NULL ? NULL : kvg_local_ensure_table(store, entry->table);
     if (table == NULL)
         return kvg_fail_memory(err);
-    if (entry->kind != KVG_ENTRY_DROP)
-        return kvg_local_apply(table, entry, false, err);
-    kvg_local_purge(table, SIZE_MAX);
-    return true;
+    if (entry->kind == KVG_ENTRY_DROP) {
+        kvg_local_purge(table, SIZE_MAX);
+        return true;
+    }
+    if (kvg_local_is_catalog(&table->base)) {
+        kvg_local_pack_behind(table, entry->key);
+        if (!kvg_local_unpack_key(table, entry->key, arena, err))
+            return false;
+    }
+    return kvg_local_apply(table, entry, false, err);
 }
 
 static bool recover(kvg_local *local, kvg_error *err)

@@ -32,6 +32,7 @@ typedef struct {
     uint32_t expires : 1;
     uint32_t indexed : 1;
     uint32_t on_disk : 1;
+
     uint64_t rest[];
 } kvg_local_value;
 
@@ -84,6 +85,8 @@ struct kvg_local {
     uint64_t memory_bytes, max_memory_bytes;
     uint64_t peak_memory_bytes; /* Since memory was last given back. */
     uint64_t snapshot_bytes;    /* About what one would take now. */
+    uint64_t packed_records;    /* Of the catalog. */
+    uint64_t fewest_loose;      /* Of its other records, since the last packing. */
     kvg_value_pool values;
     kvg_buffer tables_to_drop; /* Of kvg_local_table *. */
 
@@ -176,6 +179,30 @@ bool kvg_local_apply(kvg_local_table *table, const kvg_entry *entry, bool journa
 bool kvg_local_describe(const kvg_local_table *table, const kvg_local_slot *slot,
                         const kvg_local_value *value, kvg_arena *arena, kvg_entry *out,
                         kvg_error *err);
+
+/* ---- packing.c ---- */
+
+static inline bool kvg_local_is_catalog(const kvg_table *table)
+{
+    return table->id == 0 && kvg_local_store_of(table)->number == 0;
+}
+
+static inline bool kvg_local_is_pack(const kvg_local_value *value)
+{
+    return value != NULL && value->version == 0;
+}
+
+/* For the catalog. The caller holds the lock for writing, or is recovering. The first packs the
+ * records just before `key`, if enough have come to be worth it; no commit may be half done. The
+ * others give records their slots again: that of `key`, or a range's first `rows`. */
+void kvg_local_pack_behind(kvg_local_table *table, kvg_bytes key);
+bool kvg_local_unpack_key(kvg_local_table *table, kvg_bytes key, kvg_arena *arena, kvg_error *err);
+bool kvg_local_unpack_page(kvg_local_table *table, const kvg_range *slot_keys, bool reverse,
+                           size_t rows, kvg_error *err);
+
+/* Visits a pack's records, in order. The caller holds a pin. */
+bool kvg_local_visit_pack(const kvg_local_value *pack, kvg_entry_visitor *visit, void *context,
+                          kvg_error *err);
 
 /* ---- walk.c ---- */
 

@@ -97,14 +97,21 @@ bool kvg_local_get(kvg_table *table, kvg_bytes key, kvg_get_request request, kvg
     kvg_pin *pin = kvg_reclaimer_pin(&local->reclaimer);
     const kvg_local_slot *slot = kvg_local_find((kvg_local_table *)table, key, hash);
     const kvg_local_value *value = slot == NULL ? NULL : slot->value;
+    bool ok = true;
+    if (kvg_local_is_catalog(table) && (value == NULL || kvg_local_is_pack(value))) {
+        pthread_rwlock_wrlock(&local->lock);
+        ok = kvg_local_unpack_key((kvg_local_table *)table, key, arena, err);
+        slot = kvg_local_find((kvg_local_table *)table, key, hash);
+        value = slot == NULL ? NULL : slot->value;
+        pthread_rwlock_unlock(&local->lock);
+    }
     /* Having seen one write of a commit, the caller must find all the others. */
     if (local->publishing_many) {
         pthread_rwlock_rdlock(&local->lock);
         pthread_rwlock_unlock(&local->lock);
     }
     cold_reads cold = {.journal = local->journal, .err = err};
-    bool ok = true;
-    if (value == NULL)
+    if (value == NULL || !ok)
         *out = (kvg_record){0};
     else
         ok = copy_record(value, request.with_value, arena, &cold, out) && finish_cold_reads(&cold);
@@ -138,7 +145,7 @@ bool kvg_local_scan(kvg_table *base, const kvg_page_request *request, kvg_arena 
                     kvg_page *out, kvg_error *err)
 {
     enum { MOST_ROWS = 256 }; /* Bounds how long a writer can be kept waiting. */
-    const kvg_local_table *table = (kvg_local_table *)base;
+    kvg_local_table *table = (kvg_local_table *)base;
     kvg_local_store *store = kvg_local_store_of(base);
     const bool by_posting = request->index != KVG_PRIMARY_INDEX;
     uint8_t prefix[2 * KVG_KEY_INTEGER_BYTES];
@@ -150,11 +157,20 @@ bool kvg_local_scan(kvg_table *base, const kvg_page_request *request, kvg_arena 
         return false;
 
     sighting seen[MOST_ROWS];
+    const size_t most = KVG_MIN(request->max_rows, MOST_ROWS);
+    const bool may_be_packed = kvg_local_is_catalog(base) && !by_posting;
+    (may_be_packed ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&store->local->lock);
+    if (may_be_packed)
+        kvg_local_pack_behind(table, request->range.begin);
+    /* One row more tells whether there are any. */
+    if (may_be_packed && !kvg_local_unpack_page(table, &range, request->reverse, most + 1, err)) {
+        pthread_rwlock_unlock(&store->local->lock);
+        return false;
+    }
     kvg_pin *pin = kvg_reclaimer_pin(&store->local->reclaimer);
-    pthread_rwlock_rdlock(&store->local->lock);
     kvg_tree_walk walk = kvg_tree_walk_range(by_posting ? &store->postings : &store->slots,
                                              range.begin, &range.end, request->reverse);
-    const size_t count = gather(&walk, by_posting, seen, KVG_MIN(request->max_rows, MOST_ROWS));
+    const size_t count = gather(&walk, by_posting, seen, most);
     *out = (kvg_page){.more = kvg_tree_step(&walk) != NULL};
     pthread_rwlock_unlock(&store->local->lock);
 

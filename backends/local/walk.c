@@ -30,6 +30,25 @@ static size_t gather(const kvg_local_store *store, kvg_bytes from, sighting *see
     return count;
 }
 
+typedef struct {
+    kvg_walk *walk;
+    const kvg_local_table *table;
+    kvg_entry_visitor *visit;
+    void *context;
+} pack_visit;
+
+/* The pack may have been made since the last step, of records that have been visited. */
+static bool visit_if_new(void *context, const kvg_entry *entry, kvg_arena *arena, kvg_error *err)
+{
+    const pack_visit *self = context;
+    const kvg_bytes next = kvg_buffer_bytes(&self->walk->next_key);
+    if (next.size > 0 &&
+        kvg_bytes_compare(entry->key, kvg_bytes_after(next, self->table->prefix.size)) < 0)
+        return true;
+    self->walk->records++;
+    return self->visit(self->context, entry, arena, err);
+}
+
 bool kvg_local_walk_step(kvg_local *local, kvg_walk *walk, kvg_entry_visitor *visit, void *context,
                          kvg_error *err)
 {
@@ -49,10 +68,13 @@ bool kvg_local_walk_step(kvg_local *local, kvg_walk *walk, kvg_entry_visitor *vi
         kvg_entry entry;
         if (at->table == NULL)
             continue;
-        ok = kvg_local_describe(at->table, at->slot, at->value, &arena, &entry, err) &&
-             visit(context, &entry, &arena, err);
+        pack_visit inside = {walk, at->table, visit, context};
+        ok = kvg_local_is_pack(at->value)
+                 ? kvg_local_visit_pack(at->value, visit_if_new, &inside, err)
+                 : kvg_local_describe(at->table, at->slot, at->value, &arena, &entry, err) &&
+                       visit(context, &entry, &arena, err);
         bytes += at->value->size;
-        walk->records++;
+        walk->records += !kvg_local_is_pack(at->value);
     }
     walk->next_key.size = 0;
     if (done == count && count < RECORDS_A_STEP) {
@@ -107,8 +129,8 @@ static bool export_step(void *local, kvg_walk *walk, kvg_buffer *out, kvg_error 
 static uint64_t count_records(void *records)
 {
     kvg_local *local = records;
-    uint64_t count = 0;
     pthread_rwlock_rdlock(&local->lock);
+    uint64_t count = local->packed_records;
     for (const kvg_local_store *store = local->stores; store != NULL; store = store->next)
         count += store->slots.count;
     pthread_rwlock_unlock(&local->lock);
