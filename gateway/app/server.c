@@ -14,6 +14,7 @@
 #include "gateway/app/data.h"
 #include "gateway/app/drain.h"
 #include "gateway/app/registry.h"
+#include "gateway/base/heap.h"
 #include "gateway/migration/migrator.h"
 #include "gateway/replication/replication.h"
 
@@ -431,6 +432,7 @@ void kvg_server_set_ready(kvg_server *server)
     kvg_log(KVG_LOG_INFO, "ready; threads: %zu; data: %s", server->worker_count,
             server->config->data_dir != NULL ? server->config->data_dir : "not kept");
     server->admin.ready = true;
+    kvg_heap_ask_for_release(); /* Of the lists that a start makes of all collections. */
 }
 
 void kvg_server_review_readiness(kvg_server *server)

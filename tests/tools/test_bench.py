@@ -67,8 +67,10 @@ def test_many_buckets_have_their_figures(tmp_path):
     command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
     said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
     rows = [line[2:-2].split(" | ") for line in said.splitlines() if line.startswith("| ")][2:]
-    assert [row[0] for row in rows] == ["1", "200"]
-    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[1:])
+    assert [row[:2] for row in rows] == [
+        [s, n] for s in ("`memory`", "`log`") for n in ("1", "200")
+    ]
+    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[2:])
 
 
 def test_a_proxy_is_compared_with_twemproxy():

@@ -9,14 +9,14 @@ from tools.benchmark.cases import SHAPES
 from tools.benchmark.measure import Setup, drive
 
 
-def row(setup: Setup, buckets: int, workload: str) -> str:
-    stores = {"bench": {"type": "memory", "durability": "write"}}
+def row(setup: Setup, store: str, buckets: int, workload: str) -> str:
+    stores = {"bench": {"type": store, "durability": "write"}}
     with (
         tempfile.TemporaryDirectory("", "buckets", setup.folder) as folder,
         servers.kvgate(setup.kvgate, stores, "riak_pb", setup.server_core, Path(folder)) as server,
     ):
         drive(setup, server, f"{workload}-put", SHAPES[0], 0, 0)
-        cells = [f"{buckets:,}", f"{server.resident_bytes() / 1e6:,.0f}"]
+        cells = [f"`{store}`", f"{buckets:,}", f"{server.resident_bytes() / 1e6:,.0f}"]
         for shape in SHAPES:
             rate = statistics.median(
                 drive(setup, server, f"{workload}-get", shape, setup.seconds, seed).per_cpu_second
@@ -27,16 +27,20 @@ def row(setup: Setup, buckets: int, workload: str) -> str:
 
 
 def measure(setup: Setup) -> str:
+    gets = " | ".join(f"Gets at `{shape}`" for shape in SHAPES)
     return "\n".join(
         [
             "### Many Riak buckets",
             "",
-            f"{setup.records:,} records on `memory`, over Protocol Buffers. Gets are in thousands "
+            f"{setup.records:,} records of 100 bytes, over Protocol Buffers. Gets are in thousands "
             "for each second of the gateway's CPU.",
             "",
-            f"| Buckets | Resident MB | {' | '.join(f'Gets at `{shape}`' for shape in SHAPES)} |",
-            "| ---: | ---: | ---: | ---: |",
-            row(setup, 1, "riak_pb"),
-            row(setup, setup.records, "riak_pb-spread"),
+            f"| Store | Buckets | Resident MB | {gets} |",
+            "| --- | ---: | ---: | ---: | ---: |",
+            *(
+                row(setup, store, buckets, workload)
+                for store in ("memory", "log")
+                for buckets, workload in ((1, "riak_pb"), (setup.records, "riak_pb-spread"))
+            ),
         ]
     )
