@@ -5,6 +5,7 @@
 #include "gateway/base/text.h"
 #include "gateway/engine/access.h"
 #include "gateway/engine/cluster.h"
+#include "protocols/aerospike/wire/draft.h"
 
 /* For an instant of a switchover, the node that this one names is not yet the primary. */
 enum { MOST_TRIES = 2000, RETRY_AFTER_US = 5 * 1000 };
@@ -125,35 +126,15 @@ bool kvg_as_forward_message(kvg_as_client *client, const kvg_as_message *request
                             kvg_arena *arena, kvg_bytes *reply, kvg_error *err)
 {
     kvg_buffer frame = kvg_buffer_in(arena);
-    kvg_as_frame_begin(&frame);
-    const size_t start = kvg_as_reply_begin(&frame);
-    /* A request's head has the layout of a reply's. */
-    kvg_as_reply head = {
-        .flags = (request->flags & ~(uint32_t)(KVG_AS_WANTS_COMPRESSION | KVG_AS_BATCH)) |
-                 KVG_AS_FORWARDED,
-        .generation = request->generation,
-        .void_time = request->ttl,
-        .row = request->timeout_ms,
-        .field_count = 1 + (filter.size > 0),
-        .op_count = request->op_count,
-    };
-    kvg_as_field_put(&frame, KVG_AS_FIELD_DIGEST, request->digest);
+    kvg_as_draft draft = kvg_as_draft_begin(&frame, request);
+    draft.head.flags &= ~(uint32_t)(KVG_AS_WANTS_COMPRESSION | KVG_AS_BATCH);
+    draft.head.flags |= KVG_AS_FORWARDED;
+    kvg_as_draft_field(&draft, KVG_AS_FIELD_DIGEST, request->digest);
     if (filter.size > 0)
-        kvg_as_field_put(&frame, KVG_AS_FIELD_FILTER, filter);
-    uint8_t type;
-    for (kvg_bytes rest = request->fields, data; kvg_as_field_next(&rest, &type, &data);) {
-        if (type != KVG_AS_FIELD_DIGEST) {
-            kvg_as_field_put(&frame, type, data);
-            head.field_count++;
-        }
-    }
-    if (head.field_count > UINT16_MAX)
-        return kvg_fail(err, KVG_INVALID, "the request has too many fields");
-    kvg_buffer_put(&frame, request->ops);
-    kvg_as_reply_end(&frame, start, &head);
-    kvg_as_frame_end(&frame, 0, KVG_AS_FRAME_MESSAGE);
-
-    return forward(client, &frame, refuses_message, arena, reply, err) &&
+        kvg_as_draft_field(&draft, KVG_AS_FIELD_FILTER, filter);
+    kvg_as_draft_copy_fields(&draft, request, KVG_AS_FIELD_BIT(KVG_AS_FIELD_DIGEST));
+    return kvg_as_draft_end(&draft, request, &(kvg_bytes){0}, err) &&
+           forward(client, &frame, refuses_message, arena, reply, err) &&
            (reply->size >= KVG_AS_MESSAGE_HEAD_BYTES ||
             kvg_fail(err, KVG_OUTCOME_UNKNOWN, "the primary's reply is cut short"));
 }

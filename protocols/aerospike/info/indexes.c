@@ -2,18 +2,7 @@
  * sets that it may read. */
 #include "gateway/engine/access.h"
 #include "protocols/aerospike/info/command.h"
-#include "protocols/aerospike/model/index.h"
 #include "protocols/aerospike/sets.h"
-
-static const char *const PARTS[] = {"default", "list", "mapkeys", "mapvalues", "set"};
-
-static const struct {
-    const char *name;
-    kvg_as_type type;
-} TYPES[] = {
-    {"numeric", KVG_AS_INTEGER},     {"string", KVG_AS_TEXT},     {"blob", KVG_AS_BLOB},
-    {"geo2dsphere", KVG_AS_GEOJSON}, {"integer", KVG_AS_INTEGER}, {"null", KVG_AS_NIL},
-};
 
 static bool name_set(const kvg_as_info_call *call, const kvg_as_named_index *index,
                      kvg_as_set_name *out, kvg_error *err)
@@ -61,38 +50,6 @@ static bool look_up(const kvg_as_info_call *call, kvg_as_named_index *index, kvg
 
 /* ---- Changes ---- */
 
-static bool read_base64(const kvg_as_info_call *call, const char *key, kvg_bytes *out,
-                        kvg_error *err)
-{
-    const kvg_bytes text = kvg_as_info_argument(call->arguments, key);
-    return text.size == 0 || kvg_text_read_base64(text, call->arena, out, err);
-}
-
-static bool read_spec(const kvg_as_info_call *call, kvg_as_index_spec *out, kvg_error *err)
-{
-    const kvg_bytes parts = kvg_as_info_argument(call->arguments, "indextype");
-    kvg_bytes type = kvg_as_info_argument(call->arguments, "indexdata");
-    *out = (kvg_as_index_spec){.bin = kvg_text_cut(&type, ',')};
-    if (out->bin.size == 0) {
-        out->bin = kvg_as_info_argument(call->arguments, "bin");
-        type = kvg_as_info_argument(call->arguments, "type");
-    }
-    while (parts.size > 0 && !kvg_text_is(parts, PARTS[out->parts]))
-        if (++out->parts == KVG_COUNT(PARTS))
-            return kvg_fail(err, KVG_INVALID, "the indextype is unknown");
-    if (out->parts == KVG_AS_SET_MEMBERSHIP)
-        return true;
-
-    for (size_t i = 0; i < KVG_COUNT(TYPES); i++)
-        if (kvg_text_is(type, TYPES[i].name))
-            out->type = TYPES[i].type;
-    return (out->type != KVG_AS_NIL ||
-            kvg_fail(err, KVG_INVALID,
-                     "an index's type is numeric, string, blob or geo2dsphere")) &&
-           read_base64(call, "context", &out->context, err) &&
-           read_base64(call, "exp", &out->expression, err);
-}
-
 static bool change(const kvg_as_info_call *call, const kvg_as_named_index *index, kvg_error *err)
 {
     kvg_as_client *client = call->client;
@@ -123,7 +80,7 @@ bool kvg_as_info_index_create(const kvg_as_info_call *call, kvg_error *err)
         return kvg_fail(err, KVG_INVALID,
                         "an index's name holds 1 to %d bytes, and no colon or control character",
                         KVG_AS_MAX_INDEX_NAME_BYTES);
-    if (!read_spec(call, &spec, err) ||
+    if (!kvg_as_index_read_command(call->arguments, call->arena, &spec, err) ||
         !kvg_as_index_spec_encode(&spec, call->arena, &index.spec, err))
         return false;
     if (index.spec.size > KVG_AS_MAX_INDEX_SPEC_BYTES)
@@ -215,15 +172,12 @@ static bool put_index(const kvg_as_info_call *call, const kvg_as_named_index *in
             return false;
         percent = 0;
     }
-    size_t type = 0;
-    while (type + 1 < KVG_COUNT(TYPES) && TYPES[type].type != spec.type)
-        type++;
     kvg_buffer_printf(call->out, "ns=%.*s:indexname=%.*s", KVG_PRINT(index->namespace),
                       KVG_PRINT(index->name));
     /* asbackup knows this one only in capitals. */
     put_part(call->out, "set", index->set.size > 0 ? index->set : KVG_LITERAL("NULL"), false);
     put_part(call->out, "bin", spec.bin, false);
-    kvg_buffer_printf(call->out, ":type=%s:indextype=%s", TYPES[type].name, PARTS[spec.parts]);
+    kvg_as_index_put_kind(call->out, &spec, ':');
     put_part(call->out, "context", spec.context, true);
     put_part(call->out, "exp", spec.expression, true);
     kvg_buffer_printf(call->out, ":state=%s;", state_at(percent));

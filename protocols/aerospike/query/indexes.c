@@ -6,24 +6,13 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/cluster.h"
 #include "gateway/ir/key.h"
-#include "protocols/aerospike/model/index.h"
 #include "protocols/aerospike/sets.h"
 
-#define COLLECTION KVG_LITERAL("system/aerospike/indexes")
+#define COLLECTION KVG_LITERAL(KVG_AS_INDEXES_COLLECTION)
 
 enum { RETRY_AFTER_US = 10 * 1000 * 1000 };
 
 /* ---- The list ---- */
-
-static bool key_of(kvg_bytes namespace, kvg_bytes name, kvg_arena *arena, kvg_bytes *out,
-                   kvg_error *err)
-{
-    kvg_buffer key = kvg_buffer_in(arena);
-    kvg_buffer_put(&key, namespace);
-    kvg_buffer_put_byte(&key, 0);
-    kvg_buffer_put(&key, name);
-    return kvg_buffer_finish(&key, out, err);
-}
 
 static bool read_list(kvg_session *system, kvg_bytes namespace, kvg_arena *arena,
                       kvg_as_named_index **out, size_t *count, kvg_error *err)
@@ -34,7 +23,7 @@ static bool read_list(kvg_session *system, kvg_bytes namespace, kvg_arena *arena
         return kvg_session_require(system, COLLECTION, KVG_RIGHT_READ, err);
     kvg_op scan = {.kind = KVG_OP_SCAN, .collection = info->collection};
     kvg_bytes prefix;
-    if (!key_of(namespace, (kvg_bytes){0}, arena, &prefix, err) ||
+    if (!kvg_as_index_key(namespace, (kvg_bytes){0}, arena, &prefix, err) ||
         !kvg_range_of_prefix(prefix, arena, &scan.scan.range, err) ||
         !kvg_as_run(system, &scan, arena, err) ||
         (*out = KVG_NEW(arena, kvg_as_named_index, scan.result.count, err)) == NULL)
@@ -42,13 +31,8 @@ static bool read_list(kvg_session *system, kvg_bytes namespace, kvg_arena *arena
 
     for (; *count < scan.result.count; ++*count) {
         const kvg_row *row = &scan.result.rows[*count];
-        kvg_as_named_index *index = &(*out)[*count];
-        *index = (kvg_as_named_index){namespace, kvg_bytes_after(row->key, prefix.size),
-                                      .spec = row->record.value};
-        if (!kvg_mp_read_array(&index->spec, &(uint32_t){0}) ||
-            !kvg_mp_read_bin(&index->spec, &index->set))
-            return kvg_fail(err, KVG_CORRUPT, "the stored index %.*s is damaged",
-                            KVG_PRINT(index->name));
+        if (!kvg_as_index_of_record(row->key, row->record.value, &(*out)[*count], err))
+            return false;
     }
     return true;
 }
@@ -92,18 +76,14 @@ static bool write_change(kvg_session *system, const kvg_as_named_index *index, k
     kvg_op op = {.kind = KVG_OP_DELETE};
     bool is_needed = true;
     if (index->spec.size > 0) {
-        kvg_buffer value = kvg_buffer_in(arena);
-        kvg_mp_put_array(&value, 2);
-        kvg_mp_put_bin(&value, index->set);
-        kvg_buffer_put(&value, index->spec);
         op = (kvg_op){KVG_OP_PUT, .guard.kind = KVG_GUARD_ABSENT, .put.expiry = KVG_EXPIRY_NEVER};
-        if (!kvg_buffer_finish(&value, &op.put.value, err) ||
+        if (!kvg_as_index_value(index, arena, &op.put.value, err) ||
             !check_addition(system, index, arena, &is_needed, err))
             return false;
     }
     const kvg_collection_info *info;
     if (!kvg_catalog_ensure(system, COLLECTION, arena, &info, err) ||
-        !key_of(index->namespace, index->name, arena, &op.key, err))
+        !kvg_as_index_key(index->namespace, index->name, arena, &op.key, err))
         return false;
     op.collection = info->collection;
     return !is_needed || kvg_as_run(system, &op, arena, err);
@@ -159,33 +139,13 @@ static void note_setback(kvg_as_indexes *indexes, const kvg_collection_info *set
     pthread_mutex_unlock(&indexes->lock);
 }
 
-static bool is_among(kvg_bytes spec, const kvg_bytes *specs, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (kvg_bytes_equal(specs[i], spec))
-            return true;
-    return false;
-}
-
 static bool build_set(kvg_as_indexes *indexes, kvg_session *system, const kvg_collection_info *set,
                       kvg_bytes set_name, const kvg_as_named_index *wanted, size_t wanted_count,
                       kvg_arena *arena, kvg_error *err)
 {
-    kvg_bytes *specs = KVG_NEW(arena, kvg_bytes, wanted_count, err);
-    if (specs == NULL)
-        return false;
-    size_t count = 0;
-    for (const kvg_as_named_index *each = wanted; each < wanted + wanted_count; each++) {
-        kvg_as_index_spec spec;
-        if (!kvg_as_index_spec_decode(each->spec, &spec, err))
-            return false;
-        if (kvg_as_index_covers(each, set_name) && spec.parts != KVG_AS_SET_MEMBERSHIP &&
-            !is_among(each->spec, specs, count))
-            specs[count++] = each->spec;
-    }
-
     kvg_definition next = {set->name, set->number, .rebuild = true, .control = &indexes->control};
-    if (!kvg_as_schema_revise(set->schema, specs, count, arena, &next.definition, err))
+    if (!kvg_as_schema_cover(set->schema, set_name, wanted, wanted_count, arena, &next.definition,
+                             err))
         return false;
     if (next.definition.size == 0)
         return true;

@@ -2,14 +2,14 @@
  *
  *   sindex-create --> system/aerospike/indexes --the builder--> each set's definition
  *
- * A record's key there is the namespace, a NUL and the index's name, and its value is [set, spec],
- * the set a binary that is empty for all of the namespace's, present and future. The builder is a
- * fiber that makes the definitions agree with those records. It keeps nothing, so whoever finds
- * that they differ, after a restart, a promotion or on another gateway, only has to wake it. */
+ * The builder is a fiber that makes the definitions agree with those records (model/index_text.h).
+ * It keeps nothing, so whoever finds that they differ, after a restart, a promotion or on another
+ * gateway, only has to wake it. */
 #pragma once
 
 #include "gateway/engine/catalog.h"
 #include "gateway/net/fiber.h"
+#include "protocols/aerospike/model/index_text.h"
 
 enum {
     KVG_AS_MAX_INDEXES = 256, /* Of one namespace. */
@@ -18,10 +18,6 @@ enum {
 };
 
 typedef struct kvg_as_settings kvg_as_settings;
-
-typedef struct {
-    kvg_bytes namespace, name, set, spec;
-} kvg_as_named_index;
 
 /* A set whose build failed, and that is left alone for a while. */
 typedef struct {
@@ -64,8 +60,3 @@ bool kvg_as_indexes_change(kvg_as_indexes *indexes, const kvg_as_named_index *in
 bool kvg_as_indexes_progress(kvg_as_indexes *indexes, kvg_session *session, kvg_bytes spec,
                              const kvg_bytes *sets, size_t set_count, unsigned *out,
                              kvg_error *err);
-
-static inline bool kvg_as_index_covers(const kvg_as_named_index *index, kvg_bytes set)
-{
-    return index->set.size == 0 || kvg_bytes_equal(index->set, set);
-}
