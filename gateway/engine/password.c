@@ -1,15 +1,11 @@
 #define OPENSSL_SUPPRESS_DEPRECATED /* The plain digests, unlike EVP's, cannot fail. */
 #include "gateway/engine/password.h"
 
-#include <crypt.h>
-#include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
 
 #include "gateway/base/text.h"
-
-#define CREDENTIAL_SALT "$2a$10$7EqJtq98hPqEX7fNZaFWoO"
 
 static void sha1(kvg_bytes bytes, uint8_t out[SHA_DIGEST_LENGTH])
 {
@@ -34,20 +30,6 @@ void kvg_password_digest(const kvg_password_hash *hash, kvg_bytes secret,
     SHA256_Update(&state, hash->salt, sizeof hash->salt);
     SHA256_Update(&state, secret.data, secret.size);
     SHA256_Final(out, &state);
-}
-
-bool kvg_password_credential(kvg_bytes password, kvg_arena *arena, kvg_bytes *out, kvg_error *err)
-{
-    password.size = KVG_MIN(password.size, (size_t)KVG_MAX_HASHED_PASSWORD_BYTES + 1);
-    const char *text = kvg_arena_printf(arena, err, "%.*s", KVG_PRINT(password));
-    struct crypt_data *space = KVG_NEW(arena, struct crypt_data, 1, err);
-    if (text == NULL || space == NULL)
-        return false;
-    const char *credential = crypt_rn(text, CREDENTIAL_SALT, space, sizeof *space);
-    if (credential == NULL)
-        return kvg_fail_system(err, errno, "cannot compute bcrypt");
-    *out = kvg_text(credential);
-    return true;
 }
 
 bool kvg_password_hash_put(kvg_bytes password, bool with_verifier, kvg_buffer *out, kvg_error *err)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "gateway/base/buffer.h"
+#include "gateway/base/credential.h"
 
 #define KVG_PASSWORD_HASH_PREFIX "kvgate1:"
 
@@ -15,7 +16,6 @@ enum {
     KVG_VERIFIER_BYTES = 20,
     KVG_PASSWORD_SALT_BYTES = 15,
     KVG_PASSWORD_PROOF_BYTES = 32,
-    KVG_MAX_HASHED_PASSWORD_BYTES = 71, /* bcrypt would ignore the rest. */
 };
 
 typedef struct kvg_password_hash {
@@ -27,8 +27,7 @@ typedef struct kvg_password_hash {
 
 void kvg_user_verifier(kvg_bytes password, uint8_t out[KVG_VERIFIER_BYTES]);
 
-/* These two block for about 60 ms. The credential lives in `arena`. */
-bool kvg_password_credential(kvg_bytes password, kvg_arena *arena, kvg_bytes *out, kvg_error *err);
+/* Blocks for about 60 ms. */
 bool kvg_password_hash_put(kvg_bytes password, bool with_verifier, kvg_buffer *out, kvg_error *err);
 
 /* Fails with KVG_INVALID, and does not quote the text. */

@@ -6,6 +6,7 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/cluster.h"
 #include "protocols/aerospike/wire/draft.h"
+#include "protocols/aerospike/wire/info.h"
 
 /* For an instant of a switchover, the node that this one names is not yet the primary. */
 enum { MOST_TRIES = 2000, RETRY_AFTER_US = 5 * 1000 };
@@ -21,14 +22,13 @@ static size_t measure_frame(void *unused, kvg_bytes input)
                                                               : 0;
 }
 
-static bool ask(kvg_relay *relay, const kvg_buffer *request, kvg_arena *arena, kvg_bytes *body,
+static bool ask(kvg_relay *relay, kvg_bytes request, kvg_arena *arena, kvg_bytes *body,
                 kvg_error *err)
 {
     kvg_bytes frame;
-    if (!kvg_buffer_finish(request, &frame, err) ||
-        !kvg_relay_ask(relay, frame, measure_frame, NULL, arena, &frame, err))
+    if (!kvg_relay_ask(relay, request, measure_frame, NULL, arena, &frame, err))
         return false;
-    *body = kvg_bytes_after(frame, KVG_AS_FRAME_HEAD_BYTES);
+    *body = kvg_as_frame_body(frame);
     return true;
 }
 
@@ -42,8 +42,9 @@ static bool show(kvg_as_client *client, uint8_t command, kvg_as_admin_field kind
     request.fields[kind] = proof;
     kvg_buffer frame = kvg_buffer_in(arena);
     kvg_as_admin_put(&frame, &request);
-    kvg_bytes body;
-    return (ask(client->relay, &frame, arena, &body, err) && kvg_as_admin_read(body, reply)) ||
+    kvg_bytes whole, body;
+    return (kvg_buffer_finish(&frame, &whole, err) &&
+            ask(client->relay, whole, arena, &body, err) && kvg_as_admin_read(body, reply)) ||
            kvg_fail(err, KVG_UNAVAILABLE, "the primary did not answer a login");
 }
 
@@ -104,7 +105,7 @@ static bool reach_primary(kvg_as_client *client, kvg_arena *arena, kvg_error *er
 /* Whether a reply says that the node is a replica too, and so changed nothing. */
 typedef bool refusal_test(kvg_bytes body);
 
-static bool forward(kvg_as_client *client, const kvg_buffer *request, refusal_test *is_refusal,
+static bool forward(kvg_as_client *client, kvg_bytes request, refusal_test *is_refusal,
                     kvg_arena *arena, kvg_bytes *body, kvg_error *err)
 {
     for (unsigned tries = 1;; tries++) {
@@ -125,43 +126,32 @@ static bool refuses_message(kvg_bytes body)
 bool kvg_as_forward_message(kvg_as_client *client, const kvg_as_message *request, kvg_bytes filter,
                             kvg_arena *arena, kvg_bytes *reply, kvg_error *err)
 {
-    kvg_buffer frame = kvg_buffer_in(arena);
-    kvg_as_draft draft = kvg_as_draft_begin(&frame, request);
-    draft.head.flags &= ~(uint32_t)(KVG_AS_WANTS_COMPRESSION | KVG_AS_BATCH);
-    draft.head.flags |= KVG_AS_FORWARDED;
-    kvg_as_draft_field(&draft, KVG_AS_FIELD_DIGEST, request->digest);
-    if (filter.size > 0)
-        kvg_as_draft_field(&draft, KVG_AS_FIELD_FILTER, filter);
-    kvg_as_draft_copy_fields(&draft, request, KVG_AS_FIELD_BIT(KVG_AS_FIELD_DIGEST));
-    return kvg_as_draft_end(&draft, request, &(kvg_bytes){0}, err) &&
-           forward(client, &frame, refuses_message, arena, reply, err) &&
+    kvg_as_message marked = *request;
+    marked.flags |= KVG_AS_FORWARDED;
+    kvg_bytes frame;
+    return kvg_as_draft_single(&marked, filter, arena, &frame, err) &&
+           forward(client, frame, refuses_message, arena, reply, err) &&
            (reply->size >= KVG_AS_MESSAGE_HEAD_BYTES ||
             kvg_fail(err, KVG_OUTCOME_UNKNOWN, "the primary's reply is cut short"));
-}
-
-static kvg_bytes answer_in(kvg_bytes body)
-{
-    kvg_text_strip_suffix(&body, "\n");
-    const uint8_t *tab = body.size > 0 ? memrchr(body.data, '\t', body.size) : NULL;
-    return tab != NULL ? kvg_bytes_after(body, (size_t)(tab + 1 - body.data)) : body;
 }
 
 static bool refuses_info(kvg_bytes body)
 {
     _Static_assert(KVG_AS_CLUSTER_CHANGED == 7, "the text below has it");
-    return kvg_bytes_start_with(answer_in(body), KVG_LITERAL("ERROR:7:"));
+    return kvg_bytes_start_with(kvg_as_info_next_answer(&body), KVG_LITERAL("ERROR:7:"));
 }
 
 bool kvg_as_forward_info(kvg_as_client *client, kvg_bytes line, kvg_arena *arena, kvg_bytes *reply,
                          kvg_error *err)
 {
-    kvg_buffer frame = kvg_buffer_in(arena);
-    kvg_as_frame_begin(&frame);
-    kvg_buffer_put(&frame, line);
-    kvg_buffer_put(&frame, KVG_LITERAL(";" KVG_AS_FORWARDED_ARGUMENT "=true\n"));
-    kvg_as_frame_end(&frame, 0, KVG_AS_FRAME_INFO);
-    if (!forward(client, &frame, refuses_info, arena, reply, err))
+    kvg_buffer marked = kvg_buffer_in(arena);
+    kvg_buffer_put(&marked, line);
+    kvg_buffer_put(&marked, KVG_LITERAL(";" KVG_AS_FORWARDED_ARGUMENT "=true"));
+    kvg_bytes frame, body;
+    if (!kvg_buffer_finish(&marked, &line, err) ||
+        !kvg_as_info_frame(line, NULL, arena, &frame, err) ||
+        !forward(client, frame, refuses_info, arena, &body, err))
         return false;
-    *reply = answer_in(*reply);
+    *reply = kvg_as_info_next_answer(&body);
     return true;
 }

@@ -53,9 +53,8 @@ bool kvg_as_index_read_listing(kvg_bytes item, kvg_arena *arena, kvg_as_named_in
     kvg_buffer command = kvg_buffer_in(arena);
     kvg_bytes arguments;
     /* "null" is a fine name for a bin, and stands for none only beside an expression. */
-    const bool has_expression =
-        memmem(item.data, item.size, ":exp=", strlen(":exp=")) != NULL &&
-        memmem(item.data, item.size, ":exp=null", strlen(":exp=null")) == NULL;
+    const kvg_bytes expression = kvg_as_info_value(item, ':', "exp");
+    const bool has_expression = expression.size > 0 && !kvg_text_is(expression, "null");
     while (item.size > 0) {
         const kvg_bytes pair = kvg_text_cut(&item, ':');
         if (!kvg_text_is(pair, "context=null") && !kvg_text_is(pair, "exp=null") &&

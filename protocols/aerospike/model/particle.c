@@ -93,14 +93,15 @@ static particle_parts parts_of(kvg_bytes value)
     return parts;
 }
 
-static inline void put_op(kvg_buffer *out, kvg_bytes name, particle_parts parts)
+static inline void put_op(kvg_buffer *out, kvg_as_op_code code, kvg_bytes name,
+                          particle_parts parts)
 {
     const size_t size = 8 + name.size + parts.head_bytes + parts.body.size;
     uint8_t *to = kvg_buffer_extend(out, size);
     if (to == NULL)
         return;
     kvg_store_be32(to, (uint32_t)size - 4);
-    kvg_store_be32(to + 4, KVG_AS_OP_READ << 24 | parts.type << 16 | (uint32_t)name.size);
+    kvg_store_be32(to + 4, code << 24 | parts.type << 16 | (uint32_t)name.size);
     to = kvg_bytes_copy(to + 8, name);
     to = kvg_bytes_copy(to, kvg_bytes_of(parts.head, parts.head_bytes));
     kvg_bytes_copy(to, parts.body);
@@ -108,12 +109,17 @@ static inline void put_op(kvg_buffer *out, kvg_bytes name, particle_parts parts)
 
 void kvg_as_particle_put_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes value)
 {
-    put_op(out, name, parts_of(value));
+    put_op(out, KVG_AS_OP_READ, name, parts_of(value));
+}
+
+void kvg_as_particle_put_write(kvg_buffer *out, kvg_bytes name, kvg_bytes value)
+{
+    put_op(out, KVG_AS_OP_WRITE, name, parts_of(value));
 }
 
 void kvg_as_particle_put_text_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes text)
 {
-    put_op(out, name, (particle_parts){.type = KVG_AS_TEXT, .body = text});
+    put_op(out, KVG_AS_OP_READ, name, (particle_parts){.type = KVG_AS_TEXT, .body = text});
 }
 
 void kvg_as_particle_put_key(kvg_buffer *out, kvg_bytes key)

@@ -10,6 +10,8 @@ bool kvg_as_particle_read(uint8_t type, kvg_bytes particle, kvg_arena *arena, kv
 
 /* Appends a reply's op that gives the bin `name` the normal `value`; nil if that is empty. */
 void kvg_as_particle_put_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes value);
+/* Likewise a request's op that writes it. */
+void kvg_as_particle_put_write(kvg_buffer *out, kvg_bytes name, kvg_bytes value);
 void kvg_as_particle_put_text_bin(kvg_buffer *out, kvg_bytes name, kvg_bytes text);
 
 /* Appends the field that gives a record's stored key. */

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "protocols/aerospike/set_name.h"
+#include "protocols/aerospike/model/set_name.h"
 
 enum {
     KVG_AS_MAX_HEAVY_JOBS = 128,  /* Of those that are not basic, running at once. */

@@ -29,6 +29,11 @@ static inline bool kvg_as_frame_read_head(const uint8_t head[KVG_AS_FRAME_HEAD_B
            head[1] <= KVG_AS_FRAME_COMPRESSED;
 }
 
+static inline kvg_bytes kvg_as_frame_body(kvg_bytes frame)
+{
+    return kvg_bytes_after(frame, KVG_AS_FRAME_HEAD_BYTES);
+}
+
 /* Returns where the frame starts, for kvg_as_frame_end once its body has been appended. */
 static inline size_t kvg_as_frame_begin(kvg_buffer *out)
 {

@@ -129,6 +129,19 @@ kvg_bytes kvg_as_message_field(const kvg_as_message *message, kvg_as_field_type 
 /* A field of 1, 4 or 8 bytes as a number; 0 if there is none. */
 uint64_t kvg_as_message_number(const kvg_as_message *message, kvg_as_field_type type);
 
+/* Whether it is about one record. */
+static inline bool kvg_as_message_is_single(const kvg_as_message *message)
+{
+    return !(message->flags & KVG_AS_BATCH) && kvg_as_message_has(message, KVG_AS_FIELD_DIGEST);
+}
+
+/* For a scan or query. If not, it is sent to every node, for the partitions that are its own. */
+static inline bool kvg_as_message_lists_partitions(const kvg_as_message *message)
+{
+    return kvg_as_message_field(message, KVG_AS_FIELD_PARTITIONS).size > 0 ||
+           kvg_as_message_field(message, KVG_AS_FIELD_RESUME_DIGESTS).size > 0;
+}
+
 /* For a scan or query. One client marks a UDF's by its kind alone. */
 static inline bool kvg_as_message_is_background(const kvg_as_message *message)
 {
