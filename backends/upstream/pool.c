@@ -192,10 +192,11 @@ static ending converse(const kvg_upstream *upstream, kvg_link *link, kvg_executi
                        kvg_error *err)
 {
     const kvg_dialect *dialect = upstream->dialect;
+    const uint64_t patience_us = KVG_MAX(upstream->settings->timeout_us, execution->patience_us);
     kvg_buffer_put(kvg_link_output(link), execution->request);
     for (ending loss = LOST_UNANSWERED;; loss = LOST_MIDWAY) {
         kvg_bytes frame;
-        if (!kvg_link_receive(link, dialect->framer, upstream->settings->timeout_us, &frame, err))
+        if (!kvg_link_receive(link, dialect->framer, patience_us, &frame, err))
             return loss;
         const bool is_last =
             dialect->is_last == NULL || dialect->is_last(execution->request, frame);
@@ -258,6 +259,6 @@ static bool keep_reply(kvg_execution *execution, kvg_bytes frame, kvg_error *err
 bool kvg_upstream_ask(kvg_upstream *upstream, const kvg_endpoint *to, kvg_bytes request,
                       bool reads_only, kvg_arena *arena, kvg_bytes *reply, kvg_error *err)
 {
-    question self = {{request, reads_only, keep_reply}, arena, reply};
+    question self = {{request, reads_only, keep_reply, 0}, arena, reply};
     return kvg_upstream_exchange(upstream, to, &self.base, err);
 }

@@ -156,6 +156,11 @@ static bool probe(kvg_store *store, kvg_error *err)
     return ok;
 }
 
+static uint64_t interruptions(const kvg_store *store)
+{
+    return ((const kvg_upstream *)store)->state->forgot_at_us;
+}
+
 static void close_store(kvg_store *store)
 {
     kvg_upstream *self = (kvg_upstream *)store;
@@ -180,6 +185,7 @@ bool kvg_upstream_open(const kvg_dialect *dialect, const kvg_store_env *env, con
         .commit = commit,
         .relieve = relieve,
         .probe = probe,
+        .interruptions = interruptions,
         .reconfigure = reconfigure,
         .close = close_store,
     };

@@ -526,6 +526,14 @@ components:
         seconds_left: *maybe_number
         mismatches: *whole
         sampled_reads: *whole
+        blockers:
+          type: array
+          items:
+            type: object
+            properties:
+              kind: { enum: [differences, unserved, triggers, running, writes] }
+              text: *text
+              overridden: *flag
         switch_pause_ms: *maybe_number
     Replication:
       type: object

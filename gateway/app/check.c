@@ -57,6 +57,10 @@ static void print_routes(const kvg_config *config)
         if (route->migrate.rate != 0)
             printf(", at %" PRIu64 " %s a second", route->migrate.rate,
                    route->migrate.rate_is_bytes ? "bytes" : "records");
+        for (size_t kind = 0; KVG_BLOCKER_NAMES[kind] != NULL; kind++) {
+            if (route->migrate.overrides >> kind & 1)
+                printf(", overriding %s", KVG_BLOCKER_NAMES[kind]);
+        }
         if (route->copies > 1)
             printf(", on %u nodes before a write is answered", route->copies);
         if (route->evicts)
@@ -79,7 +83,9 @@ static void print_sharing(const kvg_plan *plan, const kvg_planned_store *store)
     const kvg_store_traits *traits = kvg_planned_traits(store);
     const kvg_planned_store *whole = kvg_plan_find_whole(plan, store);
     const uint32_t abilities = kvg_plan_abilities(plan, store);
-    if (abilities & KVG_CAN_COMMIT_INLINE)
+    if (kvg_planned_is_upstream(store))
+        puts("    only its own protocol reaches it; refuses cache, history and shared collections");
+    if (!kvg_planned_is_remote(store))
         return;
     if (whole != NULL) {
         printf("    part of %s\n", whole->name);

@@ -98,6 +98,7 @@ static void print_forecast(const json_t *route, const char *data_dir)
                kvg_figure_bytes((double)disk.f_bavail * (double)disk.f_frsize).text);
     printf("\n  takes   about %s\n", kvg_figure_seconds(kvg_member_number(route, "seconds")).text);
     print_lines("target", json_object_get(route, "target"));
+    print_lines("NOTE", json_object_get(route, "notes"));
     print_lines("REFUSED", json_object_get(route, "obstacles"));
 }
 
@@ -129,10 +130,9 @@ static bool run_plan(const kvg_arguments *given, kvg_error *err)
     kvg_data data = KVG_DATA_INITIALIZER;
     data.sample_one_in = folder_bytes(config->data_dir) / SAMPLE_BYTES + 1;
     json_t *routes = NULL;
-    bool ok =
-        kvg_data_open(&data, config, KVG_DATA_INSPECT, err) &&
-        kvg_migration_forecast(data.engine, &config->plan, data.sample_one_in, &routes, err) &&
-        show_forecast(given, config, routes, err);
+    bool ok = kvg_data_open(&data, config, KVG_DATA_INSPECT, err) &&
+              kvg_migration_forecast(data.engine, config, data.sample_one_in, &routes, err) &&
+              show_forecast(given, config, routes, err);
     ok = kvg_data_close(&data, ok, err);
     json_decref(routes);
     kvg_config_free(config);
@@ -169,6 +169,14 @@ static void print_migration(const json_t *migration)
            count_of(migration, "lag").text,
            kvg_figure_seconds(kvg_member_number(migration, "lag_seconds")).text,
            count_of(migration, "mismatches").text, count_of(migration, "sampled_reads").text);
+    const json_t *blockers = json_object_get(migration, "blockers");
+    for (size_t i = 0; i < json_array_size(blockers); i++) {
+        const json_t *blocker = json_array_get(blockers, i);
+        printf("  %-9s(%s) ", is_true(blocker, "overridden") ? "despite" : "BLOCKED",
+               kvg_member_text(blocker, "kind"));
+        kvg_print_member(blocker, "text", 0);
+        putchar('\n');
+    }
     if (*kvg_member_text(migration, "error") != 0) {
         fputs("  WAITING  ", stdout);
         kvg_print_member(migration, "error", 0);

@@ -4,6 +4,8 @@
 
 #include "gateway/config/reader_internal.h"
 
+enum { DEFAULT_QUIET_US = 5 * 1000 * 1000 };
+
 static bool strip_suffix(char *text, const char *const *suffixes)
 {
     size_t size = strlen(text);
@@ -55,10 +57,38 @@ static bool read_rate(const kvg_setting *written, kvg_migrate *out, kvg_error *e
                             "leave `rate` out for no cap");
 }
 
+/* `true`, or the kinds of blockers. */
+static bool read_override(const kvg_setting *written, kvg_migrate *out, kvg_error *err)
+{
+    unsigned kinds = 0;
+    while (KVG_BLOCKER_NAMES[kinds + 1] != NULL)
+        kinds++;
+    bool all = false;
+    if (kvg_setting_bool(written, &all, err)) {
+        out->overrides = all ? (1U << kinds) - 1 : 0;
+        return true;
+    }
+    const kvg_setting *items = NULL;
+    size_t count = 0;
+    if (!kvg_setting_list(written, &items, &count, err))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        unsigned kind = 0;
+        if (!kvg_setting_keyword(&items[i], KVG_BLOCKER_NAMES, &kind, err))
+            return false;
+        if (kind == kinds)
+            return kvg_setting_fail(&items[i], err,
+                                    "writes that do not go through kvgate would be lost at the "
+                                    "switch, so they cannot be overridden; stop them");
+        out->overrides |= 1U << kind;
+    }
+    return true;
+}
+
 bool kvg_config_read_migrate(const kvg_setting *written, const char *const *store_names,
                              kvg_migrate *out, kvg_error *err)
 {
-    static const char *const KEYS[] = {"to", "until", "rate", "paused", NULL};
+    static const char *const KEYS[] = {"to", "until", "rate", "paused", "quiet", "override", NULL};
     if (written == NULL)
         return true;
     if (written->kind == KVG_SETTING_SCALAR)
@@ -70,7 +100,10 @@ bool kvg_config_read_migrate(const kvg_setting *written, const char *const *stor
         !kvg_setting_keyword(to, store_names, &position, err) ||
         !kvg_setting_keyword(kvg_setting_find(written, "until"), KVG_PHASE_NAMES, &until, err))
         return false;
-    *out = (kvg_migrate){.wanted = true, .to = position, .until = (kvg_phase)until};
+    *out = (kvg_migrate){
+        .wanted = true, .to = position, .until = (kvg_phase)until, .quiet_us = DEFAULT_QUIET_US};
     return read_rate(kvg_setting_find(written, "rate"), out, err) &&
+           read_override(kvg_setting_find(written, "override"), out, err) &&
+           kvg_setting_duration(kvg_setting_find(written, "quiet"), &out->quiet_us, err) &&
            kvg_setting_bool(kvg_setting_find(written, "paused"), &out->paused, err);
 }

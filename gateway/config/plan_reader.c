@@ -8,7 +8,6 @@
 static bool read_store(kvg_config *config, const kvg_setting *written, const char *const *types,
                        kvg_planned_store *out, kvg_error *err)
 {
-    static const char *const UNBUILT_TYPES[] = {"tarantool", "riak", "aerospike", NULL};
     *out = (kvg_planned_store){.name = written->key->text, .written = written};
     if (out->name[0] == 0)
         return kvg_setting_fail(written->key, err, "a store needs a name");
@@ -18,7 +17,6 @@ static bool read_store(kvg_config *config, const kvg_setting *written, const cha
     const kvg_setting *type;
     unsigned position = 0;
     if (!kvg_config_require(written, "type", types[0], &type, err) ||
-        !kvg_config_refuse_unbuilt(type, UNBUILT_TYPES, err) ||
         !kvg_setting_keyword(type, types, &position, err))
         return false;
     out->type = config->registry->store_types[position];
@@ -34,8 +32,13 @@ static bool check_member(const kvg_plan *plan, const kvg_planned_store *whole, c
                                 "%s is made of '%.200s', and there is no such store", whole->name,
                                 name);
     const kvg_store_traits *traits = kvg_planned_traits(member);
+    if (kvg_planned_is_upstream(member))
+        return kvg_setting_fail(whole->written, err,
+                                "%s is a %s server, whose own writes kvgate does not see, so no %s "
+                                "can be made of it; migrate from it first",
+                                name, member->type->name, whole->type->name);
     const kvg_planned_store *first = kvg_plan_find_whole(plan, member);
-    if (traits->abilities & KVG_CAN_COMMIT_INLINE)
+    if (!kvg_planned_is_remote(member))
         return kvg_setting_fail(whole->written, err,
                                 "%s is a %s store, and only remote ones can be part of %s", name,
                                 member->type->name, whole->name);
@@ -390,5 +393,6 @@ bool kvg_config_read_plan(kvg_config *config, const kvg_setting *root, kvg_error
 {
     const char *const *prefixes = name_prefixes(config, err);
     return prefixes != NULL && read_stores(config, root, err) &&
-           read_routes(config, root, prefixes, err) && read_users(config, root, prefixes, err);
+           read_routes(config, root, prefixes, err) &&
+           kvg_config_check_upstreams(config, root, err) && read_users(config, root, prefixes, err);
 }

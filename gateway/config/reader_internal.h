@@ -24,5 +24,8 @@ bool kvg_config_read_rules(const kvg_setting *root, const kvg_setting *listener,
 bool kvg_config_read_migrate(const kvg_setting *written, const char *const *store_names,
                              kvg_migrate *out, kvg_error *err);
 
+/* upstream_rules.c. Refuses what the routes ask of an upstream that it cannot do. */
+bool kvg_config_check_upstreams(const kvg_config *config, const kvg_setting *root, kvg_error *err);
+
 /* members.c. Replaces the plan's stores, as they were written, with those that kvgate opens. */
 bool kvg_config_set_members_apart(kvg_config *config, const kvg_setting *routes, kvg_error *err);

@@ -1,9 +1,9 @@
 /* Creating, truncating and dropping collections, and the frame that every catalog change runs in.
  */
 #include "gateway/engine/catalog_store.h"
+#include "gateway/engine/desk.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/revision_internal.h"
-#include "gateway/engine/twin.h"
 
 bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_table_size *out,
                          kvg_error *err)
@@ -78,6 +78,11 @@ static bool run_step(kvg_session *session, kvg_catalog_step *step, const kvg_rou
         kvg_session_saw_catalog(session, engine->catalog->changed_at);
         return kvg_fail_redefined(step->collection->layout, err);
     }
+    if (step->store == NULL &&
+        !kvg_session_check_not_upstream(
+            session, step->collection != NULL ? step->collection->layout->info.name : step->name,
+            err))
+        return false;
     if (migration != NULL)
         migration->changes_running++;
     const bool ok = kvg_engine_check_writable(engine, err) && step->run(session, step, arena, err);

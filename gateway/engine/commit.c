@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
+#include "gateway/engine/desk.h"
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/revision_internal.h"
-#include "gateway/engine/twin.h"
 
 enum {
     LOSSES_BEFORE_LOCKING = 8,
@@ -34,6 +34,9 @@ static bool admit(const kvg_session *session, kvg_proposal *proposal, kvg_setbac
             setback->locked = collection;
         else if (collection->twin != NULL && collection->twin->migration->paused)
             setback->paused = collection->twin->migration;
+        /* Or it has gone back to its upstream. */
+        else if (!kvg_session_check_not_upstream(session, change->layout->info.name, err))
+            err->code = KVG_CONFLICT;
         /* A migration may have parted a transaction's collections while it was open. */
         else if ((i == 0 ||
                   kvg_layouts_check_one_domain(proposal->changes->layout, change->layout, err)) &&

@@ -19,6 +19,11 @@ kvg_known_store *kvg_known_store_add(kvg_engine *engine, const kvg_store_identit
     known->identity.name = (const char *)(known + 1);
     known->type_name = (const char *)kvg_bytes_copy(known + 1, name) + 1;
     kvg_bytes_copy((char *)known->type_name, type_name);
+    /* An upstream's type has its protocol's name. */
+    for (size_t i = 0; i < engine->options.model_count; i++) {
+        if (strcmp(engine->models[i].model->name, known->type_name) == 0)
+            known->upstream_of = &engine->models[i];
+    }
     known->next = engine->home.next;
     return engine->home.next = known;
 }
@@ -308,7 +313,7 @@ static bool build_routing(kvg_engine *engine, const kvg_plan *plan, kvg_routing 
             return false;
     }
     for (const kvg_migration *at = engine->migrations; at != NULL; at = at->next)
-        routing->has_remote_store |= at->phase == KVG_PHASE_SWITCHED;
+        routing->has_remote_store |= at->phase == KVG_PHASE_SWITCHED || at->proof != NULL;
     routing->store_count = plan->store_count;
     routing->generation = engine->routing == NULL ? 1 : engine->routing->generation + 1;
     return open_stores(engine, plan, routing->stores, arena, err) &&
@@ -331,9 +336,15 @@ static void take_on(kvg_engine *engine, const kvg_plan *plan, kvg_routing *routi
     kvg_tree_cursor cursor = {0};
     for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &cursor)) != NULL;)
         kvg_collection_follow_route(layout, routing, layout->info.name);
+    unsigned upstream_models = 0;
+    for (const kvg_route *at = routing->routes; at < routing->routes + routing->route_count; at++) {
+        const kvg_model_state *model = routing->stores[at->store]->upstream_of;
+        upstream_models |= model != NULL ? 1U << (model - engine->models) : 0;
+    }
     pthread_mutex_lock(&engine->commit_lock);
     kvg_reclaimer_retire(&engine->reclaimer, atomic_exchange(&engine->routing, routing),
                          kvg_routing_free);
+    engine->upstream_models = upstream_models;
     pthread_mutex_unlock(&engine->commit_lock);
 }
 

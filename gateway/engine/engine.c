@@ -4,6 +4,7 @@
 
 #include "gateway/base/machine.h"
 #include "gateway/engine/catalog_store.h"
+#include "gateway/engine/desk.h"
 #include "gateway/engine/history.h"
 #include "gateway/engine/meter_internal.h"
 #include "gateway/engine/remote.h"
@@ -134,7 +135,7 @@ bool kvg_engine_open(const kvg_engine_options *options, kvg_engine **out, kvg_er
                  options->models[i]->name);
     }
     if ((engine->models != NULL || kvg_fail_memory(err)) && kvg_aliases_init(engine, err) &&
-        kvg_meter_open(engine, err) &&
+        kvg_meter_open(engine, err) && kvg_desks_open(engine, err) &&
         kvg_loop_open("engine", options->gate, &engine->background, err) &&
         kvg_engine_run_job(engine, load, NULL, err)) {
         *out = engine;
@@ -181,6 +182,7 @@ void kvg_engine_close(kvg_engine *engine)
     kvg_routing_free(engine->routing);
     kvg_users_free(engine->users);
     kvg_meter_close(engine->meter);
+    free(engine->desks);
     free(engine->models);
     free(engine);
 }

@@ -23,6 +23,8 @@
 typedef struct kvg_remote kvg_remote;
 typedef struct kvg_migration kvg_migration;
 typedef struct kvg_twin kvg_twin;
+typedef struct kvg_desk kvg_desk;
+typedef struct kvg_model_state kvg_model_state;
 
 /* Who a store is, whatever its settings become. */
 typedef struct {
@@ -41,6 +43,8 @@ typedef struct kvg_known_store {
     struct kvg_known_store *whole; /* The store that it is a member of, if any. */
     bool stands_in;                /* It is open though no plan names it (inherit.c). */
     struct kvg_known_store *next;
+    const kvg_model_state *upstream_of; /* NULL unless it is an upstream. */
+    kvg_error trouble;                  /* An upstream's, or KVG_OK. Under the commit lock. */
 } kvg_known_store;
 
 typedef struct {
@@ -53,14 +57,14 @@ typedef struct {
     kvg_arena arena;
 } kvg_routing;
 
-typedef struct {
+struct kvg_model_state {
     const kvg_model *model;
     char prefix[KVG_MAX_MODEL_NAME_BYTES + 2]; /* Its name and a slash. */
     _Atomic uint64_t catalog_version;
     _Atomic uint64_t changed_at; /* The commit that raised it. */
     _Atomic uint64_t removed_at; /* The last commit that took a name away. */
     uint64_t undo_window_us;     /* The model's, or as it has been set. Under the commit lock. */
-} kvg_model_state;
+};
 
 /* A definition with its schema, shared by the layouts that have it. */
 typedef struct {
@@ -173,8 +177,10 @@ struct kvg_engine {
     kvg_user_table *_Atomic users;
     _Atomic uint64_t time_floor_us; /* Expiry has been judged by this time, and it is saved. */
     _Atomic uint64_t clock_saved_at;
-    _Atomic uint64_t pulled_pages; /* Of remote stores' catalogs. */
-    _Atomic unsigned stance;       /* Changed under the catalog mutex and the commit lock. */
+    _Atomic uint64_t pulled_pages;    /* Of remote stores' catalogs. */
+    _Atomic unsigned stance;          /* Changed under the catalog mutex and the commit lock. */
+    _Atomic unsigned upstream_models; /* A bit for each that the routes send to an upstream. */
+    kvg_desk *desks;                  /* Parallel to the models. */
     kvg_reclaimer reclaimer;
 
     pthread_mutex_t commit_lock;
@@ -235,6 +241,7 @@ struct kvg_session {
     kvg_origin origin;
     kvg_client *client; /* Retained. NULL if it is the gateway's own. */
     bool names_client;  /* It is the first session of the client, which is listed as its user. */
+    bool uses_copy;     /* Of an upstream's collections. */
     kvg_hold *hold;
     kvg_pin *pin;
     size_t depth;
@@ -349,7 +356,8 @@ bool kvg_engine_start_background(kvg_engine *engine, kvg_error *err);
 const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name);
 /* The route that says where a collection should be. A system one follows its protocol's. */
 const kvg_route *kvg_route_governing(const kvg_route *routes, size_t count, kvg_bytes name);
-/* The store that answers for the route: its own, or the one that it has switched to. */
+/* The store that has the route's collections: its own, the one that it has switched to, or the one
+ * with the copy of an upstream's. */
 kvg_known_store *kvg_route_leader(const kvg_engine *engine, const kvg_routing *routing,
                                   const kvg_route *route);
 void kvg_routing_free(void *object); /* Accepts NULL. */

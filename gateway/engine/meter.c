@@ -20,6 +20,7 @@ struct kvg_flow {
 static _Thread_local struct {
     size_t lane; /* From 1. */
     uint64_t unsampled, sampled_at_us;
+    size_t passed_on_flow; /* Of the last request that went to an upstream. */
 } local;
 
 const char *kvg_op_kind_name(kvg_op_kind kind)
@@ -79,6 +80,20 @@ static uint32_t flow_stamp(const kvg_meter *meter)
     return (2 * meter->generation + 1) * KVG_MAX_FLOWS;
 }
 
+/* The flow there is NULL if memory has run out. */
+static size_t position_of(kvg_meter *meter, const kvg_layout *layout, const char *match)
+{
+    size_t at = 0;
+    pthread_mutex_lock(&meter->lock);
+    while (meter->flows[at] != NULL && !is_flow_of(meter->flows[at], layout, match))
+        at++;
+    if (meter->flows[at] == NULL)
+        meter->flows[at] =
+            at + 1 < KVG_MAX_FLOWS ? new_flow(layout, match) : new_flow(NULL, "other");
+    pthread_mutex_unlock(&meter->lock);
+    return at;
+}
+
 __attribute__((noinline)) static kvg_flow *find_flow(kvg_engine *engine, kvg_collection *collection)
 {
     kvg_meter *meter = engine->meter;
@@ -87,15 +102,8 @@ __attribute__((noinline)) static kvg_flow *find_flow(kvg_engine *engine, kvg_col
     const kvg_routing *routing = engine->routing;
     const kvg_route *route = routing != NULL ? kvg_routing_find(routing, layout->info.name) : NULL;
     const char *match = route != NULL ? route->match : "";
-    size_t at = 0;
-    pthread_mutex_lock(&meter->lock);
-    while (meter->flows[at] != NULL && !is_flow_of(meter->flows[at], layout, match))
-        at++;
-    if (meter->flows[at] == NULL)
-        meter->flows[at] =
-            at + 1 < KVG_MAX_FLOWS ? new_flow(layout, match) : new_flow(NULL, "other");
+    const size_t at = position_of(meter, layout, match);
     kvg_flow *flow = meter->flows[at];
-    pthread_mutex_unlock(&meter->lock);
     if (flow != NULL)
         collection->flow = stamp + (uint32_t)at;
     return flow;
@@ -175,6 +183,30 @@ void kvg_meter_count(kvg_session *session, const kvg_op *ops, size_t count, uint
         kvg_meter_note_slow(meter, &batch);
     if (meter->trace_count > 0)
         kvg_meter_note_traced(meter, &batch);
+}
+
+void kvg_meter_count_passed_on(kvg_session *session, kvg_known_store *upstream, kvg_bytes name,
+                               kvg_op_kind kind, kvg_code outcome, uint64_t started_us)
+{
+    kvg_engine *engine = session->engine;
+    const kvg_routing *routing = engine->routing;
+    const kvg_route *route = kvg_route_governing(routing->routes, routing->route_count, name);
+    if (session->client != NULL)
+        atomic_fetch_add_explicit(&session->client->operations, 1, memory_order_relaxed);
+    if (engine->meter->generation == 0 || route == NULL)
+        return;
+    const kvg_layout like = {.model = session->model, .home = upstream};
+    kvg_flow *flow = engine->meter->flows[local.passed_on_flow];
+    if (flow == NULL || !is_flow_of(flow, &like, route->match))
+        flow = engine->meter
+                   ->flows[local.passed_on_flow = position_of(engine->meter, &like, route->match)];
+    lane *own = flow != NULL ? own_lane(flow) : NULL;
+    if (own == NULL)
+        return;
+    const uint64_t now_us = kvg_engine_now_us(engine);
+    kvg_histogram_add(&own->latency[kind], now_us - KVG_MIN(started_us, now_us), 1);
+    if (outcome != KVG_OK)
+        flow->errors[outcome]++;
 }
 
 /* ---- Reading ---- */

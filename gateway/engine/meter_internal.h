@@ -37,6 +37,10 @@ void kvg_meter_close(kvg_meter *meter); /* Accepts NULL. */
 /* The operations have run, since `started_us` on the engine's clock. */
 void kvg_meter_count(kvg_session *session, const kvg_op *ops, size_t count, uint64_t started_us);
 
+/* Likewise for a request that an upstream has executed. */
+void kvg_meter_count_passed_on(kvg_session *session, kvg_known_store *upstream, kvg_bytes name,
+                               kvg_op_kind kind, kvg_code outcome, uint64_t started_us);
+
 /* The protocol's collection that an operation is counted under, or NULL. */
 static inline kvg_collection *kvg_metered_collection(const kvg_op *op)
 {

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "gateway/engine/catalog_store.h"
+#include "gateway/engine/desk.h"
 #include "gateway/engine/remote.h"
-#include "gateway/engine/twin.h"
 #include "gateway/routing/pattern.h"
 
 const kvg_route *kvg_routing_find(const kvg_routing *routing, kvg_bytes name)
@@ -63,8 +63,11 @@ const kvg_route *kvg_route_governing(const kvg_route *routes, size_t count, kvg_
 kvg_known_store *kvg_route_leader(const kvg_engine *engine, const kvg_routing *routing,
                                   const kvg_route *route)
 {
-    const kvg_migration *migration = kvg_migration_of_route(engine, routing, route);
-    return migration != NULL ? kvg_migration_leader(migration) : routing->stores[route->store];
+    kvg_known_store *store = routing->stores[route->store];
+    const kvg_migration *migration = store->upstream_of != NULL
+                                         ? kvg_migration_with_copy(engine, store, route->match)
+                                         : kvg_migration_of_route(engine, routing, route);
+    return migration != NULL ? kvg_migration_home(migration) : store;
 }
 
 /* Where the route for all the names under `prefix` leads, if that is a remote store. */
@@ -87,7 +90,17 @@ kvg_known_store *kvg_catalog_home_of(kvg_engine *engine, const kvg_model *model)
 bool kvg_engine_can_serve(kvg_engine *engine, const kvg_model *model, kvg_error *err)
 {
     kvg_remote *remote = kvg_catalog_home_of(engine, model)->remote;
-    return remote == NULL || kvg_remote_is_well(remote, err);
+    const kvg_model_state *state = engine->models;
+    while (state->model != model)
+        state++;
+    /* Once it has started, it can do without the target of a migration that has yet to switch. */
+    const kvg_routing *routing = engine->routing;
+    return remote == NULL ||
+           (kvg_desk_of(engine, state)->host != NULL &&
+            kvg_route_upstream(engine, routing,
+                               kvg_route_covering(routing->routes, routing->route_count,
+                                                  kvg_text(state->prefix))) != NULL) ||
+           kvg_remote_is_well(remote, err);
 }
 
 bool kvg_catalog_place(kvg_engine *engine, kvg_bytes name, kvg_known_store **out, kvg_error *err)
@@ -205,6 +218,8 @@ bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, 
         if (migration != NULL ? layout->home == kvg_migration_leader(migration)
                               : route != NULL && kvg_store_is_planned_as(
                                                      layout->home, &plan->stores[route->store]))
+            continue;
+        if (route != NULL && kvg_layout_is_copy(engine, layout, &plan->stores[route->store]))
             continue;
         misplaced += layout->model != &engine->revision_model;
         if (first == NULL || (kvg_bytes_start_with(first->info.name, KVG_SYSTEM_PREFIX) &&

@@ -1,8 +1,8 @@
 /* Operations, as a protocol hands them in. */
+#include "gateway/engine/desk.h"
 #include "gateway/engine/history.h"
 #include "gateway/engine/meter_internal.h"
 #include "gateway/engine/remote.h"
-#include "gateway/engine/twin.h"
 #include "gateway/engine/txn.h"
 
 bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out, kvg_error *err)
@@ -12,6 +12,8 @@ bool kvg_op_admit(kvg_session *session, const kvg_op *op, const kvg_layout **out
     if (!kvg_session_authorize(session, layout, reads_only ? KVG_RIGHT_READ : KVG_RIGHT_WRITE,
                                err) &&
         !(op->flags & KVG_OP_EVICT))
+        return false;
+    if (!kvg_session_check_not_upstream(session, layout->info.name, err))
         return false;
     if (!reads_only &&
         (session->engine->stance != 0 || (op->collection->copies | session->required_copies) > 1) &&
@@ -27,7 +29,7 @@ bool kvg_op_get(const kvg_view *view, kvg_op *op, kvg_arena *arena, kvg_error *e
 {
     const bool with_value = !(op->flags & KVG_OP_NO_VALUES) || op->guard.filter != NULL;
     const kvg_twin *twin = op->collection->twin;
-    if (twin != NULL && twin->migration->wants_sample)
+    if (twin != NULL && twin->migration->wants_sample && twin->migration->proof == NULL)
         kvg_twin_note_read(view->session->engine, op->collection, op->key);
     kvg_record record;
     return kvg_view_get(view, op->key, with_value, arena, &record, err) &&

@@ -11,6 +11,7 @@ static bool make(const kvg_session *like, kvg_hold *hold, kvg_session **out, kvg
                              .model = like->model,
                              .origin = like->origin,
                              .client = kvg_client_retain(like->client),
+                             .uses_copy = like->uses_copy,
                              .hold = hold,
                              .login_id = like->login_id,
                              .user_size = like->user_size};

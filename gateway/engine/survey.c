@@ -1,9 +1,10 @@
 #include "gateway/engine/survey.h"
 
+#include "gateway/engine/desk.h"
 #include "gateway/engine/remote.h"
 
-static bool survey_store(const kvg_known_store *known, kvg_arena *arena, kvg_surveyed_store *out,
-                         kvg_error *err)
+static bool survey_store(kvg_engine *engine, const kvg_known_store *known, kvg_arena *arena,
+                         kvg_surveyed_store *out, kvg_error *err)
 {
     const kvg_known_store *outermost = known;
     while (outermost->whole != NULL)
@@ -12,13 +13,15 @@ static bool survey_store(const kvg_known_store *known, kvg_arena *arena, kvg_sur
         .name = known->identity.name,
         .type = known->type_name,
         .whole = known->whole != NULL ? known->whole->identity.name : NULL,
-        .is_local = outermost->remote == NULL,
+        .is_local = outermost->remote == NULL && known->upstream_of == NULL,
         .is_shared = outermost->remote != NULL && outermost->remote->shared,
     };
     if (out->is_local)
         known->store->calls->report(known->store, &out->report, &(kvg_upkeep_report){0});
-    kvg_error why;
-    return kvg_remote_is_in_service(known->remote, &why) ||
+    pthread_mutex_lock(&engine->commit_lock);
+    kvg_error why = known->trouble;
+    pthread_mutex_unlock(&engine->commit_lock);
+    return (why.code == KVG_OK && kvg_remote_is_in_service(known->remote, &why)) ||
            (out->trouble = kvg_arena_printf(arena, err, "%s", why.message)) != NULL;
 }
 
@@ -32,7 +35,7 @@ bool kvg_survey_take(kvg_session *session, kvg_arena *arena, kvg_survey *out, kv
     kvg_store *home = session->engine->options.home;
     home->calls->report(home, &(kvg_store_report){0}, &out->upkeep);
     for (size_t i = 0; out->stores != NULL && i < routing->store_count; i++) {
-        if (!survey_store(routing->stores[i], arena, &out->stores[i], err))
+        if (!survey_store(session->engine, routing->stores[i], arena, &out->stores[i], err))
             return false;
     }
     return out->stores != NULL;
@@ -40,7 +43,10 @@ bool kvg_survey_take(kvg_session *session, kvg_arena *arena, kvg_survey *out, kv
 
 const char *kvg_survey_home(const kvg_collection *collection)
 {
-    return collection->layout->home->identity.name;
+    const kvg_twin *twin = collection->twin;
+    return twin != NULL && twin->migration->proof != NULL
+               ? kvg_migration_leader(twin->migration)->identity.name
+               : collection->layout->home->identity.name;
 }
 
 kvg_bytes kvg_survey_peek(kvg_session *session, const kvg_collection_info *info, kvg_bytes key,

@@ -4,6 +4,7 @@
 
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/commit.h"
+#include "gateway/engine/desk.h"
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
 #include "gateway/ir/key.h"
@@ -67,6 +68,8 @@ static bool take_snapshot(export *self, kvg_arena *arena, kvg_error *err)
         if (!kvg_pattern_matches(self->exporter->pattern, kvg_routed_name(layout->info.name)) ||
             (self->exporter->after_version != 0 && layout->home->remote != NULL))
             continue;
+        if (!(ok = kvg_upstream_check_absent(engine, layout->info.name, err)))
+            break;
         const kvg_layout **layouts =
             kvg_arena_extend(arena, self->layouts, self->count, sizeof layout, err);
         pthread_mutex_lock(&engine->commit_lock);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "gateway/engine/desk.h"
 #include "gateway/engine/remote.h"
 
 enum { MOST_WRITTEN_BYTES = 64 * 1024 * 1024 };
@@ -81,11 +82,15 @@ kvg_migration *kvg_migration_add(kvg_engine *engine, const kvg_migration *like, 
                                  kvg_error *err)
 {
     kvg_migration *migration = calloc(1, sizeof *migration + match.size + 1);
-    if (migration == NULL) {
+    kvg_proof *proof = like->source->upstream_of != NULL ? kvg_proof_new() : NULL;
+    if (migration == NULL || (proof == NULL && like->source->upstream_of != NULL)) {
+        free(migration);
+        kvg_proof_free(proof);
         kvg_fail_memory(err);
         return NULL;
     }
     *migration = *like;
+    migration->proof = proof;
     migration->match = (const char *)(migration + 1);
     kvg_bytes_copy(migration + 1, match);
     TAILQ_INIT(&migration->to_review);
@@ -124,6 +129,7 @@ void kvg_migrations_free(kvg_engine *engine)
         next = migration->next_made;
         kvg_tree_clear(&migration->twins, free_twin);
         kvg_buffer_free(&migration->written);
+        kvg_proof_free(migration->proof);
         free(migration);
     }
 }
@@ -192,9 +198,11 @@ void kvg_twin_enrol(kvg_engine *engine, const kvg_layout *layout)
     if (migration == NULL || (had != NULL && had->migration == migration))
         return;
     kvg_known_store *store = kvg_migration_follower(migration);
-    if (layout->model == NULL && store->remote == NULL)
+    if (migration->proof != NULL)
+        store = migration->source;
+    else if (layout->model == NULL && store->remote == NULL)
         store = &engine->home;
-    if (store == layout->home)
+    if (migration->proof != NULL ? layout->model == NULL : store == layout->home)
         return;
     /* An earlier twin has to go first: of a migration that is being called off, or from before a
      * mirror let go of the collection and took it back. */
@@ -216,6 +224,13 @@ void kvg_twin_ask_for_review(kvg_twin *twin)
         return;
     twin->awaits_review = true;
     TAILQ_INSERT_TAIL(&twin->migration->to_review, twin, review_link);
+}
+
+void kvg_twin_spoil(kvg_twin *twin)
+{
+    if (twin != NULL)
+        twin->is_spoilt = true;
+    kvg_twin_ask_for_review(twin);
 }
 
 void kvg_twin_release_collection(kvg_twin *twin)

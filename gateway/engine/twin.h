@@ -29,6 +29,7 @@
 
 typedef enum { KVG_TWIN_UNCOPIED, KVG_TWIN_COPIED, KVG_TWIN_VERIFIED, KVG_TWIN_STAGES } kvg_stage;
 
+typedef struct kvg_proof kvg_proof;
 typedef TAILQ_HEAD(kvg_twin_queue, kvg_twin) kvg_twin_queue;
 
 /* It stays allocated until the engine closes. Its first group of members changes under both the
@@ -57,6 +58,7 @@ struct kvg_migration {
 
     atomic_bool has_claimed_target; /* It was found to have no other data for the route. */
     atomic_bool wants_sample;       /* Of the next get. */
+    kvg_proof *proof;               /* NULL unless its source is an upstream (desk.h). */
     kvg_migration *next_made;
 };
 
@@ -65,6 +67,7 @@ struct kvg_twin {
     kvg_collection *_Atomic collection; /* NULL once it is dropped, or the migration has ended. */
     TAILQ_ENTRY(kvg_twin) review_link;  /* This and the next are under the commit lock. */
     bool awaits_review;
+    atomic_bool is_spoilt; /* Any of its records may differ, so the review has it copied again. */
 
     /* The migration's fiber changes these, under the catalog mutex. */
     kvg_known_store *store;
@@ -106,6 +109,12 @@ static inline kvg_known_store *kvg_migration_leader(const kvg_migration *migrati
 static inline kvg_known_store *kvg_migration_follower(const kvg_migration *migration)
 {
     return migration->phase >= KVG_PHASE_SWITCHED ? migration->source : migration->target;
+}
+
+/* Where its collections are. Those of an upstream are a copy, in the target all along. */
+static inline kvg_known_store *kvg_migration_home(const kvg_migration *migration)
+{
+    return migration->proof != NULL ? migration->target : kvg_migration_leader(migration);
 }
 
 /* Whether a route with the migration's match stands for it, given what the route's `store` and `to`
@@ -163,7 +172,8 @@ void kvg_twin_remove(kvg_engine *engine, kvg_twin *twin);
  * fails, the migration's `enrolled_for` becomes 0. */
 void kvg_twin_enrol(kvg_engine *engine, const kvg_layout *layout);
 
-/* Under the commit lock. The first two accept NULL. */
+/* Under the commit lock. The first three accept NULL. */
+void kvg_twin_spoil(kvg_twin *twin);
 void kvg_twin_ask_for_review(kvg_twin *twin);
 void kvg_twin_release_collection(kvg_twin *twin);
 void kvg_twin_note_write(kvg_twin *twin, kvg_bytes key);
@@ -225,6 +235,9 @@ bool kvg_layout_check_fits(const kvg_layout *layout, const char *store_name, uin
 
 /* Fails with KVG_INVALID, and what to write, if the plan cannot follow on from the migrations. */
 bool kvg_plan_judge_migrations(kvg_engine *engine, const kvg_plan *plan, kvg_error *err);
+/* Whether it is the copy of a collection of that upstream, in a migration's target. */
+bool kvg_layout_is_copy(const kvg_engine *engine, const kvg_layout *layout,
+                        const kvg_planned_store *upstream);
 /* The migration that the plan's route would stand for, or NULL. Accepts NULL. */
 kvg_migration *kvg_migration_of_planned_route(const kvg_engine *engine, const kvg_plan *plan,
                                               const kvg_route *route);

@@ -68,6 +68,33 @@ static bool judge_switched(const kvg_migration *migration, const kvg_plan *plan,
                   migration->match, source);
 }
 
+/* An upstream's collections are in the target until they have been taken out of it. */
+static bool judge_copy(const kvg_migration *migration, const kvg_plan *plan, kvg_error *err)
+{
+    const kvg_known_store *const sides[] = {migration->source, migration->target};
+    for (size_t i = 0; i < KVG_COUNT(sides); i++) {
+        const char *name = sides[i]->identity.name;
+        const kvg_planned_store *planned = kvg_plan_find_store(plan, name);
+        if (planned == NULL || !kvg_store_is_planned_as(sides[i], planned))
+            return kvg_fail(err, KVG_INVALID,
+                            "the migration of \"%s\" needs the %s store '%s'. Keep that until "
+                            "`migrate` is gone and `kvgate migrate status` no longer shows it",
+                            migration->match, sides[i]->type_name, name);
+    }
+    return true;
+}
+
+bool kvg_layout_is_copy(const kvg_engine *engine, const kvg_layout *layout,
+                        const kvg_planned_store *upstream)
+{
+    for (const kvg_migration *at = engine->migrations; at != NULL; at = at->next) {
+        if (at->proof != NULL && !at->is_over && at->phase < KVG_PHASE_SWITCHED &&
+            layout->home == at->target && kvg_store_is_planned_as(at->source, upstream))
+            return true;
+    }
+    return false;
+}
+
 static bool judge_done(const kvg_migration *migration, const kvg_plan *plan, const kvg_route *route,
                        kvg_error *err)
 {
@@ -109,6 +136,9 @@ bool kvg_plan_judge_migrations(kvg_engine *engine, const kvg_plan *plan, kvg_err
     bool any = engine->migrations != NULL;
     for (const kvg_migration *at = engine->migrations; at != NULL; at = at->next) {
         const kvg_route *route = route_with_match(plan, at->match);
+        if (at->proof != NULL && !at->is_over && at->phase < KVG_PHASE_SWITCHED &&
+            !judge_copy(at, plan, err))
+            return false;
         if (!at->detached &&
             ((at->phase == KVG_PHASE_SWITCHED && !judge_switched(at, plan, route, err)) ||
              (at->phase == KVG_PHASE_DONE && !judge_done(at, plan, route, err))))

@@ -27,7 +27,7 @@ bool kvg_migration_check_fits(const kvg_migration *migration, kvg_error *err)
     kvg_tree_cursor cursor = kvg_twins_from(migration, 0);
     for (const kvg_twin *twin; (twin = kvg_twin_next(&cursor)) != NULL;) {
         const kvg_collection *collection = twin->collection;
-        if (collection != NULL && twin->store == store &&
+        if (collection != NULL && (twin->store == store || migration->proof != NULL) &&
             !kvg_layout_check_fits(collection->layout, store->identity.name,
                                    store->store->abilities, shared, err))
             return false;
@@ -134,6 +134,35 @@ bool kvg_migration_swap(kvg_session *session, kvg_migration *migration, kvg_aren
     return ok;
 }
 
+/* If the upstream is what is lost, its copy stays. If the target is, the collection is the
+ * upstream's again, and the protocol's own state is pulled anew. */
+static void abandon_copy(const kvg_migration *migration, const kvg_layout *layout,
+                         void (*report)(kvg_bytes name), kvg_catalog_batch *batch)
+{
+    const kvg_twin *twin = layout->info.collection->twin;
+    const kvg_bytes match = kvg_text(migration->match), name = layout->info.name,
+                    prefix = kvg_text(migration->source->upstream_of->prefix);
+    const bool is_live = kvg_migration_is_live(migration);
+    const bool is_its =
+        layout->model == NULL
+            ? kvg_pattern_covers(match, prefix) &&
+                  kvg_bytes_start_with(kvg_bytes_after(name, KVG_SYSTEM_PREFIX.size), prefix)
+        : is_live ? twin != NULL && twin->migration == migration
+                  : kvg_bytes_start_with(name, prefix) && kvg_pattern_matches(match, name);
+    if (!is_its || migration->phase == KVG_PHASE_DONE)
+        return;
+    kvg_layout moved = *layout;
+    moved.home = migration->source;
+    if (is_live && migration->phase < KVG_PHASE_SWITCHED) {
+        if (twin != NULL && twin->stage == KVG_TWIN_UNCOPIED)
+            report(name);
+        if (layout->home == migration->source)
+            kvg_batch_add_layout(batch, layout, true);
+    } else if (layout->home == migration->target) {
+        kvg_batch_add_layout(batch, &moved, layout->model == NULL);
+    }
+}
+
 bool kvg_migration_abandon(kvg_engine *engine, const kvg_migration *migration, bool dry_run,
                            void (*report)(kvg_bytes name), kvg_arena *arena, kvg_error *err)
 {
@@ -144,6 +173,10 @@ bool kvg_migration_abandon(kvg_engine *engine, const kvg_migration *migration, b
     const kvg_known_store *leader = kvg_migration_leader(migration);
     for (const kvg_layout *layout; (layout = kvg_catalog_next(engine, &all)) != NULL;) {
         const kvg_twin *twin = layout->info.collection->twin;
+        if (migration->proof != NULL) {
+            abandon_copy(migration, layout, report, &batch);
+            continue;
+        }
         if (twin == NULL || twin->migration != migration) {
             if (kvg_migration_is_live(migration) && layout->home == leader &&
                 kvg_pattern_matches(kvg_text(migration->match), kvg_routed_name(layout->info.name)))

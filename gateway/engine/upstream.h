@@ -46,6 +46,8 @@ void kvg_upstream_leave(kvg_visit *visit);
 /* The upstream that answers for a collection, which need not exist; or NULL. Checks no right. The
  * store stays open as long as the engine does. */
 kvg_store *kvg_upstream_leading(const kvg_session *session, kvg_bytes name);
+/* The upstream that every name of the protocol is routed to, if one is and it leads; or NULL. */
+kvg_store *kvg_upstream_leading_all(const kvg_session *session);
 /* The upstream that the collection's writes flow back to, after the switch; or NULL. */
 kvg_store *kvg_upstream_following(const kvg_session *session, kvg_bytes name);
 /* Whether a migration away from an upstream has the collection, on either side of the switch. */
@@ -90,7 +92,7 @@ typedef enum {
     KVG_BLOCKER_TRIGGERS,   /* The server would run its own code on the flow back. */
     KVG_BLOCKER_RUNNING,    /* A request or job is still at work there. */
     KVG_BLOCKER_WRITES,     /* It has writes that are not the gateway's. No override lifts this. */
-} kvg_blocker_kind;
+} kvg_blocker_kind;         /* In the order of KVG_BLOCKER_NAMES. */
 
 /* A live request that kvgate could not serve. It blocks the switch until the operator overrides. */
 void kvg_upstream_unserved(kvg_session *session, kvg_bytes name, const char *format, ...)
@@ -109,6 +111,9 @@ struct kvg_upstream_job {
     void (*block)(kvg_upstream_job *job, kvg_blocker_kind kind, const char *format, ...)
         KVG_PRINTF(3);
     uint64_t quiet_us; /* For `inspect`: how long ago the last foreign write must be. */
+    /* For all but `pull` and `answer`: whether the route in hand has the protocol's own state, and
+     * whether it is the last that an upstream leads. */
+    bool takes_system, takes_the_rest;
 };
 
 /* The first member of the protocol's own struct. Its calls run on a fiber of any loop, one at a
@@ -125,13 +130,16 @@ struct kvg_upstream_host {
     /* Only `pull` creates collections. Otherwise those of the census and of writes are, with empty
      * definitions. */
     bool defines_collections;
+    /* In place of the store's, for a protocol that knows more of what to ask for. */
+    bool (*census)(kvg_upstream_host *host, kvg_upstream_job *job, kvg_census_entry **out,
+                   size_t *count, kvg_error *err);
 
     /* Appends the sample's reply, from the server or from the copy, in a form that is the same
      * bytes wherever a client could not tell the two apart. A refusal is a reply too. It changes
      * nothing. KVG_UNSUPPORTED from the copy says what kvgate could not serve. */
     bool (*answer)(kvg_upstream_host *host, kvg_upstream_job *job, const kvg_sample *sample,
                    bool from_upstream, kvg_buffer *out, kvg_error *err);
-    /* Calls job->block for each obstacle. Each second before the switch, and in its pause. */
+    /* Calls job->block for each obstacle. Twice a second before the switch, and in its pause. */
     bool (*inspect)(kvg_upstream_host *host, kvg_upstream_job *job, kvg_error *err);
 
     /* These come while no request is inside.

@@ -22,6 +22,7 @@ struct kvg_execution {
     /* Gets each frame of the reply, which lasts until it returns. It may park. Failing ends the
      * execution, with that error. */
     bool (*take)(kvg_execution *self, kvg_bytes frame, kvg_error *err);
+    uint64_t patience_us; /* How long the server may be silent, if longer than its `timeout`. */
 };
 
 /* A collection, as the catalog has it. */
@@ -29,6 +30,7 @@ typedef struct {
     kvg_bytes name;
     uint32_t number;
     const kvg_schema *schema; /* May be NULL. */
+    bool upstream_leads;      /* Otherwise the switch has been made. */
 } kvg_subject;
 
 /* The version of a record that is there, for a server that cannot say when it was written. */
@@ -56,6 +58,9 @@ typedef struct {
 typedef struct {
     kvg_bytes name;
     kvg_table_size size; /* An estimate, or zeroes. */
+    /* Its count of records is exact, and is held against the copy's in the pause. For a store that
+     * has `changes`, and so no patrols, and whose listing of this collection can miss keys. */
+    bool is_checked;
 } kvg_census_entry;
 
 /* Where a store that follows its server's own log reports what was written. */
@@ -86,7 +91,8 @@ struct kvg_review {
 struct kvg_upstream_calls {
     /* Any loop. Has the server execute the request. A write is sent at most once. */
     bool (*execute)(kvg_store *store, kvg_execution *execution, kvg_arena *arena, kvg_error *err);
-    /* Any loop. A connection that has logged in, and is the caller's to free. */
+    /* Any loop. A connection that has logged in, and is the caller's to free. It is out of date
+     * once the store's `interruptions` has passed its kvg_link_opened_us. */
     bool (*dial)(kvg_store *store, kvg_link **out, kvg_error *err);
 
     /* The rest is called on one loop, by one fiber at a time. */

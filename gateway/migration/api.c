@@ -105,6 +105,9 @@ static bool find_problems(kvg_engine *engine, void *argument, kvg_arena *arena, 
         if (is_live && drive->trouble.code != KVG_OK)
             kvg_problem_add(self->out, KVG_WARNING, "migration", migration->match,
                             "The migration waits: %s", drive->trouble.message);
+        else if (is_live && !kvg_departure_check_unblocked(drive, err))
+            kvg_problem_add(self->out, KVG_WARNING, "migration", migration->match, "For now, %s",
+                            err->message);
         else if (is_live && drive->mismatches > 0)
             kvg_problem_add(self->out, KVG_WARNING, "migration", migration->match,
                             "%" PRIu64 " records differed between its stores, and were repaired",

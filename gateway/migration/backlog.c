@@ -86,15 +86,22 @@ void kvg_backlog_pop(kvg_backlog *backlog, const kvg_twin_key *peeked, size_t co
                      kvg_bytes_of(at->key.data - sizeof at->twin, sizeof at->twin + at->key.size));
 }
 
+static const kvg_keyed *first_of(const kvg_backlog *backlog, const kvg_twin *twin)
+{
+    kvg_tree_cursor cursor = kvg_tree_seek(&backlog->keys, address_of(&twin));
+    const kvg_keyed *entry = kvg_tree_next(&cursor);
+    return entry != NULL && decode(entry).twin == twin ? entry : NULL;
+}
+
+bool kvg_backlog_has_twin(const kvg_backlog *backlog, const kvg_twin *twin)
+{
+    return first_of(backlog, twin) != NULL;
+}
+
 void kvg_backlog_forget_twin(kvg_backlog *backlog, const kvg_twin *twin)
 {
-    for (;;) {
-        kvg_tree_cursor cursor = kvg_tree_seek(&backlog->keys, address_of(&twin));
-        const kvg_keyed *entry = kvg_tree_next(&cursor);
-        if (entry == NULL || decode(entry).twin != twin)
-            return;
+    for (const kvg_keyed *entry; (entry = first_of(backlog, twin)) != NULL;)
         remove_entry(backlog, kvg_keyed_bytes(entry));
-    }
 }
 
 static void free_entry(kvg_keyed *entry)

@@ -23,6 +23,7 @@ typedef struct {
 /* False if there is no room. */
 bool kvg_backlog_add(kvg_backlog *backlog, kvg_twin_key key);
 bool kvg_backlog_has(kvg_backlog *backlog, kvg_twin_key key);
+bool kvg_backlog_has_twin(const kvg_backlog *backlog, const kvg_twin *twin);
 
 /* Lends up to `most` keys, in order, going round the backlog so that none starves. */
 size_t kvg_backlog_peek(kvg_backlog *backlog, kvg_twin_key *out, size_t most);

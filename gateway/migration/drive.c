@@ -35,7 +35,8 @@ bool kvg_drive_is_settled(kvg_drive *drive, kvg_stage stage)
         if (!TAILQ_EMPTY(&drive->queues[earlier]))
             return false;
     }
-    return drive->recheck.due_since_us == 0 && !has_reviews(drive);
+    return drive->recheck.due_since_us == 0 && !has_reviews(drive) &&
+           (drive->migration->proof == NULL || drive->departure.has_census);
 }
 
 /* ---- The stores ---- */
@@ -55,6 +56,12 @@ bool kvg_drive_is_attached(const kvg_drive *drive)
            drive->attachments[1] == attachments_of(drive->migration->target);
 }
 
+void kvg_drive_note_attachments(kvg_drive *drive)
+{
+    drive->attachments[0] = attachments_of(drive->migration->source);
+    drive->attachments[1] = attachments_of(drive->migration->target);
+}
+
 static bool has_due_claim(kvg_engine *engine, const kvg_known_store *store)
 {
     const kvg_remote *remote = store->remote;
@@ -63,9 +70,9 @@ static bool has_due_claim(kvg_engine *engine, const kvg_known_store *store)
                : !remote->is_migrating;
 }
 
-/* Fails unless the store is in service, and its head has the claim that it should. */
-static bool check_store(kvg_engine *engine, const kvg_known_store *store, kvg_error *err)
+bool kvg_drive_check_store(const kvg_drive *drive, const kvg_known_store *store, kvg_error *err)
 {
+    kvg_engine *engine = drive->engine;
     kvg_remote *remote = store->remote;
     if (remote == NULL)
         return true;
@@ -75,7 +82,7 @@ static bool check_store(kvg_engine *engine, const kvg_known_store *store, kvg_er
             kvg_fail(err, KVG_FENCED, "the store '%s' is changing hands", store->identity.name));
 }
 
-static bool check_target_is_free(kvg_drive *drive, kvg_error *err)
+bool kvg_drive_check_target_is_free(kvg_drive *drive, kvg_error *err)
 {
     kvg_engine *engine = drive->engine;
     kvg_migration *migration = drive->migration;
@@ -95,19 +102,18 @@ static bool check_target_is_free(kvg_drive *drive, kvg_error *err)
 /* A store that was away may have lost writes, or be another by now. */
 static bool look_at_stores(kvg_drive *drive, kvg_error *err)
 {
-    kvg_engine *engine = drive->engine;
     kvg_migration *migration = drive->migration;
-    if (!check_store(engine, kvg_migration_follower(migration), err))
+    if (!kvg_drive_check_store(drive, kvg_migration_follower(migration), err))
         return false;
     const uint64_t attachments[] = {attachments_of(migration->source),
                                     attachments_of(migration->target)};
     if (kvg_drive_is_attached(drive))
         return true;
     kvg_drive_start_recheck(drive);
-    if (migration->phase < KVG_PHASE_SWITCHED && !check_target_is_free(drive, err))
+    if (migration->phase < KVG_PHASE_SWITCHED && !kvg_drive_check_target_is_free(drive, err))
         return false;
     migration->has_claimed_target = true;
-    if (!check_store(engine, migration->target, err) || !kvg_drive_review_all(drive, err))
+    if (!kvg_drive_check_store(drive, migration->target, err) || !kvg_drive_review_all(drive, err))
         return false;
     memcpy(drive->attachments, attachments, sizeof attachments);
     return kvg_drive_is_attached(drive) || kvg_fail(err, KVG_FENCED, "a store keeps reconnecting");
@@ -144,7 +150,9 @@ static bool step_forward(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
     /* A plan that lacks the target is about to call the migration off. */
     if (drive->migration->target->store == NULL || drive->migration->source->store == NULL)
         return true;
-    if (!check_store(drive->engine, kvg_migration_leader(drive->migration), err))
+    if (drive->migration->proof != NULL)
+        return kvg_departure_step(drive, arena, err);
+    if (!kvg_drive_check_store(drive, kvg_migration_leader(drive->migration), err))
         return false;
     kvg_drive_enrol(drive);
     const bool in_order = kvg_drive_measure_next(drive, err) &&
@@ -163,13 +171,14 @@ static bool step_out(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
     kvg_backlog_free(&drive->backlog);
     drive->obstacle.code = KVG_OK;
     drive->recheck.prunes = false;
-    if (!kvg_drive_review(drive, arena, err))
+    if ((migration->proof != NULL && !kvg_departure_undo(drive, arena, err)) ||
+        !kvg_drive_review(drive, arena, err))
         return false;
     if (drive->worked)
         return true;
     /* Both are open to other gateways again by the time that it is over. */
-    if ((migration->has_claimed_target && !check_store(engine, follower, err)) ||
-        !check_store(engine, kvg_migration_leader(migration), err))
+    if ((migration->has_claimed_target && !kvg_drive_check_store(drive, follower, err)) ||
+        !kvg_drive_check_store(drive, kvg_migration_leader(migration), err))
         return false;
     kvg_fiber_mutex_lock(&engine->catalog_mutex);
     const bool ok = kvg_progress_save(drive, arena, err) &&
@@ -216,6 +225,8 @@ static void note_outcome(kvg_drive *drive, const kvg_error *failure)
 
 static void release(kvg_drive *drive)
 {
+    if (drive->migration->proof != NULL)
+        kvg_departure_end(drive);
     kvg_drive_end_pause(drive);
     for (kvg_twin_queue *queue = drive->queues; queue < drive->queues + KVG_TWIN_STAGES; queue++) {
         for (kvg_twin *twin = TAILQ_FIRST(queue); twin != NULL; twin = TAILQ_NEXT(twin, queue_link))
@@ -240,6 +251,8 @@ void kvg_drive_run(void *argument)
     for (size_t i = 0; i < KVG_TWIN_STAGES; i++)
         TAILQ_INIT(&drive->queues[i]);
     kvg_drive_start_recheck(drive);
+    if (migration->proof != NULL)
+        kvg_departure_begin(drive);
     kvg_error err;
     if (!kvg_progress_load(drive, arena, &err))
         kvg_log(KVG_LOG_WARNING, "a collection is gone through from its start: %s", err.message);

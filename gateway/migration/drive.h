@@ -13,11 +13,13 @@
  *
  * The record of its progress is [mismatches, the pass's collection id, stage, layout version,
  * records and bytes so far, next key]. Once it is done, the last numbers are its totals, with the
- * count of collections as the id. */
+ * count of collections as the id. One from an upstream goes on with a kind and a text for each
+ * blocker that stays. */
 #pragma once
 
 #include "gateway/migration/pace.h"
 #include "gateway/migration/transfer.h"
+#include "gateway/migration/upstream/departure.h"
 
 /* The twin that is being brought to its next stage, and how far that has come. */
 typedef struct {
@@ -57,6 +59,7 @@ typedef struct kvg_drive {
         kvg_buffer from;
         bool prunes; /* First, to make room, it only deletes the keys that the lead lacks. */
         uint64_t pruned_at_us;
+        bool is_new; /* It has to begin again. */
     } recheck;
 
     /* phase.c */
@@ -65,6 +68,8 @@ typedef struct kvg_drive {
     unsigned failed_swaps;
     uint64_t swaps;     /* The engine's, after the last that this made. */
     kvg_error obstacle; /* To the next swap. All else goes on meanwhile. */
+
+    kvg_departure departure; /* Zeroed unless the source is an upstream. */
 
     /* For the status. */
     kvg_error trouble; /* Why the last step failed; KVG_OK if it did not. */
@@ -88,6 +93,10 @@ void kvg_drive_run(void *argument);
 kvg_migrate kvg_migration_wish(const kvg_engine *engine, const kvg_migration *migration);
 /* Whether the stores are as they were when they were last looked at, and in service. */
 bool kvg_drive_is_attached(const kvg_drive *drive);
+void kvg_drive_note_attachments(kvg_drive *drive);
+/* Fails unless the store is in service, and its head has the claim that it should. */
+bool kvg_drive_check_store(const kvg_drive *drive, const kvg_known_store *store, kvg_error *err);
+bool kvg_drive_check_target_is_free(kvg_drive *drive, kvg_error *err);
 /* One round of the work that makes the twins equal to their collections. */
 bool kvg_drive_keep_in_step(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
 /* Whether every twin has reached `stage`, and lacks only what the backlog holds. */
@@ -104,6 +113,8 @@ bool kvg_drive_review_all(kvg_drive *drive, kvg_error *err);
 /* Saves the twins as being at `stage`, and moves them to its queue. */
 bool kvg_drive_restage(kvg_drive *drive, kvg_twin *const *twins, size_t count, kvg_stage stage,
                        kvg_arena *arena, kvg_error *err);
+/* Gives the twin this size, in the queue of its stage. */
+void kvg_drive_resize(kvg_drive *drive, kvg_twin *twin, kvg_table_size size);
 /* Now and then, measures some collections again. It needs only the side that leads. */
 bool kvg_drive_measure_next(kvg_drive *drive, kvg_error *err);
 
@@ -139,6 +150,8 @@ void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive);
 
 /* ---- phase.c ---- */
 
+/* The phase next to the present one, on the way to the one that the routes ask for. */
+kvg_phase kvg_drive_next_phase(const kvg_drive *drive);
 /* `in_order` is whether the step has gone well so far. If not, only the phases that need no
  * follower are within reach. */
 bool kvg_drive_advance(kvg_drive *drive, bool in_order, kvg_arena *arena, kvg_error *err);

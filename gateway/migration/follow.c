@@ -11,12 +11,14 @@ enum {
     LOGGED_MISMATCHES = 100,
 };
 
-/* What the copy has yet to reach it will read as it is by then. */
+/* What the copy has yet to reach it will read as it is by then. An upstream's keys come in no
+ * order that would tell. */
 static bool is_behind_the_copy(const kvg_drive *drive, kvg_twin_key written)
 {
     return written.twin->stage != KVG_TWIN_UNCOPIED ||
            (written.twin == drive->pass.twin &&
-            kvg_bytes_compare(written.key, kvg_buffer_bytes(&drive->pass.from)) < 0);
+            (drive->migration->proof != NULL ||
+             kvg_bytes_compare(written.key, kvg_buffer_bytes(&drive->pass.from)) < 0));
 }
 
 void kvg_drive_absorb(kvg_drive *drive)

@@ -1,9 +1,13 @@
 #include "gateway/migration/forecast.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "gateway/base/json.h"
 #include "gateway/engine/commit.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/twin.h"
+#include "gateway/ir/upstream.h"
 
 enum {
     SAMPLED_COLLECTIONS = 200,
@@ -15,13 +19,16 @@ enum {
 };
 
 typedef struct {
-    const kvg_layout *layout;
+    kvg_bytes name;
+    const kvg_layout *layout; /* This and the next are NULL for an upstream's. */
     kvg_table *table;
     kvg_table_size size;
 } candidate;
 
 typedef struct {
+    kvg_review review; /* For an upstream. */
     kvg_engine *engine;
+    const kvg_setting *file;
     const kvg_plan *plan;
     uint64_t sample_one_in;
     json_t *routes;
@@ -33,7 +40,7 @@ typedef struct {
     kvg_store *remote_source;
     kvg_table_size total, terms; /* Of the latter, `records` is how many. */
     uint64_t key_bytes;
-    json_t *obstacles;
+    json_t *obstacles, *notes;
 } forecast;
 
 /* ---- What would move ---- */
@@ -57,7 +64,7 @@ static bool list_candidates(forecast *self, kvg_arena *arena, kvg_error *err)
             kvg_arena_extend(arena, self->candidates, self->count, sizeof(candidate), err);
         if (self->candidates == NULL)
             return false;
-        self->candidates[self->count++] = (candidate){.layout = layout};
+        self->candidates[self->count++] = (candidate){layout->info.name, .layout = layout};
     }
     return true;
 }
@@ -130,6 +137,48 @@ static bool survey(void *context, kvg_store *remote_source, kvg_arena *arena, kv
     return true;
 }
 
+/* ---- What an upstream has ---- */
+
+static bool moves(const kvg_review *review, kvg_bytes name)
+{
+    const forecast *self = (const forecast *)review;
+    return kvg_route_governing(self->plan->routes, self->plan->route_count, name) == self->route;
+}
+
+KVG_PRINTF(2) static void flag(kvg_review *review, const char *format, ...)
+{
+    char text[KVG_ERROR_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    kvg_json_append(&((forecast *)review)->notes, kvg_json_text(kvg_text(text)));
+}
+
+static bool survey_upstream(void *context, kvg_store *store, kvg_arena *arena, kvg_error *err)
+{
+    forecast *self = context;
+    const char *protocol = kvg_planned_traits(&self->plan->stores[self->route->store])->upstream_of;
+    self->review = (kvg_review){kvg_setting_find(self->file, protocol), moves, self->route->ttl_us,
+                                self->route->evicts, flag};
+    kvg_census_entry *entries = NULL;
+    size_t count = 0;
+    if (!store->calls->probe(store, err) ||
+        !store->upstream->census(store, arena, &entries, &count, err) ||
+        (self->candidates = KVG_NEW(arena, candidate, count, err)) == NULL)
+        return false;
+    self->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!moves(&self->review, entries[i].name))
+            continue;
+        self->candidates[self->count++] = (candidate){entries[i].name, .size = entries[i].size};
+        self->total.records += entries[i].size.records;
+        self->total.bytes += entries[i].size.bytes;
+    }
+    qsort(self->candidates, self->count, sizeof(candidate), by_falling_size);
+    return store->upstream->review(store, &self->review, arena, err);
+}
+
 /* ---- What stands in the way ---- */
 
 static void add_obstacle(forecast *self, const kvg_error *why)
@@ -147,7 +196,8 @@ static void find_obstacles(forecast *self, const kvg_planned_store *target, kvg_
 {
     kvg_error why;
     for (size_t i = 0; i < self->count; i++) {
-        if (!kvg_layout_check_fits(self->candidates[i].layout, target->name,
+        if (self->candidates[i].layout != NULL &&
+            !kvg_layout_check_fits(self->candidates[i].layout, target->name,
                                    kvg_plan_abilities(self->plan, target),
                                    kvg_planned_traits(target)->shared, &why))
             add_obstacle(self, &why);
@@ -219,8 +269,8 @@ static json_t *largest(const forecast *self)
     json_t *list = json_array();
     for (size_t i = 0; i < KVG_MIN(self->count, (size_t)LARGEST); i++) {
         const candidate *it = &self->candidates[i];
-        kvg_json_append(&list, json_pack("{so sI sI}", "name", kvg_json_text(it->layout->info.name),
-                                         "records", (json_int_t)it->size.records, "bytes",
+        kvg_json_append(&list, json_pack("{so sI sI}", "name", kvg_json_text(it->name), "records",
+                                         (json_int_t)it->size.records, "bytes",
                                          (json_int_t)it->size.bytes));
     }
     return list;
@@ -232,16 +282,21 @@ static bool forecast_route(forecast *self, kvg_arena *arena, kvg_error *err)
                             *target = &self->plan->stores[self->route->migrate.to];
     self->total = self->terms = (kvg_table_size){0};
     self->key_bytes = 0;
+    self->notes = json_array();
+    const bool is_local = kvg_planned_traits(source)->abilities & KVG_CAN_COMMIT_INLINE;
     if (!list_candidates(self, arena, err) ||
-        !(kvg_planned_is_remote(source)
-              ? kvg_store_try(self->engine, self->plan, source, survey, self, arena, err)
-              : survey(self, NULL, arena, err)))
+        !(is_local ? survey(self, NULL, arena, err)
+                   : kvg_store_try(self->engine, self->plan, source,
+                                   kvg_planned_is_upstream(source) ? survey_upstream : survey, self,
+                                   arena, err))) {
+        json_decref(self->notes);
         return false;
+    }
     self->obstacles = json_array();
     find_obstacles(self, target, arena);
     const kvg_store_costs *costs = costs_of(self->plan, target);
     // clang-format off
-    kvg_json_append(&self->routes, json_pack("{so so so ss sI sI sI sb so sb sI sI sf so so}",
+    kvg_json_append(&self->routes, json_pack("{so so so ss sI sI sI sb so sb sI sI sf so so so}",
         "match", kvg_json_text(kvg_text(self->route->match)),
         "from", kvg_json_text(kvg_text(source->name)),
         "to", kvg_json_text(kvg_text(target->name)),
@@ -249,13 +304,14 @@ static bool forecast_route(forecast *self, kvg_arena *arena, kvg_error *err)
         "collections", (json_int_t)self->count,
         "records", (json_int_t)self->total.records,
         "bytes", (json_int_t)self->total.bytes,
-        "sampled", !kvg_planned_is_remote(source) && self->sample_one_in > 1,
+        "sampled", is_local && self->sample_one_in > 1,
         "largest", largest(self),
         "target_is_local", !kvg_planned_is_remote(target),
         "ram_bytes", (json_int_t)bytes_needed(self, costs->ram),
         "disk_bytes", (json_int_t)bytes_needed(self, costs->disk),
         "seconds", seconds_needed(self),
         "target", limits_of(self, target, arena),
+        "notes", self->notes,
         "obstacles", self->obstacles));
     // clang-format on
     return self->routes != NULL || kvg_fail_memory(err);
@@ -273,10 +329,14 @@ static bool forecast_routes(kvg_engine *engine, void *argument, kvg_arena *arena
     return true;
 }
 
-bool kvg_migration_forecast(kvg_engine *engine, const kvg_plan *plan, uint64_t sample_one_in,
+bool kvg_migration_forecast(kvg_engine *engine, const kvg_config *config, uint64_t sample_one_in,
                             json_t **out, kvg_error *err)
 {
-    forecast self = {engine, plan, sample_one_in, .routes = json_array()};
+    forecast self = {.engine = engine,
+                     .file = config->written,
+                     .plan = &config->plan,
+                     .sample_one_in = sample_one_in,
+                     .routes = json_array()};
     const bool ok = kvg_engine_run_job(engine, forecast_routes, &self, err);
     if (ok)
         *out = self.routes;

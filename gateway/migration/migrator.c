@@ -4,7 +4,7 @@
 #include "gateway/base/log.h"
 #include "gateway/migration/migrator_internal.h"
 
-enum { TICK_US = 50 * 1000, STOP_POLL_US = 1000 };
+enum { TICK_US = 50 * 1000, TEND_EVERY_US = 1000 * 1000, STOP_POLL_US = 1000 };
 
 /* ---- Reconciling. Under the catalog mutex. ---- */
 
@@ -187,14 +187,30 @@ static void supervise(void *argument)
         kvg_migrator_reconcile(self, kvg_fiber_arena());
         kvg_arena_reset(kvg_fiber_arena());
     }
-    self->supervisor_has_ended = true;
+    self->helpers--;
+}
+
+/* By itself, as it waits for servers. */
+static void tend_upstreams(void *argument)
+{
+    kvg_migrator *self = argument;
+    for (uint64_t due_us = 0; !self->stopping; kvg_fiber_sleep(TICK_US)) {
+        if (self->engine->upstream_models == 0 || kvg_monotonic_us() < due_us)
+            continue;
+        kvg_upstreams_tend(self->engine);
+        due_us = kvg_monotonic_us() + TEND_EVERY_US;
+    }
+    self->helpers--;
 }
 
 /* ---- Its life ---- */
 
 static bool start(kvg_engine *engine, void *migrator, kvg_arena *arena, kvg_error *err)
 {
-    return kvg_fiber_start(supervise, migrator, err);
+    kvg_migrator *self = migrator;
+    self->helpers += kvg_fiber_start(supervise, self, err);
+    self->helpers += kvg_fiber_start(tend_upstreams, self, err);
+    return self->helpers == 2;
 }
 
 bool kvg_migrator_open(kvg_engine *engine, kvg_migrator **out, kvg_error *err)
@@ -205,7 +221,7 @@ bool kvg_migrator_open(kvg_engine *engine, kvg_migrator **out, kvg_error *err)
     self->engine = engine;
     self->erasing = KVG_FIBER_MUTEX_INITIALIZER;
     if (!kvg_engine_run_job(engine, start, self, err)) {
-        free(self);
+        kvg_migrator_close(self);
         return false;
     }
     *out = self;
@@ -215,7 +231,7 @@ bool kvg_migrator_open(kvg_engine *engine, kvg_migrator **out, kvg_error *err)
 static bool stop(kvg_engine *engine, void *migrator, kvg_arena *arena, kvg_error *err)
 {
     kvg_migrator *self = migrator;
-    for (self->stopping = true; self->drives != NULL || !self->supervisor_has_ended;
+    for (self->stopping = true; self->drives != NULL || self->helpers > 0;
          kvg_fiber_sleep(STOP_POLL_US)) {
         for (kvg_drive *drive = self->drives; drive != NULL; drive = drive->next)
             drive->stopping = true;

@@ -10,7 +10,8 @@ struct kvg_migrator {
     kvg_drive *drives; /* One for each migration that has run since the start. */
     kvg_fiber_mutex erasing;
     uint64_t routing_generation; /* That has been reconciled. */
-    bool stopping, supervisor_has_ended;
+    bool stopping;
+    int helpers;        /* Its fibers other than the drives'. */
     bool is_in_trouble; /* The last reconciling failed. */
 };
 

@@ -166,6 +166,7 @@ void kvg_drive_start_recheck(kvg_drive *drive)
     if (drive->recheck.due_since_us == 0)
         drive->recheck.due_since_us = kvg_monotonic_us();
     drive->recheck.owed = KVG_MAX(drive->recheck.owed + drive->backlog.keys.count, 1U);
+    drive->recheck.is_new = true;
     rewind_recheck(drive);
     kvg_backlog_free(&drive->backlog);
 }

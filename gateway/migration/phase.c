@@ -52,11 +52,12 @@ bool kvg_migration_save(kvg_session *session, kvg_migration *migration, kvg_phas
     return ok;
 }
 
-/* The phase next to the present one, on the way to the one that the routes ask for. */
-static kvg_phase next_phase(const kvg_drive *drive)
+kvg_phase kvg_drive_next_phase(const kvg_drive *drive)
 {
     const kvg_migration *migration = drive->migration;
-    const kvg_migrate wish = kvg_migration_wish(drive->engine, migration);
+    kvg_migrate wish = kvg_migration_wish(drive->engine, migration);
+    if (drive->departure.refused_for == drive->engine->routing->generation)
+        wish.until = KVG_MIN(wish.until, (kvg_phase)KVG_PHASE_VERIFIED);
     const kvg_phase phase = migration->phase;
     if (!kvg_migration_is_live(migration) || wish.until == phase ||
         (wish.until > phase && wish.paused))
@@ -68,7 +69,7 @@ static bool move_to(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, kvg_err
 {
     kvg_fiber_mutex_lock(&drive->engine->catalog_mutex);
     const bool ok =
-        next_phase(drive) != phase ||
+        kvg_drive_next_phase(drive) != phase ||
         kvg_migration_save(&drive->session, drive->migration, phase, false, false, arena, err);
     kvg_fiber_mutex_unlock(&drive->engine->catalog_mutex);
     drive->worked = true;
@@ -83,6 +84,8 @@ static bool withdraw_proof(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
     for (; twin != NULL && count < KVG_COUNT(twins); twin = TAILQ_NEXT(twin, queue_link))
         twins[count++] = twin;
     drive->worked = true;
+    if (drive->migration->proof != NULL)
+        kvg_departure_withdraw_proof(drive);
     return count > 0 ? kvg_drive_restage(drive, twins, count, KVG_TWIN_COPIED, arena, err)
                      : move_to(drive, KVG_PHASE_COPYING, arena, err);
 }
@@ -141,7 +144,7 @@ static bool swap_if_equal(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, k
                           drive->users_generation == kvg_users_generation(engine) &&
                           drive->backlog.keys.count == 0 && kvg_drive_is_attached(drive) &&
                           kvg_drive_is_settled(drive, stage_for(phase));
-    const bool ok = !is_equal || next_phase(drive) != phase ||
+    const bool ok = !is_equal || kvg_drive_next_phase(drive) != phase ||
                     kvg_migration_swap(&drive->session, migration, arena, err);
     kvg_fiber_mutex_unlock(&engine->catalog_mutex);
     return ok;
@@ -179,7 +182,7 @@ static bool try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, kvg_er
     drive->obstacle.code = KVG_OK;
     pause_writers(drive);
     bool ok = call_follower(drive, err);
-    for (; ok && migration->paused && next_phase(drive) == phase; kvg_fiber_yield()) {
+    for (; ok && migration->paused && kvg_drive_next_phase(drive) == phase; kvg_fiber_yield()) {
         ok = kvg_drive_keep_in_step(drive, arena, err) && swap_if_equal(drive, phase, arena, err);
         if (migration->phase == phase) {
             take_new_sides(drive);
@@ -189,7 +192,7 @@ static bool try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, kvg_er
             break;
     }
     kvg_drive_end_pause(drive);
-    if (ok && next_phase(drive) == phase)
+    if (ok && kvg_drive_next_phase(drive) == phase)
         kvg_log(KVG_LOG_INFO,
                 "the migration of \"%s\" did not catch up in a pause of %.0f ms, and "
                 "will try the switch again",
@@ -214,7 +217,7 @@ static bool may_finish(kvg_drive *drive, bool in_order)
 
 bool kvg_drive_advance(kvg_drive *drive, bool in_order, kvg_arena *arena, kvg_error *err)
 {
-    const kvg_phase phase = drive->migration->phase, next = next_phase(drive);
+    const kvg_phase phase = drive->migration->phase, next = kvg_drive_next_phase(drive);
     const bool swaps = next != phase && KVG_MAX(next, phase) == KVG_PHASE_SWITCHED;
     if (!swaps)
         drive->obstacle.code = KVG_OK;
@@ -224,7 +227,8 @@ bool kvg_drive_advance(kvg_drive *drive, bool in_order, kvg_arena *arena, kvg_er
     if (next == phase || !in_order)
         return true;
     if (swaps)
-        return try_swap(drive, next, arena, err);
+        return (drive->migration->proof != NULL ? kvg_departure_try_swap : try_swap)(drive, next,
+                                                                                     arena, err);
     if (next == KVG_PHASE_COPYING)
         return !kvg_drive_is_settled(drive, KVG_TWIN_UNCOPIED) || withdraw_proof(drive, arena, err);
     return !kvg_drive_is_settled(drive, KVG_TWIN_VERIFIED) || move_to(drive, next, arena, err);

@@ -1,4 +1,6 @@
 /* A migration's rate, and the record from which a pass resumes. drive.h has its format. */
+#include <stdio.h>
+
 #include "gateway/base/msgpack.h"
 #include "gateway/ir/key.h"
 #include "gateway/migration/drive.h"
@@ -21,10 +23,25 @@ void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive)
         [BYTES] = size.bytes,
     };
     kvg_buffer value = kvg_buffer_in(batch->arena);
-    kvg_mp_put_array(&value, NUMBERS + 1);
+    kvg_blockers kept = {0};
+    if (drive->migration->proof != NULL) {
+        pthread_mutex_lock(&drive->engine->commit_lock);
+        kept = drive->migration->proof->found;
+        pthread_mutex_unlock(&drive->engine->commit_lock);
+    }
+    size_t members = NUMBERS + 1;
+    for (size_t kind = 0; kind < KVG_BLOCKER_KINDS; kind++)
+        members += 2 * kept.counts[kind];
+    kvg_mp_put_array(&value, members);
     for (size_t i = 0; i < NUMBERS; i++)
         kvg_mp_put_uint(&value, numbers[i]);
     kvg_mp_put_bin(&value, kvg_buffer_bytes(&pass->from));
+    for (size_t kind = 0; kind < KVG_BLOCKER_KINDS; kind++) {
+        for (size_t i = 0; i < kept.counts[kind]; i++) {
+            kvg_mp_put_uint(&value, kind);
+            kvg_mp_put_str(&value, kvg_text(kept.texts[kind][i]));
+        }
+    }
     kvg_batch_add_by_number(batch, KVG_CATALOG_PROGRESS, drive->migration->id, &value);
 }
 
@@ -33,6 +50,22 @@ bool kvg_progress_save(const kvg_drive *drive, kvg_arena *arena, kvg_error *err)
     kvg_catalog_batch batch = {.arena = arena};
     kvg_batch_add_progress(&batch, drive);
     return kvg_batch_commit_alone(drive->engine, &batch, &(uint64_t){0}, err);
+}
+
+static void load_blockers(kvg_drive *drive, kvg_bytes in)
+{
+    kvg_proof *proof = drive->migration->proof;
+    uint64_t kind;
+    kvg_bytes saved;
+    pthread_mutex_lock(&drive->engine->commit_lock);
+    while (kvg_mp_read_uint(&in, &kind) && kind < KVG_BLOCKER_KINDS &&
+           kvg_mp_read_str(&in, &saved)) {
+        char text[KVG_BLOCKER_BYTES];
+        snprintf(text, sizeof text, "%.*s", KVG_PRINT(saved));
+        kvg_blockers_add(&proof->found, (kvg_blocker_kind)kind, text);
+    }
+    drive->departure.sure_differences = proof->found.counts[KVG_BLOCKER_DIFFERENCE];
+    pthread_mutex_unlock(&drive->engine->commit_lock);
 }
 
 static bool load(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)
@@ -48,6 +81,8 @@ static bool load(void *context, kvg_bytes key, const kvg_record *record, kvg_err
     if (id != drive->migration->id)
         return true;
     drive->mismatches = numbers[MISMATCHES];
+    if (drive->migration->proof != NULL)
+        load_blockers(drive, value);
     if (drive->migration->is_over) {
         drive->final_collections = numbers[COLLECTION_ID];
         drive->tally[KVG_TWIN_VERIFIED] = (kvg_table_size){numbers[RECORDS], numbers[BYTES]};

@@ -26,7 +26,7 @@ static void leave_queue(kvg_drive *drive, kvg_twin *twin)
     twin->queue = NULL;
 }
 
-static void join_queue(kvg_drive *drive, kvg_twin *twin, kvg_table_size size)
+void kvg_drive_resize(kvg_drive *drive, kvg_twin *twin, kvg_table_size size)
 {
     kvg_table_size *tally = &drive->tally[twin->stage];
     if (twin->queue != &drive->queues[twin->stage]) {
@@ -60,7 +60,11 @@ static bool measure(void *context, size_t position, kvg_error *err)
     kvg_table_size size = twin->size;
     if (table != NULL && !table->store->calls->measure(table, &size, err))
         return false;
-    join_queue(self->drive, twin, size);
+    /* A copy that is being filled is smaller than what its upstream is thought to have. */
+    if (twin->migration->proof != NULL && twin->stage == KVG_TWIN_UNCOPIED &&
+        size.records < twin->size.records)
+        size = twin->size;
+    kvg_drive_resize(self->drive, twin, size);
     return true;
 }
 
@@ -75,7 +79,7 @@ bool kvg_drive_measure_next(kvg_drive *drive, kvg_error *err)
         return true;
     drive->measured_at_us = kvg_monotonic_us();
     kvg_twin *twins[TWINS_A_STEP];
-    const size_t most = kvg_migration_leader(drive->migration)->remote != NULL ? 4 : TWINS_A_STEP;
+    const size_t most = kvg_migration_home(drive->migration)->remote != NULL ? 4 : TWINS_A_STEP;
     size_t count = 0;
     pthread_mutex_lock(&drive->engine->commit_lock);
     kvg_tree_cursor cursor = kvg_twins_from(drive->migration, drive->next_to_measure);
@@ -105,7 +109,7 @@ bool kvg_drive_restage(kvg_drive *drive, kvg_twin *const *twins, size_t count, k
         drive->pass = before;
     for (size_t i = 0; ok && i < count; i++) {
         twins[i]->stage = stage;
-        join_queue(drive, twins[i], twins[i]->size);
+        kvg_drive_resize(drive, twins[i], twins[i]->size);
     }
     return ok;
 }
@@ -136,6 +140,8 @@ static bool save_twin(kvg_drive *drive, kvg_twin *twin, kvg_arena *arena, kvg_er
 {
     kvg_engine *engine = drive->engine;
     const kvg_collection *collection = twin->collection;
+    if (atomic_exchange(&twin->is_spoilt, false))
+        twin->layout_version = KVG_ANY_VERSION;
     if (collection == NULL ||
         (twin->table_id != 0 && twin->layout_version == collection->layout->version))
         return true;
@@ -296,7 +302,7 @@ static bool remove_twin(kvg_drive *drive, kvg_twin *twin, kvg_arena *arena, kvg_
 
     kvg_catalog_batch batch = {.arena = arena};
     kvg_batch_add_twin(&batch, twin, true);
-    if (has_table && stays)
+    if (has_table && stays && drive->migration->proof == NULL)
         kvg_batch_add_left_table(&batch,
                                  (kvg_left_table){twin->store->identity.number, twin->table_id,
                                                   kvg_twin_collection_id(twin), twin->is_remote},

@@ -43,7 +43,8 @@ static const char *activity_of(const kvg_migration *migration, kvg_drive *drive,
         return "cleaning up";
     if (migration->phase == KVG_PHASE_SWITCHED && wish.until < KVG_PHASE_SWITCHED)
         return "rolling back";
-    if (drive->recheck.due_since_us != 0)
+    if (drive->recheck.due_since_us != 0 &&
+        (migration->proof == NULL || TAILQ_EMPTY(&drive->queues[KVG_TWIN_UNCOPIED])))
         return "rechecking";
     const bool is_copied = kvg_drive_is_settled(drive, KVG_TWIN_COPIED);
     if (!is_copied ||
@@ -79,6 +80,20 @@ static json_t *seconds_left(const kvg_drive *drive, kvg_migrate wish)
                : json_real(rounded((double)left / drive->records_a_second));
 }
 
+static json_t *blockers_of(const kvg_drive *drive, kvg_migrate wish)
+{
+    kvg_blockers blockers;
+    kvg_departure_list_blockers(drive, &blockers);
+    json_t *list = json_array();
+    for (size_t kind = 0; kind < KVG_BLOCKER_KINDS; kind++) {
+        for (size_t i = 0; i < blockers.counts[kind]; i++)
+            kvg_json_append(&list, json_pack("{ss so sb}", "kind", KVG_BLOCKER_NAMES[kind], "text",
+                                             kvg_json_text(kvg_text(blockers.texts[kind][i])),
+                                             "overridden", (int)(wish.overrides >> kind & 1)));
+    }
+    return list;
+}
+
 static json_t *describe(kvg_migrator *migrator, const kvg_migration *migration)
 {
     kvg_engine *engine = migrator->engine;
@@ -96,7 +111,7 @@ static json_t *describe(kvg_migrator *migrator, const kvg_migration *migration)
                          kvg_drive_is_settled(running, KVG_TWIN_COPIED);
     const kvg_table_size all = size_at(drive, KVG_TWIN_UNCOPIED);
     // clang-format off
-    return json_pack("{so so so ss ss? ss sb sb so sI sI sI sI sI sf sf sI sf so sI sI so}",
+    return json_pack("{so so so ss ss? ss sb sb so sI sI sI sI sI sf sf sI sf so sI sI so so}",
         "match", kvg_json_text(kvg_text(migration->match)),
         "from", kvg_json_text(kvg_text(migration->source->identity.name)),
         "to", kvg_json_text(kvg_text(migration->target->identity.name)),
@@ -119,6 +134,7 @@ static json_t *describe(kvg_migrator *migrator, const kvg_migration *migration)
         "seconds_left", is_live ? seconds_left(drive, wish) : json_real(0),
         "mismatches", (json_int_t)drive->mismatches,
         "sampled_reads", (json_int_t)drive->sampled_reads,
+        "blockers", blockers_of(drive, wish),
         "switch_pause_ms", drive->last_pause_us == 0
                                ? json_null() : json_real((double)drive->last_pause_us / 1000));
     // clang-format on

@@ -2,6 +2,8 @@
 
 #include "gateway/routing/pattern.h"
 
+const char *const KVG_BLOCKER_NAMES[] = {"differences", "unserved", "triggers",
+                                         "running",     "writes",   NULL};
 const char *const KVG_PHASE_NAMES[] = {"copying", "verified", "switched", "done", NULL};
 
 kvg_bytes kvg_routed_name(kvg_bytes name)

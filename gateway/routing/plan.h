@@ -18,6 +18,9 @@ typedef enum {
 } kvg_phase;
 extern const char *const KVG_PHASE_NAMES[]; /* It ends with NULL. */
 
+/* What can block the switch from an upstream. It ends with NULL, and no override lifts the last. */
+extern const char *const KVG_BLOCKER_NAMES[];
+
 /* A route's `migrate`. */
 typedef struct {
     size_t to;     /* Its position in the plan's stores. */
@@ -26,6 +29,10 @@ typedef struct {
     bool wanted; /* The route has one at all. */
     bool paused;
     kvg_phase until;
+    /* From an upstream: how long nobody else must have written to it, and a bit for each kind of
+     * blocker that is overridden. */
+    uint64_t quiet_us;
+    unsigned overrides;
 } kvg_migrate;
 
 typedef struct {
@@ -84,9 +91,15 @@ static inline const kvg_store_traits *kvg_planned_traits(const kvg_planned_store
     return store->settings;
 }
 
+static inline bool kvg_planned_is_upstream(const kvg_planned_store *store)
+{
+    return kvg_planned_traits(store)->upstream_of != NULL;
+}
+
 static inline bool kvg_planned_is_remote(const kvg_planned_store *store)
 {
-    return !(kvg_planned_traits(store)->abilities & KVG_CAN_COMMIT_INLINE);
+    return !(kvg_planned_traits(store)->abilities & KVG_CAN_COMMIT_INLINE) &&
+           !kvg_planned_is_upstream(store);
 }
 
 /* The store of that name, or NULL. */

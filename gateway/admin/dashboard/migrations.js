@@ -32,6 +32,9 @@ function steps(one) {
   return h("ol.steps", PHASES.map(step));
 }
 
+const blocker = ({ kind, text, overridden }) =>
+  notice("warning", `${overridden ? "Overridden" : "Blocks the switch"} (${kind}): ${text}`);
+
 function details(one) {
   return card(
     path(one),
@@ -39,6 +42,7 @@ function details(one) {
     h(
       "div.body",
       one.error && notice("critical", one.error),
+      one.blockers.map(blocker),
       steps(one),
       h("div.progress", meter(progress(one), tone(one)), h("b", format.percent(progress(one)))),
       facts(

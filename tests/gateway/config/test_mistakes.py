@@ -58,7 +58,6 @@ MISTAKES = [
     (": write", ": wirte", '8:30: unknown value "wirte"; did you mean "write"?'),
     ('"tarantool/*"', "tarantool", '8:15: "tarantool" matches no collection; did you mean "tarant'),
     ("memory", "memroy", '10:16: unknown value "memroy"; did you mean "memory"?'),
-    ("memory", "Riak", '10:16: type "riak" is not implemented'),
     ("memory", "memory, durability: sync", '10:36: unknown value "sync"; did you mean "fsync"?'),
     ("type: log", "tpye: log", '12:5: "type" is missing; did you mean'),
     ("type: log", "type:log", "12:5: disk needs a map (key: value), but has a single value; put a"),
