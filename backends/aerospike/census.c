@@ -31,7 +31,7 @@ static bool add(census *c, kvg_bytes namespace, kvg_bytes set, kvg_table_size si
     if (name == NULL || (c->entries = kvg_arena_extend(c->arena, c->entries, c->count,
                                                        sizeof *c->entries, err)) == NULL)
         return false;
-    c->entries[c->count++] = (kvg_census_entry){kvg_text(name), size};
+    c->entries[c->count++] = (kvg_census_entry){kvg_text(name), .size = size};
     return true;
 }
 
