@@ -9,6 +9,7 @@
 #include "gateway/app/data.h"
 #include "gateway/app/registry.h"
 #include "gateway/engine/access.h"
+#include "gateway/engine/shared.h"
 #include "gateway/routing/pattern.h"
 
 static void print_duration(uint64_t duration_us)
@@ -78,6 +79,20 @@ static void print_routes(const kvg_config *config)
     }
 }
 
+static void print_shared(const kvg_plan *plan)
+{
+    if (plan->shared_count > 0)
+        puts("Shared collections:");
+    for (const kvg_planned_shared *at = plan->shared; at < plan->shared + plan->shared_count;
+         at++) {
+        const kvg_route *route = kvg_route_find(plan->routes, plan->route_count, at->name);
+        printf("  %.*s -> %s, as", KVG_PRINT(at->name), plan->stores[route->store].name);
+        for (size_t i = 0; i < at->facet_count; i++)
+            printf("%s %.*s", i > 0 ? "," : "", KVG_PRINT(at->facets[i]));
+        putchar('\n');
+    }
+}
+
 static void print_sharing(const kvg_plan *plan, const kvg_planned_store *store)
 {
     const kvg_store_traits *traits = kvg_planned_traits(store);
@@ -126,7 +141,9 @@ static bool grant_reaches(const kvg_grant *grant, const kvg_protocol *protocol)
         return kvg_pattern_matches(grant->pattern, KVG_LITERAL(KVG_ADMIN_RESOURCE));
     char prefix[64];
     snprintf(prefix, sizeof prefix, "%s/", protocol->model->name);
-    return kvg_pattern_reaches(grant->pattern, kvg_text(prefix));
+    return kvg_pattern_reaches(grant->pattern, kvg_text(prefix)) ||
+           (protocol->model->facet != NULL &&
+            kvg_pattern_reaches(grant->pattern, KVG_LITERAL(KVG_SHARED_PREFIX)));
 }
 
 /* The first user who has an account for `protocol`, by the rule in access.h; or NULL. */
@@ -235,6 +252,7 @@ static bool run_check(const kvg_arguments *given, kvg_error *err)
     if (!kvg_config_load(file, &kvg_app_registry, &config, err))
         return false;
     print_routes(config);
+    print_shared(&config->plan);
     print_stores(config);
     print_listeners(config);
     print_replication(&config->replication);

@@ -40,11 +40,12 @@ static uint64_t identify_folder(const char *path)
 bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode, kvg_error *err)
 {
     const kvg_registry *registry = config->registry;
-    data->models = calloc(registry->protocol_count, sizeof *data->models);
+    data->models = calloc(1 + registry->protocol_count, sizeof *data->models);
     if (data->models == NULL)
         return kvg_fail_memory(err);
+    data->models[0] = registry->shared_model;
     for (size_t i = 0; i < registry->protocol_count; i++)
-        data->models[i] = registry->protocols[i]->model;
+        data->models[1 + i] = registry->protocols[i]->model;
 
     const kvg_local_options local = {
         .data_dir = config->data_dir,
@@ -65,7 +66,7 @@ bool kvg_data_open(kvg_data *data, const kvg_config *config, kvg_data_mode mode,
         .gate = &data->gate,
         .clock = kvg_system_clock(),
         .models = data->models,
-        .model_count = registry->protocol_count,
+        .model_count = 1 + registry->protocol_count,
         .last_version = kvg_local_last_version(data->local),
         .folder_id = identify_folder(config->data_dir),
     };

@@ -15,6 +15,7 @@
 #include "gateway/app/drain.h"
 #include "gateway/app/registry.h"
 #include "gateway/base/heap.h"
+#include "gateway/engine/shared.h"
 #include "gateway/migration/migrator.h"
 #include "gateway/replication/replication.h"
 
@@ -54,6 +55,8 @@ struct kvg_server {
     size_t running_count;
     kvg_service_env env; /* But for the endpoints. */
     bool waiting;
+    bool has_shared,
+        told_of_sharing; /* The plan's shared collections have been made, or could not yet be. */
 };
 
 /* Each client takes a descriptor, and the usual soft limit is only 1,024. */
@@ -230,9 +233,24 @@ static bool accept_clients(kvg_server *server, kvg_error *err)
     return true;
 }
 
+/* No protocol starts before this is done, or its clients would make collections of those names. */
+static bool share(kvg_server *server, kvg_error *err)
+{
+    server->has_shared =
+        server->has_shared || kvg_engine_share(server->data.engine, &server->config->plan, err);
+    server->waiting = !server->has_shared;
+    if (server->has_shared || err->code != KVG_UNAVAILABLE)
+        return server->has_shared;
+    if (!server->told_of_sharing)
+        kvg_log(KVG_LOG_WARNING, "waiting to start: %s", err->message);
+    return server->told_of_sharing = true;
+}
+
 bool kvg_server_start_waiting(kvg_server *server, kvg_error *err)
 {
     server->waiting = !kvg_replication_is_settled(server->replication);
+    if (!server->waiting && !share(server, err))
+        return false;
     if (server->waiting)
         return accept_clients(server, err);
     for (size_t i = 0; i < server->config->registry->protocol_count; i++) {
@@ -482,7 +500,9 @@ bool kvg_server_reload(kvg_server *server, kvg_error *err)
     if (ok) {
         kvg_console_reloaded(server->console, next);
         kvg_advice_give(next, kvg_advice_log);
-        if ((ok = reload_protocols(server, err)))
+        ok = kvg_engine_share(server->data.engine, &next->plan, err);
+        server->has_shared |= ok;
+        if ((ok = ok && reload_protocols(server, err)))
             kvg_log(KVG_LOG_INFO, "reloaded %s", file);
         else
             kvg_log(KVG_LOG_ERROR, "reloaded %s, but not all of it: %s", file, err->message);

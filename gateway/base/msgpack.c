@@ -296,3 +296,18 @@ bool kvg_mp_read_numbers(kvg_bytes value, uint64_t *numbers, size_t count)
         ok = kvg_mp_read_uint(&value, &numbers[i]);
     return ok;
 }
+
+size_t kvg_mp_begin_long(kvg_buffer *out, kvg_mp_type type)
+{
+    static const uint8_t MARKERS[] = {
+        [KVG_MP_STR] = 0xdb, [KVG_MP_BIN] = 0xc6, [KVG_MP_ARRAY] = 0xdd, [KVG_MP_MAP] = 0xdf};
+    kvg_buffer_put_byte(out, MARKERS[type]);
+    kvg_buffer_put_be32(out, 0);
+    return out->size;
+}
+
+void kvg_mp_end_long(kvg_buffer *out, size_t after_head, size_t length)
+{
+    if (!out->failed)
+        kvg_store_be32(out->data + after_head - sizeof(uint32_t), (uint32_t)length);
+}

@@ -181,3 +181,8 @@ void kvg_mp_put_str_head(kvg_buffer *out, size_t size);
 void kvg_mp_put_bin_head(kvg_buffer *out, size_t size);
 void kvg_mp_put_array(kvg_buffer *out, size_t count);
 void kvg_mp_put_map(kvg_buffer *out, size_t count);
+
+/* For a STR, BIN, ARRAY or MAP whose length is known only at its end, and so takes 32 bits. The
+ * first returns the size of `out` after the head. */
+size_t kvg_mp_begin_long(kvg_buffer *out, kvg_mp_type type);
+void kvg_mp_end_long(kvg_buffer *out, size_t after_head, size_t length);

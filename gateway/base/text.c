@@ -66,6 +66,16 @@ bool kvg_text_read_number(kvg_bytes text, uint64_t *out)
 
 static const char HEX_DIGITS[] = "0123456789abcdef";
 
+void kvg_text_put_number(kvg_buffer *out, uint64_t number)
+{
+    uint8_t digits[20];
+    size_t first = sizeof digits;
+    do
+        digits[--first] = '0' + number % 10;
+    while ((number /= 10) > 0);
+    kvg_buffer_put(out, kvg_bytes_of(digits + first, sizeof digits - first));
+}
+
 void kvg_text_put_hex(kvg_buffer *out, kvg_bytes bytes)
 {
     for (size_t i = 0; i < bytes.size; i++) {

@@ -22,6 +22,7 @@ kvg_bytes kvg_text_next_item(kvg_bytes *rest, char separator);
 /* Decimal digits alone. A number too large for *out reads as UINT64_MAX. */
 bool kvg_text_read_number(kvg_bytes text, uint64_t *out);
 
+void kvg_text_put_number(kvg_buffer *out, uint64_t number);
 void kvg_text_put_hex(kvg_buffer *out, kvg_bytes bytes);
 /* Appends the bytes that `text` spells. False, having appended none, unless it is pairs of digits.
  */

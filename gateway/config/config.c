@@ -8,10 +8,10 @@
 
 static bool check_top_keys(kvg_config *config, const kvg_setting *root, kvg_error *err)
 {
-    static const char *const OWN_KEYS[] = {
-        "data_dir",  "threads", "log_level", "log_format", "listen", "tls",         "limits",
-        "advertise", "admin",   "users",     "stores",     "routes", "replication", "archive"};
-    static const char *const UNBUILT_KEYS[] = {"shared", NULL};
+    static const char *const OWN_KEYS[] = {"data_dir",    "threads", "log_level", "log_format",
+                                           "listen",      "tls",     "limits",    "advertise",
+                                           "admin",       "users",   "stores",    "routes",
+                                           "replication", "archive", "shared"};
     if (root->kind != KVG_SETTING_MAP && root->kind != KVG_SETTING_EMPTY)
         return kvg_setting_fail(
             root, err, "a configuration is a map, with the keys listen, stores and routes");
@@ -29,7 +29,7 @@ static bool check_top_keys(kvg_config *config, const kvg_setting *root, kvg_erro
         /* A key that starts with x- is a place to put anchors. */
         const kvg_setting one = {.kind = KVG_SETTING_MAP, .items = &root->items[i], .count = 1};
         if (strncmp(root->items[i].key->text, "x-", 2) != 0 &&
-            !kvg_config_check_keys(&one, known, UNBUILT_KEYS, err))
+            !kvg_setting_check_map(&one, known, err))
             return false;
     }
     return true;
@@ -188,7 +188,8 @@ static bool load(const char *file, const kvg_bytes *text, const kvg_registry *re
         !read_listeners(config, root, err) || !kvg_config_read_plan(config, root, err) ||
         !kvg_replication_configure(root, &config->plan, &config->arena, &config->replication,
                                    err) ||
-        !read_sections(config, root, err)) {
+        !read_sections(config, root, err) ||
+        !kvg_config_read_shared(config, kvg_setting_find(root, "shared"), err)) {
         kvg_config_free(config);
         return false;
     }

@@ -17,6 +17,7 @@ typedef struct {
     size_t protocol_count;
     const kvg_store_type *const *store_types;
     size_t store_type_count;
+    const kvg_model *shared_model; /* Of the shared collections, which are no protocol's. */
 } kvg_registry;
 
 typedef struct {

@@ -3,6 +3,7 @@
 
 #include "gateway/config/reader_internal.h"
 #include "gateway/engine/access.h"
+#include "gateway/engine/shared.h"
 #include "gateway/routing/pattern.h"
 
 static bool read_store(kvg_config *config, const kvg_setting *written, const char *const *types,
@@ -116,7 +117,7 @@ static const char *const *name_prefixes(kvg_config *config, kvg_error *err)
 {
     const kvg_registry *registry = config->registry;
     const char **prefixes =
-        KVG_NEW(&config->arena, const char *, registry->protocol_count + 2, err);
+        KVG_NEW(&config->arena, const char *, registry->protocol_count + 3, err);
     if (prefixes == NULL)
         return NULL;
     for (size_t i = 0; i < registry->protocol_count; i++) {
@@ -126,13 +127,14 @@ static const char *const *name_prefixes(kvg_config *config, kvg_error *err)
             return NULL;
     }
     prefixes[registry->protocol_count] = "system/";
+    prefixes[registry->protocol_count + 1] = KVG_SHARED_PREFIX;
     return prefixes;
 }
 
 /* A mistyped pattern would match nothing, and its collections would quietly take a later route. */
 static bool check_pattern(const kvg_setting *pattern, const char *const *prefixes, kvg_error *err)
 {
-    static const char *const UNBUILT_PREFIXES[] = {"shared/", "things/", NULL};
+    static const char *const UNBUILT_PREFIXES[] = {"things/", NULL};
     for (size_t i = 0; prefixes[i] != NULL; i++) {
         if (kvg_pattern_reaches(kvg_text(pattern->text), kvg_text(prefixes[i])))
             return true;

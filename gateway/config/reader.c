@@ -13,16 +13,6 @@ bool kvg_config_refuse_unbuilt(const kvg_setting *word, const char *const *unbui
     return true;
 }
 
-bool kvg_config_check_keys(const kvg_setting *map, const char *const *known,
-                           const char *const *unbuilt, kvg_error *err)
-{
-    for (size_t i = 0; map->kind == KVG_SETTING_MAP && i < map->count; i++) {
-        if (!kvg_config_refuse_unbuilt(map->items[i].key, unbuilt, err))
-            return false;
-    }
-    return kvg_setting_check_map(map, known, err);
-}
-
 static bool fail_missing(const kvg_setting *map, const char *key, const char *example,
                          kvg_error *err)
 {

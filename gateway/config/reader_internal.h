@@ -7,9 +7,6 @@
 /* Fails if `word` is a scalar that `unbuilt`, a list that ends with NULL, has in any letter case.
  */
 bool kvg_config_refuse_unbuilt(const kvg_setting *word, const char *const *unbuilt, kvg_error *err);
-/* kvg_setting_check_map, but the keys in `unbuilt` are refused as not implemented. */
-bool kvg_config_check_keys(const kvg_setting *map, const char *const *known,
-                           const char *const *unbuilt, kvg_error *err);
 /* The member `key` of `map`. If it is missing or has no content, fails and shows `example`. */
 bool kvg_config_require(const kvg_setting *map, const char *key, const char *example,
                         const kvg_setting **out, kvg_error *err);
@@ -19,6 +16,9 @@ bool kvg_config_read_plan(kvg_config *config, const kvg_setting *root, kvg_error
 /* `listener` is its member of `listen`. */
 bool kvg_config_read_rules(const kvg_setting *root, const kvg_setting *listener,
                            kvg_lobby_rules *out, kvg_error *err);
+
+/* shared_reader.c. After the plan and the protocols' sections. Accepts NULL. */
+bool kvg_config_read_shared(kvg_config *config, const kvg_setting *written, kvg_error *err);
 
 /* migrate_reader.c. Leaves *out alone if `written` is NULL. */
 bool kvg_config_read_migrate(const kvg_setting *written, const char *const *store_names,

@@ -1,5 +1,6 @@
 /* A session's user, and its rights. */
 #include "gateway/engine/catalog_store.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/users_internal.h"
 #include "gateway/routing/pattern.h"
 
@@ -107,26 +108,51 @@ static bool pattern_grants(const kvg_session *session, kvg_bytes pattern, kvg_by
     return false;
 }
 
-static uint32_t granted_on(kvg_session *session, kvg_bytes name, uint64_t collection_id)
+/* On a shared collection, the grants that a protocol has saved go by its own `facet` of it. */
+static uint32_t granted_on(kvg_session *session, const kvg_collection_info *whole,
+                           const kvg_facet *facet)
 {
     kvg_session_users(session);
     uint32_t rights = 0;
     for (size_t i = 0; session->account != NULL && i < session->account->grant_count; i++) {
         const kvg_held_grant *held = &session->account->grants[i];
         const kvg_grant *grant = &held->grant;
-        if (counts_for(held, name) &&
-            (grant->collection_id != 0 ? grant->collection_id == collection_id
-                                       : pattern_grants(session, grant->pattern, name)))
+        const kvg_collection_info *info =
+            facet != NULL && held->protocol.size > 0 ? &facet->info : whole;
+        if (counts_for(held, info->name) &&
+            (grant->collection_id != 0 ? grant->collection_id == info->id
+                                       : pattern_grants(session, grant->pattern, info->name)))
             rights |= grant->rights;
     }
     return rights;
 }
 
-static uint32_t rights_on(kvg_session *session, kvg_bytes name, uint64_t collection_id)
+/* For the admin listener, it is as open as the most open of the protocols that see it. */
+static bool is_open_to(kvg_session *session, const kvg_shared_schema *shared)
 {
+    const kvg_engine *engine = session->engine;
+    bool is_open = false;
+    for (size_t i = 0; i < engine->options.model_count; i++) {
+        const kvg_protocol_access *access = &kvg_session_users(session)->protocols[i];
+        is_open |= kvg_facet_of(shared, engine->models[i].model) != NULL &&
+                   (!session->sees_facets || session->model == &engine->models[i]) &&
+                   !access->has_account && !access->anonymous_has_grants;
+    }
+    return is_open;
+}
+
+static uint32_t rights_on(kvg_session *session, const kvg_collection_info *info)
+{
+    const kvg_shared_schema *shared = info->schema != NULL && info->schema->has_facets
+                                          ? (const kvg_shared_schema *)info->schema
+                                          : NULL;
     if (is_unrestricted_anonymous(session))
-        return kvg_model_owns(session->model->model, name) ? KVG_LEVEL_ADMIN : 0;
-    return granted_on(session, name, collection_id);
+        return (shared != NULL ? is_open_to(session, shared)
+                               : kvg_model_owns(session->model->model, info->name))
+                   ? KVG_LEVEL_ADMIN
+                   : 0;
+    return granted_on(session, info,
+                      shared != NULL ? kvg_facet_of(shared, session->model->model) : NULL);
 }
 
 uint32_t kvg_session_rights(kvg_session *session, kvg_bytes name)
@@ -134,7 +160,10 @@ uint32_t kvg_session_rights(kvg_session *session, kvg_bytes name)
     if (is_trusted(session))
         return KVG_LEVEL_ADMIN;
     const kvg_layout *layout = kvg_catalog_look_up(session->engine, name);
-    return rights_on(session, name, layout == NULL ? 0 : layout->info.id);
+    if (layout == NULL)
+        kvg_facet_find(session, name, 0, &layout);
+    return rights_on(session,
+                     layout != NULL ? &layout->info : &(kvg_collection_info){.name = name});
 }
 
 uint32_t kvg_session_rights_everywhere(kvg_session *session)
@@ -176,7 +205,7 @@ bool kvg_session_authorize(kvg_session *session, const kvg_layout *layout, uint3
     kvg_session_users(session);
     /* The version tells a layout from an earlier one at the same address. */
     if (layout->version != session->judged_version || layout != session->judged_layout) {
-        session->judged_rights = rights_on(session, layout->info.name, layout->info.id);
+        session->judged_rights = rights_on(session, &layout->info);
         session->judged_layout = layout;
         session->judged_version = layout->version;
     }
@@ -190,7 +219,8 @@ uint32_t kvg_session_operator_rights(kvg_session *session)
     return session->origin == KVG_ORIGIN_LOOPBACK && !access->has_account &&
                    !access->anonymous_has_grants
                ? KVG_LEVEL_ADMIN
-               : granted_on(session, KVG_LITERAL(KVG_ADMIN_RESOURCE), 0);
+               : granted_on(session,
+                            &(kvg_collection_info){.name = KVG_LITERAL(KVG_ADMIN_RESOURCE)}, NULL);
 }
 
 void kvg_session_turn_to(kvg_session *session, kvg_bytes name)

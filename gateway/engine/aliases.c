@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "gateway/engine/catalog_store.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/remote.h"
 #include "gateway/routing/pattern.h"
 
@@ -187,28 +188,44 @@ bool kvg_catalog_check_whole(kvg_session *session, kvg_bytes prefix, kvg_error *
     return check_stores_under(session->engine, prefix, kvg_remote_is_in_service, err);
 }
 
+static const kvg_collection_info *lend_named(kvg_session *session, kvg_bytes name)
+{
+    const kvg_layout *layout = kvg_catalog_look_up(session->engine, name);
+    const kvg_facet *facet = layout == NULL ? kvg_facet_find(session, name, 0, &layout) : NULL;
+    const kvg_collection_info *info =
+        lend(session, layout != NULL && layout->table != NULL ? layout : NULL);
+    return info != NULL && facet != NULL ? &facet->info : info;
+}
+
 const kvg_collection_info *kvg_catalog_find(kvg_session *session, kvg_bytes name)
 {
     kvg_engine *engine = session->engine;
-    const kvg_layout *layout = kvg_catalog_look_up(engine, name);
+    const kvg_collection_info *info = lend_named(session, name);
     kvg_known_store *home;
     kvg_error told_by_require;
-    if (layout == NULL && has_remote_store(engine) &&
-        kvg_catalog_place(engine, name, &home, &told_by_require) &&
-        kvg_remote_catch_up(home->remote, &told_by_require))
-        layout = kvg_catalog_look_up(engine, name);
-    return lend(session, layout != NULL && layout->table != NULL ? layout : NULL);
+    return info == NULL && has_remote_store(engine) &&
+                   kvg_catalog_place(engine, name, &home, &told_by_require) &&
+                   kvg_remote_catch_up(home->remote, &told_by_require)
+               ? lend_named(session, name)
+               : info;
+}
+
+static const kvg_collection_info *lend_numbered(kvg_session *session, uint32_t number)
+{
+    const kvg_layout *layout = kvg_catalog_look_up_number(session->engine, session->model, number);
+    const kvg_facet *facet =
+        layout == NULL ? kvg_facet_find(session, (kvg_bytes){0}, number, &layout) : NULL;
+    const kvg_collection_info *info = lend(session, layout);
+    return facet != NULL ? &facet->info : info;
 }
 
 const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_t number)
 {
-    kvg_engine *engine = session->engine;
-    const kvg_layout *layout = kvg_catalog_look_up_number(engine, session->model, number);
-    if (layout == NULL && has_remote_store(engine)) {
-        catch_up_under(engine, kvg_text(session->model->prefix));
-        layout = kvg_catalog_look_up_number(engine, session->model, number);
-    }
-    return lend(session, layout);
+    const kvg_collection_info *info = lend_numbered(session, number);
+    if (info != NULL || !has_remote_store(session->engine))
+        return info;
+    catch_up_under(session->engine, kvg_text(session->model->prefix));
+    return lend_numbered(session, number);
 }
 
 uint64_t kvg_catalog_catch_up(kvg_session *session)
@@ -222,6 +239,7 @@ bool kvg_catalog_confirm(kvg_session *session, kvg_bytes name, kvg_error *err)
     kvg_engine *engine = session->engine;
     kvg_known_store *home;
     return !has_remote_store(engine) || kvg_catalog_look_up(engine, name) != NULL ||
+           kvg_facet_find(session, name, 0, &(const kvg_layout *){NULL}) != NULL ||
            ((!kvg_catalog_place(engine, name, &home, err) ||
              kvg_remote_is_in_service(home->remote, err)) &&
             kvg_unserved_check(engine, NULL, &(kvg_definition){.name = name}, err));
@@ -269,14 +287,19 @@ bool kvg_catalog_list(kvg_session *session, kvg_bytes prefix, kvg_bytes after, s
     }
     pthread_mutex_unlock(&engine->aliases_lock);
     lend(session, NULL);
-    return ok;
+    return ok && kvg_facets_add_to_list(session, prefix, after, limit, arena, out, count, err);
 }
 
 uint64_t kvg_catalog_version(kvg_session *session)
 {
     const uint64_t version = session->model->catalog_version;
     kvg_session_saw_catalog(session, session->model->changed_at);
-    return version;
+    const kvg_model_state *shared = session->sees_facets ? session->engine->shared_model : NULL;
+    if (shared == NULL)
+        return version;
+    const uint64_t of_facets = shared->catalog_version;
+    kvg_session_saw_catalog(session, shared->changed_at);
+    return version + of_facets;
 }
 
 uint64_t kvg_catalog_routes_version(const kvg_session *session)

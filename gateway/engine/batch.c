@@ -1,6 +1,7 @@
 /* Many operations at once. On local stores the gain is in prefetching their records together. On a
  * remote one it is in waiting together: operations whose order cannot matter go as a wave, each on
  * a fiber of its own. */
+#include "gateway/engine/facet.h"
 #include "gateway/engine/meter_internal.h"
 #include "gateway/engine/txn.h"
 
@@ -105,6 +106,8 @@ static size_t run_wave(const kvg_session *session, kvg_op *ops, size_t count, kv
 
 size_t kvg_run_batch(kvg_session *session, kvg_op *ops, size_t count, kvg_arena *arena)
 {
+    if (kvg_facets_convert(session, ops, count))
+        return kvg_facets_run(session, ops, count, arena);
     size_t ran = 0;
     uint64_t started_us = 0;
     for (size_t bytes = 0, prefetched = 0; ran < count && bytes < BATCH_RESULT_BYTES;) {
@@ -135,6 +138,7 @@ bool kvg_run_on_rows(kvg_session *session, kvg_op like, const kvg_page *page, kv
     kvg_op *ops = kvg_arena_alloc(arena, page->count * sizeof *ops, err);
     if (ops == NULL)
         return false;
+    like.flags |= KVG_OP_STORED;
     for (size_t i = 0; i < page->count; i++) {
         ops[i] = like;
         ops[i].key = page->rows[i].key;

@@ -2,6 +2,7 @@
  */
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/desk.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/revision_internal.h"
 
@@ -157,7 +158,8 @@ static bool check_is_free(kvg_session *session, const kvg_definition *definition
     if (holder == NULL && definition->number != 0)
         holder = kvg_catalog_look_up_number(session->engine, session->model, definition->number);
     if (holder == NULL)
-        return kvg_unserved_check(session->engine, session->model, definition, err);
+        return kvg_facets_check_no_namesake(session->engine, definition, err) &&
+               kvg_unserved_check(session->engine, session->model, definition, err);
     kvg_session_saw(session, holder, holder->version);
     return kvg_fail(err, KVG_EXISTS, "the collection %.*s has that name or number",
                     KVG_PRINT(holder->info.name));
@@ -267,6 +269,17 @@ static bool vet_and_push(kvg_layout layout, const kvg_definition *definition, kv
     return ok;
 }
 
+static bool check_facets_are_free(kvg_engine *engine, const kvg_model_state *model,
+                                  const kvg_definition *definition, kvg_error *err)
+{
+    kvg_compiled *compiled = NULL;
+    const bool ok = !kvg_bytes_start_with(definition->name, KVG_LITERAL(KVG_SHARED_PREFIX)) ||
+                    (kvg_compile(model, definition->definition, &compiled, err) &&
+                     kvg_facets_check_free(engine, compiled, NULL, err));
+    kvg_compiled_release(compiled);
+    return ok;
+}
+
 static bool create(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
 {
     creation *self = (creation *)step;
@@ -280,6 +293,7 @@ static bool create(kvg_session *session, kvg_catalog_step *step, kvg_arena *aren
     /* The id is a version, so that no collection of another gateway's has it. */
     kvg_layout layout = {.info.number = definition->number, .home = step->home};
     if (!kvg_catalog_model_of(engine, definition->name, &layout.model, err) ||
+        !check_facets_are_free(engine, layout.model, definition, err) ||
         !kvg_version_take(engine, step->home->remote == NULL ? 0 : step->home->remote->head.stamp,
                           &layout.info.id, err) ||
         !open_new_table(engine, &layout, err))
@@ -346,6 +360,10 @@ bool kvg_catalog_truncate(kvg_session *session, kvg_collection *collection, kvg_
 static bool drop(kvg_session *session, kvg_catalog_step *step, kvg_arena *arena, kvg_error *err)
 {
     const kvg_layout *layout = step->collection->layout;
+    if (session->sees_facets && kvg_shared_of(layout) != NULL)
+        return kvg_fail(err, KVG_UNSUPPORTED,
+                        "other protocols use %.*s too, so only `kvgate forget` drops it",
+                        KVG_PRINT(layout->info.name));
     if (!kvg_session_authorize(session, layout, KVG_RIGHT_DEFINE, err) ||
         !kvg_catalog_remove(session, layout, arena, err))
         return false;

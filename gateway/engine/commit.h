@@ -13,6 +13,7 @@ enum {
     KVG_OP_REINDEX = 1 << 17, /* PUT: leaves the record as it is, and gives it its terms anew. */
     KVG_OP_FRESH = 1 << 18,   /* GET: no replica may answer. */
     KVG_OP_EVICT = 1 << 19,   /* DELETE: is the engine's own, and takes no right. */
+    KVG_OP_STORED = 1 << 24,  /* It is on the stored records, though the session has a facet. */
 };
 
 /* One record's way from what it is to what it will be. */

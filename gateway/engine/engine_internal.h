@@ -15,7 +15,9 @@
 #include "gateway/engine/layer.h"
 #include "gateway/engine/observer.h"
 #include "gateway/engine/role.h"
+#include "gateway/engine/shared.h"
 #include "gateway/engine/throttle.h"
+#include "gateway/engine/transfer.h"
 #include "gateway/net/fiber.h"
 
 #define KVG_SYSTEM_PREFIX KVG_LITERAL("system/")
@@ -204,6 +206,11 @@ struct kvg_engine {
     kvg_known_store home; /* Heads the list. */
     uint64_t last_id;     /* Of local tables. */
 
+    /* facet_catalog.c. Changed under the commit lock. The array has gaps. */
+    _Atomic uint32_t shared_end;
+    const kvg_model_state *_Atomic shared_model; /* NULL until there has been such a collection. */
+    kvg_collection *_Atomic shared[KVG_MAX_SHARED];
+
     kvg_meter *meter;
     kvg_throttle throttle;
     _Atomic uint64_t failed_logins, failed_login_logged_us;
@@ -239,9 +246,11 @@ struct kvg_session {
     kvg_engine *engine;
     kvg_model_state *model;
     kvg_origin origin;
-    kvg_client *client; /* Retained. NULL if it is the gateway's own. */
-    bool names_client;  /* It is the first session of the client, which is listed as its user. */
-    bool uses_copy;     /* Of an upstream's collections. */
+    kvg_client *client;   /* Retained. NULL if it is the gateway's own. */
+    bool names_client;    /* It is the first session of the client, which is listed as its user. */
+    bool uses_copy;       /* Of an upstream's collections. */
+    bool sees_facets;     /* It was opened for a protocol that can have some. */
+    uint16_t last_shared; /* Where in the engine's array it last found one. */
     kvg_hold *hold;
     kvg_pin *pin;
     size_t depth;
@@ -497,6 +506,12 @@ void kvg_lock_release_to(kvg_session *session, const kvg_activity *kept);
 
 void kvg_watches_fire(kvg_activity *activity, kvg_bytes key);
 void kvg_watches_fire_all(kvg_activity *activity);
+
+/* ---- transfer.c ---- */
+
+/* Writes an item's record, header and all, or its deletion. */
+bool kvg_import_record(kvg_session *session, const kvg_item *item, kvg_arena *arena,
+                       kvg_error *err);
 
 /* ---- observer.c ---- */
 

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "gateway/engine/facet.h"
+
 enum { STATES_A_TRIM = 512, UNDO_FREED_AT_ONCE_BYTES = 256 * 1024 };
 
 typedef struct kvg_discarded_undo {
@@ -26,7 +28,7 @@ void kvg_snapshot_drop(kvg_engine *engine, kvg_snapshot_pin *pin)
 
 static uint64_t window_us(const kvg_collection *collection)
 {
-    const kvg_model_state *state = collection->layout->model;
+    const kvg_model_state *state = kvg_layout_window_model(collection->layout);
     return state == NULL ? 0 : state->undo_window_us;
 }
 
@@ -79,13 +81,14 @@ void kvg_history_close(kvg_engine *engine, kvg_collection *collection)
 
 bool kvg_history_start_window(kvg_engine *engine, const kvg_layout *layout, kvg_error *err)
 {
-    if (layout->model == NULL || layout->model->model->undo_window_us == 0)
+    const kvg_model_state *windowed = kvg_layout_window_model(layout);
+    if (windowed == NULL || windowed->model->undo_window_us == 0)
         return true;
     kvg_activity *activity = kvg_activity_of(layout->info.collection, err);
-    if (activity == NULL)
-        return false;
+    if (activity == NULL || activity->keeps_undo)
+        return activity != NULL;
     /* Before it was created it was empty, unless one of the same name was dropped. */
-    const uint64_t start = window_start(engine, layout->model->undo_window_us);
+    const uint64_t start = window_start(engine, windowed->undo_window_us);
     const uint64_t removed_at = layout->model->removed_at;
     begin_keeping(engine, activity, KVG_MAX(start, removed_at));
     return true;

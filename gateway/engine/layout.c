@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "gateway/engine/catalog_store.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/history.h"
 #include "gateway/engine/twin.h"
 
@@ -94,6 +95,7 @@ static void unlist(kvg_engine *engine, const kvg_layout *layout)
     if (layout->info.name.size > 0)
         kvg_alias_remove(engine, layout->info.name);
     kvg_alias_remove_number(engine, layout);
+    kvg_facets_unlist(engine, layout);
     kvg_alias_remove_id(engine, layout);
     kvg_twin_release_collection(collection->twin);
     kvg_activity *activity = collection->activity;
@@ -171,12 +173,13 @@ static bool add_collection(kvg_engine *engine, kvg_session *session,
     }
     if (session != NULL)
         kvg_collection_follow_route(layout, engine->routing, definition->name);
+    kvg_facets_bind(engine, layout);
 
     pthread_mutex_lock(&engine->commit_lock);
     const bool ok =
         name_layout(engine, layout, definition->name, err) &&
         kvg_alias_add_number(engine, layout, err) && kvg_alias_add_id(engine, layout, err) &&
-        kvg_history_start_window(engine, layout, err) &&
+        kvg_facets_list(engine, layout, err) && kvg_history_start_window(engine, layout, err) &&
         (!session || save_layout(session, layout, false, true, arena, &layout->version, err));
     if (ok) {
         collection->layout = layout;
@@ -218,6 +221,7 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
     /* Only on a replica, which takes its primary's swap a collection at a time. */
     const bool swapped = layout->home != old->home;
     const bool truncated = layout->table != old->table && !swapped;
+    kvg_facets_bind(engine, layout);
 
     pthread_mutex_lock(&engine->commit_lock);
     const bool named = (!renamed || name_layout(engine, layout, name, err)) &&
@@ -237,6 +241,9 @@ bool kvg_layout_replace(kvg_session *session, const kvg_layout *wanted, kvg_byte
         kvg_twin_ask_for_review(collection->twin);
         if (renamed || redefined)
             raise_catalog_version(layout);
+        /* A new facet may need a window. Without one its reads are refused as too old. */
+        if (redefined)
+            kvg_history_start_window(engine, layout, err);
         if (redefined || truncated)
             kvg_history_reset(engine, collection->activity, layout->version, false);
         if (truncated && collection->activity != NULL)

@@ -4,6 +4,7 @@
 
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/desk.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/remote.h"
 #include "gateway/routing/pattern.h"
 
@@ -205,6 +206,8 @@ static bool refuse(const kvg_plan *plan, const kvg_layout *layout, size_t others
 bool kvg_plan_judge(kvg_engine *engine, const kvg_plan *plan, kvg_arena *arena, kvg_error *err)
 {
     if (!kvg_plan_is_for_replica(engine, plan) && !kvg_plan_judge_migrations(engine, plan, err))
+        return false;
+    if (!kvg_plan_is_for_replica(engine, plan) && !kvg_plan_judge_shared(engine, plan, arena, err))
         return false;
     const kvg_layout *first = NULL;
     size_t misplaced = 0;

@@ -56,6 +56,10 @@ typedef struct {
     /* Optional, and with no effects: tells of what is valid in the settings but may not work. */
     void (*advise)(const void *settings, void (*tell)(const char *sentence));
 
+    /* Optional, and with no effects. Fails if the settings leave no place for a facet of this name.
+     */
+    bool (*accepts_facet)(const void *settings, kvg_bytes name, kvg_error *err);
+
     /* Optional. Fails, with the lines to write instead, if the settings would hide data. Called on
      * a fiber before `start`, with a trusted session that has entered, and by `kvgate check`, whose
      * engine is not configured. */

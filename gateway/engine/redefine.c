@@ -8,6 +8,7 @@
  * lost. Each arrow is a catalog change of its own, so others can use the catalog during a pass. */
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/commit.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/revision_internal.h"
 #include "gateway/ir/key.h"
@@ -126,6 +127,7 @@ static bool take_new(kvg_session *session, kvg_catalog_step *step, kvg_arena *ar
     next.building = NULL;
     next.is_building = false;
     self->is_new = check_build(self, self->definition->rebuild, err) &&
+                   kvg_facets_check_free(session->engine, self->compiled, step->collection, err) &&
                    kvg_catalog_check_rename(session, &next, self->definition->name, err) &&
                    kvg_catalog_replace(session, &next, self->definition->name, arena, err);
     if (self->is_new)
@@ -190,6 +192,8 @@ bool kvg_catalog_redefine(kvg_session *session, const kvg_collection_info *curre
                           const kvg_definition *definition, kvg_arena *arena, kvg_result *refusal,
                           kvg_error *err)
 {
+    if (kvg_catalog_site(current) != NULL)
+        return kvg_facet_redefine(session, current, definition, arena, refusal, err);
     redefinition self = {
         .base.collection = current->collection, .current = current, .definition = definition};
     kvg_result unwanted;

@@ -10,6 +10,7 @@ static bool make(const kvg_session *like, kvg_hold *hold, kvg_session **out, kvg
     *session = (kvg_session){.engine = like->engine,
                              .model = like->model,
                              .origin = like->origin,
+                             .sees_facets = like->sees_facets,
                              .client = kvg_client_retain(like->client),
                              .uses_copy = like->uses_copy,
                              .hold = hold,
@@ -23,7 +24,8 @@ static bool make(const kvg_session *like, kvg_hold *hold, kvg_session **out, kvg
 bool kvg_session_open(kvg_engine *engine, const kvg_model *model, kvg_origin origin, kvg_hold *hold,
                       kvg_session **out, kvg_error *err)
 {
-    kvg_session fresh = {.engine = engine, .origin = origin};
+    kvg_session fresh = {
+        .engine = engine, .origin = origin, .sees_facets = model != NULL && model->facet != NULL};
     for (size_t i = 0; i < engine->options.model_count; i++) {
         if (engine->models[i].model == model || model == NULL)
             fresh.model = &engine->models[i];

@@ -5,6 +5,7 @@
 #include "gateway/engine/catalog_store.h"
 #include "gateway/engine/commit.h"
 #include "gateway/engine/desk.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/history.h"
 #include "gateway/engine/remote.h"
 #include "gateway/ir/key.h"
@@ -126,6 +127,16 @@ static bool export_collection(export *self, const kvg_layout *layout, kvg_error 
     return ok;
 }
 
+/* The collection, or the protocol's facet of it. */
+static const kvg_collection_info *seen_by(const kvg_layout *layout, kvg_bytes protocol)
+{
+    const kvg_shared_schema *schema = kvg_shared_of(layout);
+    for (uint32_t i = 0; schema != NULL && i < schema->facet_count; i++)
+        if (kvg_bytes_equal(protocol, kvg_text(schema->facets[i].model->name)))
+            return &schema->facets[i].info;
+    return &layout->info;
+}
+
 static bool export_user(export *self, kvg_user user, kvg_arena *arena, kvg_error *err)
 {
     kvg_grant *grants = KVG_NEW(arena, kvg_grant, user.grant_count, err);
@@ -136,8 +147,9 @@ static bool export_user(export *self, kvg_user user, kvg_arena *arena, kvg_error
         grants[kept] = user.grants[i];
         bool found = grants[kept].collection_id == 0;
         for (size_t at = 0; !found && at < self->count; at++) {
-            found = self->layouts[at]->info.id == grants[kept].collection_id;
-            grants[kept].pattern = self->layouts[at]->info.name;
+            const kvg_collection_info *info = seen_by(self->layouts[at], user.protocol);
+            found = info->id == grants[kept].collection_id;
+            grants[kept].pattern = info->name;
         }
         kept += found;
     }
@@ -217,8 +229,7 @@ static bool try_import(kvg_session *session, kvg_collection *collection, const k
            kvg_commit_changes(session, &proposal, setback, arena, err);
 }
 
-static bool import_record(kvg_session *session, const kvg_item *item, kvg_arena *arena,
-                          kvg_error *err)
+bool kvg_import_record(kvg_session *session, const kvg_item *item, kvg_arena *arena, kvg_error *err)
 {
     const kvg_collection_info *info = kvg_catalog_find(session, item->collection.name);
     if (info == NULL)
@@ -246,7 +257,9 @@ static bool import_user(kvg_session *session, kvg_user user, kvg_arena *arena, k
         grants[i] = user.grants[i];
         if (grants[i].collection_id == 0)
             continue;
+        session->sees_facets = true;
         const kvg_collection_info *info = kvg_catalog_find(session, grants[i].pattern);
+        session->sees_facets = false;
         if (info == NULL)
             return kvg_fail(err, KVG_ABSENT, "a grant is for %.*s, which no earlier line defines",
                             KVG_PRINT(grants[i].pattern));
@@ -275,7 +288,7 @@ static bool run_import(kvg_engine *engine, void *argument, kvg_arena *arena, kvg
         ok = item->kind == KVG_ITEM_COLLECTION
                  ? import_collection(&session, &item->collection, arena, err)
              : item->kind == KVG_ITEM_USER ? import_user(&session, *item->user, arena, err)
-                                           : import_record(&session, item, arena, err);
+                                           : kvg_import_record(&session, item, arena, err);
     }
     kvg_session_leave(&session);
     return ok;

@@ -1,5 +1,6 @@
 /* Swapping each collection of a migration with its twin. As in layout.c, all that can fail comes
  * first, then one commit, and then the new layouts. */
+#include "gateway/engine/facet.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/twin.h"
 #include "gateway/routing/pattern.h"
@@ -8,9 +9,9 @@ bool kvg_layout_check_fits(const kvg_layout *layout, const char *store_name, uin
                            bool shared, kvg_error *err)
 {
     const bool needs_unique = layout->info.schema != NULL && layout->info.schema->has_unique_terms;
-    const bool needs_transactions =
-        layout->info.collection->has_had_transactions ||
-        (layout->model != NULL && layout->model->model->undo_window_us != 0);
+    const kvg_model_state *windowed = kvg_layout_window_model(layout);
+    const bool needs_transactions = layout->info.collection->has_had_transactions ||
+                                    (windowed != NULL && windowed->model->undo_window_us != 0);
     const char *lacking = needs_unique && !(abilities & KVG_CAN_UNIQUE) ? "unique indexes"
                           : needs_transactions && (shared || !(abilities & KVG_CAN_COMMIT_MANY))
                               ? "transactions"

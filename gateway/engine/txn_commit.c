@@ -1,6 +1,7 @@
 /* The beginning and the end of a transaction. */
 #include <stdlib.h>
 
+#include "gateway/engine/facet.h"
 #include "gateway/engine/remote.h"
 #include "gateway/engine/txn.h"
 
@@ -68,7 +69,8 @@ bool kvg_session_span_conflicts(kvg_session *session, kvg_span span, uint64_t ve
                                 kvg_arena *arena, bool *out, kvg_error *err)
 {
     const kvg_layout *layout = span.collection->layout;
-    if (!kvg_session_authorize(session, layout, KVG_RIGHT_READ, err))
+    if (!kvg_session_authorize(session, layout, KVG_RIGHT_READ, err) ||
+        !kvg_facets_store_span(session, &span, arena, err))
         return false;
     pthread_mutex_lock(&session->engine->commit_lock);
     const bool ok = kvg_history_reaches(layout, version, err) &&

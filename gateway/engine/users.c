@@ -246,7 +246,9 @@ static bool judge_protocols(const kvg_engine *engine, kvg_user_table *table, kvg
         const char *prefix = engine->models[m].prefix;
         for (size_t i = 0; i < table->count; i++) {
             const kvg_user *user = &table->users[i];
-            const bool has_reach = reaches(&table->accounts[i], kvg_text(prefix));
+            const bool has_reach = reaches(&table->accounts[i], kvg_text(prefix)) ||
+                                   (engine->models[m].model->facet != NULL &&
+                                    reaches(&table->accounts[i], KVG_LITERAL(KVG_SHARED_PREFIX)));
             if (kvg_bytes_equal(user->name, KVG_ANONYMOUS))
                 table->protocols[m].anonymous_has_grants = has_reach;
             else if (!user->is_role &&

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "gateway/engine/commit.h"
+#include "gateway/engine/facet.h"
 #include "gateway/engine/remote.h"
 
 typedef struct {
@@ -101,6 +102,7 @@ bool kvg_watch_start(kvg_session *session, kvg_collection *collection, kvg_bytes
 {
     kvg_engine *engine = session->engine;
     if (!kvg_session_authorize(session, collection->layout, KVG_RIGHT_READ, err) ||
+        !kvg_facets_store_watched(session, collection, &key, arena, err) ||
         !kvg_record_check_limits(key, (kvg_bytes){0}, NULL, 0, err))
         return false;
     if (kvg_layout_is_shared(collection->layout))
@@ -114,7 +116,8 @@ bool kvg_watch_start(kvg_session *session, kvg_collection *collection, kvg_bytes
     bool ok = list(watch, collection, key, err);
     pthread_mutex_unlock(&engine->commit_lock);
 
-    kvg_op get = {KVG_OP_GET, KVG_OP_NO_VALUES | KVG_OP_FRESH, collection, .key = key};
+    kvg_op get = {KVG_OP_GET, KVG_OP_NO_VALUES | KVG_OP_FRESH | KVG_OP_STORED, collection,
+                  .key = key};
     if (ok && !collection->dropped && !kvg_run(session, &get, arena)) {
         *err = *get.result.error;
         ok = false;

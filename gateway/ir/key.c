@@ -61,6 +61,19 @@ bool kvg_key_read_uint(kvg_bytes *in, uint64_t *out)
     return true;
 }
 
+bool kvg_key_read_negative(kvg_bytes *in, int64_t *out)
+{
+    const size_t width = in->size > 0 && in->data[0] < ZERO ? ZERO - in->data[0] : 0;
+    if (width == 0 || width > 8 || width >= in->size)
+        return false;
+    uint64_t bits = UINT64_MAX;
+    for (size_t i = 1; i <= width; i++)
+        bits = bits << 8 | in->data[i];
+    *out = (int64_t)bits;
+    *in = kvg_bytes_after(*in, 1 + width);
+    return true;
+}
+
 void kvg_key_put_bytes(kvg_buffer *out, kvg_bytes bytes)
 {
     const uint8_t *zero;

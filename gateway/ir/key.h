@@ -15,6 +15,8 @@ void kvg_key_put_uint(kvg_buffer *out, uint64_t value);
 void kvg_key_put_int(kvg_buffer *out, int64_t value);
 /* False, leaving `in` alone, unless it starts with such an integer from 0 up. */
 bool kvg_key_read_uint(kvg_bytes *in, uint64_t *out);
+/* Likewise for one below 0. */
+bool kvg_key_read_negative(kvg_bytes *in, int64_t *out);
 
 /* Any bytes: 00 becomes 00 ff, and 00 00 ends them. */
 void kvg_key_put_bytes(kvg_buffer *out, kvg_bytes bytes);

@@ -11,6 +11,7 @@
 typedef struct {
     kvg_bytes definition;  /* Set by the engine, and as long-lived as the schema. */
     bool has_unique_terms; /* Set by `compile`, if `index` can give any. */
+    bool has_facets;       /* It is a shared collection's. */
 } kvg_schema;
 
 typedef struct {
@@ -74,6 +75,9 @@ typedef struct {
      * is in `arena`. */
     bool (*merge)(kvg_bytes before, kvg_bytes after, kvg_bytes onto, kvg_arena *arena,
                   kvg_bytes *out, kvg_error *err);
+
+    /* Optional: how the protocol sees a shared collection (facet.h). */
+    const struct kvg_facet_type *facet;
 } kvg_model;
 
 static inline bool kvg_model_owns(const kvg_model *model, kvg_bytes collection_name)

@@ -1,4 +1,5 @@
-/* plan.h: the part of the configuration that a reload can change: stores, routes and users. */
+/* plan.h: the part of the configuration that a reload can change: stores, routes, users and
+ * shared collections. */
 #pragma once
 
 #include "gateway/ir/store.h"
@@ -76,6 +77,15 @@ typedef struct {
     size_t grant_count;
 } kvg_planned_user;
 
+/* A member of `shared`. */
+typedef struct {
+    kvg_bytes name; /* shared/NAME */
+    const struct kvg_form *form;
+    const kvg_bytes *facets; /* Its names in the protocols. */
+    size_t facet_count;
+    const kvg_setting *written;
+} kvg_planned_shared;
+
 typedef struct {
     const kvg_planned_store *stores;
     size_t store_count;
@@ -84,6 +94,8 @@ typedef struct {
     const kvg_planned_user *users;
     size_t user_count;
     bool follows; /* The file names a primary to replicate. */
+    const kvg_planned_shared *shared;
+    size_t shared_count;
 } kvg_plan;
 
 static inline const kvg_store_traits *kvg_planned_traits(const kvg_planned_store *store)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "gateway/base/text.h"
 #include "protocols/aerospike/client.h"
 #include "protocols/aerospike/sets.h"
 
@@ -126,11 +127,19 @@ static const kvg_endpoint_type endpoint_type = {
     .suggest = suggest,
 };
 
+static bool accepts_facet(const void *settings, kvg_bytes name, kvg_error *err)
+{
+    kvg_bytes set = kvg_bytes_after(name, KVG_LITERAL(KVG_AS_PREFIX).size);
+    const kvg_bytes namespace = kvg_text_cut(&set, '/');
+    return kvg_as_set_name_make(settings, namespace, set, &(kvg_as_set_name){0}, err);
+}
+
 const kvg_protocol kvg_aerospike_protocol = {
     .model = &kvg_as_model,
     .endpoint_types = &endpoint_type,
     .endpoint_type_count = 1,
     .configure = configure,
+    .accepts_facet = accepts_facet,
     .check_none_hidden = kvg_as_sets_check_none_hidden,
     .start = start,
     .stop = stop,

@@ -2,7 +2,10 @@
 
 #include <stdlib.h>
 
+#include "gateway/base/log.h"
+#include "gateway/engine/shared.h"
 #include "gateway/engine/survey.h"
+#include "protocols/fdb/model/facet.h"
 #include "protocols/fdb/model/mutation.h"
 #include "protocols/fdb/model/subspace.h"
 
@@ -96,18 +99,51 @@ kvg_fdb_subspace *kvg_fdb_census_unsettled(const kvg_fdb_census *census)
     return next;
 }
 
-kvg_fdb_holding *kvg_fdb_census_holdings(const kvg_fdb_census *census, kvg_arena *arena,
-                                         kvg_error *err)
+/* A client may have written there while the collection was being made, and no key is hidden. */
+static bool hold_shared(kvg_fdb_agent *agent, const kvg_fdb_census *census,
+                        const kvg_collection_info *facet, kvg_fdb_holding *holdings, size_t *count,
+                        kvg_error *err)
 {
-    kvg_fdb_holding *holdings = KVG_NEW(arena, kvg_fdb_holding, census->count, err);
-    for (size_t i = 0; holdings != NULL && i < census->count; i++) {
-        const kvg_fdb_subspace *item = &census->items[i];
+    kvg_fdb_holding holding = {.owner = kvg_catalog_shared_name(facet), .exists = true};
+    if (!kvg_fdb_subspace_range(facet->name, &agent->arena, &holding.range, err))
+        return false;
+    for (const kvg_fdb_subspace *at = census->items; at < census->items + census->count; at++) {
+        bool has_keys = false;
+        if (at->collection != NULL &&
+            !kvg_fdb_has_keys(agent, at->collection, holding.range, &has_keys, err))
+            return false;
+        if (has_keys) {
+            kvg_log(KVG_LOG_WARNING,
+                    "fdb: %.*s has keys in the subspace of %.*s, so that database does not share "
+                    "it; clear them, and reload",
+                    KVG_PRINT(at->name), KVG_PRINT(holding.owner));
+            return true;
+        }
+    }
+    holdings[(*count)++] = holding;
+    return true;
+}
+
+bool kvg_fdb_census_holdings(kvg_fdb_agent *agent, const kvg_fdb_census *census,
+                             kvg_fdb_holding **out, size_t *count, kvg_error *err)
+{
+    const kvg_collection_info **facets;
+    size_t facet_count;
+    if (!kvg_catalog_list_facets(agent->session, KVG_FDB_FACET_PREFIX, &agent->arena, &facets,
+                                 &facet_count, err) ||
+        (*out = KVG_NEW(&agent->arena, kvg_fdb_holding, census->count + facet_count, err)) == NULL)
+        return false;
+    for (*count = 0; *count < census->count; ++*count) {
+        const kvg_fdb_subspace *item = &census->items[*count];
         /* With no parent no key can be in its way, so its first write may create it. */
         const bool has_keys = item->collection != NULL || item->parent == NULL;
-        holdings[i] = (kvg_fdb_holding){
+        (*out)[*count] = (kvg_fdb_holding){
             item->name,
             {.begin = item->range.begin, .end = has_keys ? item->frontier : item->range.begin},
             item->collection != NULL};
     }
-    return holdings;
+    for (size_t i = 0; i < facet_count; i++)
+        if (!hold_shared(agent, census, facets[i], *out, count, err))
+            return false;
+    return true;
 }

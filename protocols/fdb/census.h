@@ -19,6 +19,6 @@ bool kvg_fdb_census_take(kvg_fdb_agent *agent, kvg_bytes database, kvg_fdb_censu
  * for that, or NULL. One moves at a time, so that its parent stays the same. */
 kvg_fdb_subspace *kvg_fdb_census_unsettled(const kvg_fdb_census *census);
 
-/* As many as the census has items. NULL without memory. */
-kvg_fdb_holding *kvg_fdb_census_holdings(const kvg_fdb_census *census, kvg_arena *arena,
-                                         kvg_error *err);
+/* One for each of the census's items, and then those of the shared collections. */
+bool kvg_fdb_census_holdings(kvg_fdb_agent *agent, const kvg_fdb_census *census,
+                             kvg_fdb_holding **out, size_t *count, kvg_error *err);

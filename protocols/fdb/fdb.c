@@ -4,6 +4,7 @@
 
 #include "protocols/fdb/cluster_file.h"
 #include "protocols/fdb/connection.h"
+#include "protocols/fdb/model/facet.h"
 #include "protocols/fdb/model/subspace.h"
 #include "protocols/fdb/mover.h"
 
@@ -23,7 +24,8 @@ typedef struct {
 static const kvg_model model = {.name = "fdb",
                                 .undo_window_us = 5 * KVG_SECOND_US,
                                 .names_nest = true,
-                                .check_route = kvg_fdb_check_route};
+                                .check_route = kvg_fdb_check_route,
+                                .facet = &kvg_fdb_facet};
 
 static bool configure(const kvg_setting *section, kvg_arena *arena, const void **out,
                       kvg_error *err)

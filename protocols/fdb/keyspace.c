@@ -147,17 +147,18 @@ static bool replace_map(kvg_fdb_keyspace *self, kvg_fdb_agent *agent, kvg_error 
 {
     const uint64_t circumstances = circumstances_now(agent->session);
     kvg_fdb_census census;
-    const kvg_fdb_holding *holdings;
+    kvg_fdb_holding *holdings;
+    size_t count;
     uint64_t now;
     if (!take_census(self, agent, &census, err) || !settle(self, agent, &census, err) ||
         !gather_strays(agent, &census, err) ||
-        (holdings = kvg_fdb_census_holdings(&census, &agent->arena, err)) == NULL ||
+        !kvg_fdb_census_holdings(agent, &census, &holdings, &count, err) ||
         !kvg_session_read_version(agent->session, &now, err) ||
-        !kvg_fdb_keymap_update(&self->map, holdings, census.count, now,
+        !kvg_fdb_keymap_update(&self->map, holdings, count, now,
                                now - KVG_MIN(now, self->keyspaces->window_us), err))
         return false;
     self->has_collections = false;
-    for (size_t i = 0; i < census.count; i++)
+    for (size_t i = 0; i < count; i++)
         self->has_collections |= holdings[i].exists;
     self->is_moving = kvg_fdb_census_unsettled(&census) != NULL;
     self->is_unsettled = self->is_moving || kvg_fdb_keymap_is_ragged(&self->map);

@@ -59,12 +59,12 @@ bool kvg_fdb_move_find(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_err
     return true;
 }
 
-static bool parent_has_keys(kvg_fdb_agent *agent, const kvg_fdb_subspace *subspace, kvg_range range,
-                            bool *out, kvg_error *err)
+bool kvg_fdb_has_keys(kvg_fdb_agent *agent, kvg_collection *collection, kvg_range range, bool *out,
+                      kvg_error *err)
 {
     kvg_op first = {.kind = KVG_OP_SCAN,
                     .flags = KVG_OP_NO_VALUES,
-                    .collection = subspace->parent,
+                    .collection = collection,
                     .scan = {.range = range, .max_rows = 1}};
     const bool ok = run(agent, &first, err);
     *out = ok && first.result.count > 0;
@@ -74,7 +74,7 @@ static bool parent_has_keys(kvg_fdb_agent *agent, const kvg_fdb_subspace *subspa
 bool kvg_fdb_move_begin(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_error *err)
 {
     bool has_keys;
-    if (!parent_has_keys(agent, subspace, subspace->range, &has_keys, err))
+    if (!kvg_fdb_has_keys(agent, subspace->parent, subspace->range, &has_keys, err))
         return false;
     subspace->frontier = has_keys ? subspace->range.begin : subspace->range.end;
     kvg_op marker;
@@ -142,7 +142,7 @@ bool kvg_fdb_move_strays(kvg_fdb_agent *agent, const kvg_fdb_subspace *subspace,
                         .collection = subspace->parent,
                         .clear = {.begin = subspace->range.begin, .end = subspace->frontier}};
         bool has_keys;
-        if (!parent_has_keys(agent, subspace, clear.clear, &has_keys, err))
+        if (!kvg_fdb_has_keys(agent, subspace->parent, clear.clear, &has_keys, err))
             return false;
         if (!has_keys)
             return true;

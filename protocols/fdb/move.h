@@ -38,6 +38,9 @@ static inline bool kvg_fdb_is_moving(const kvg_fdb_subspace *subspace)
     return !kvg_bytes_equal(subspace->frontier, subspace->range.end);
 }
 
+bool kvg_fdb_has_keys(kvg_fdb_agent *agent, kvg_collection *collection, kvg_range range, bool *out,
+                      kvg_error *err);
+
 /* These three are for a subspace that has a parent, and set its frontier. */
 bool kvg_fdb_move_find(kvg_fdb_agent *agent, kvg_fdb_subspace *subspace, kvg_error *err);
 /* Creates its collection. */

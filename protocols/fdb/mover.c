@@ -2,6 +2,7 @@
 
 #include "gateway/engine/catalog.h"
 #include "gateway/engine/cluster.h"
+#include "gateway/engine/shared.h"
 #include "protocols/fdb/model/subspace.h"
 
 enum { IDLE_US = 50 * 1000 };
@@ -14,6 +15,8 @@ static bool unsettle_all(kvg_fdb_keyspaces *keyspaces, kvg_session *session, kvg
                           &found, &count, err))
         return false;
     for (size_t i = 0; i < count; i++) {
+        if (kvg_catalog_site(found[i]) != NULL)
+            continue;
         kvg_fdb_keyspace *keyspace =
             kvg_fdb_keyspace_open(keyspaces, kvg_fdb_database_name(found[i]->name), err);
         if (keyspace == NULL)

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "protocols/aerospike/model/cdt/step.h"
+#include "protocols/aerospike/model/facet.h"
 #include "protocols/aerospike/model/geo/cells.h"
 #include "protocols/aerospike/model/key.h"
 
@@ -262,8 +263,11 @@ static bool index_record(const kvg_schema *schema, kvg_bytes key, kvg_bytes valu
     return schema == NULL || collect_terms(schema_of(schema), key, value, terms, err);
 }
 
-const kvg_model kvg_as_model = {
-    .name = "aerospike", .compile = compile, .release = release, .index = index_record};
+const kvg_model kvg_as_model = {.name = "aerospike",
+                                .compile = compile,
+                                .release = release,
+                                .index = index_record,
+                                .facet = &kvg_as_facet};
 
 uint32_t kvg_as_schema_find(const kvg_schema *schema, kvg_bytes spec)
 {
@@ -272,6 +276,12 @@ uint32_t kvg_as_schema_find(const kvg_schema *schema, kvg_bytes spec)
         if (kvg_bytes_equal(own->indexes[i].encoded, spec))
             return own->indexes[i].number;
     return 0;
+}
+
+kvg_bytes kvg_as_schema_spec(const kvg_schema *schema, size_t position)
+{
+    const set_schema *own = schema_of(schema);
+    return position < own->count ? own->indexes[position].encoded : (kvg_bytes){0};
 }
 
 bool kvg_as_schema_revise(const kvg_schema *schema, const kvg_bytes *specs, size_t count,

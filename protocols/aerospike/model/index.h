@@ -80,6 +80,9 @@ extern const kvg_model kvg_as_model;
 /* The number of the index with that spec; 0 if there is none. */
 uint32_t kvg_as_schema_find(const kvg_schema *schema, kvg_bytes spec);
 
+/* The specs of its indexes, for position 0 and up; then nothing. */
+kvg_bytes kvg_as_schema_spec(const kvg_schema *schema, size_t position);
+
 /* The definition that has these specs, which differ, and no others. *out is empty if it is the
  * schema's own. */
 bool kvg_as_schema_revise(const kvg_schema *schema, const kvg_bytes *specs, size_t count,

@@ -6,6 +6,7 @@
  * resume by. These bytes are stored, so they never change. */
 #pragma once
 
+#include "protocols/aerospike/model/value.h"
 #include "protocols/aerospike/wire/message.h"
 
 enum {
@@ -34,6 +35,9 @@ static inline kvg_bytes kvg_as_digest_of_key(const uint8_t key[KVG_AS_KEY_BYTES]
         digest[i] = (uint8_t)~key[KVG_AS_PARTITION_BYTES + i];
     return kvg_bytes_of(digest, KVG_AS_DIGEST_BYTES);
 }
+
+/* With the digest that a client makes of an integer, a string or a blob. */
+kvg_bytes kvg_as_key_make(kvg_bytes set, kvg_as_item user_key, uint8_t key[KVG_AS_KEY_BYTES]);
 
 /* The least position above `key`. `position` may be where `key` is. */
 static inline kvg_bytes kvg_as_key_after(const uint8_t key[KVG_AS_KEY_BYTES],

@@ -1,7 +1,6 @@
 #include "protocols/aerospike/model/lens.h"
 
 #include <inttypes.h>
-#include <openssl/evp.h>
 
 #include "gateway/base/text.h"
 #include "protocols/aerospike/model/key.h"
@@ -19,44 +18,31 @@ static bool read_integer(kvg_bytes typed, int64_t *out)
     return true;
 }
 
-/* As clients make it: of the set's name, the key's type and the key. */
-static bool put_digest(const kvg_lens_subject *subject, kvg_bytes typed, kvg_buffer *out,
-                       kvg_error *err)
-{
-    kvg_bytes set = subject->name;
-    kvg_text_cut(&set, '/');
-    kvg_text_cut(&set, '/');
-    kvg_buffer input = kvg_buffer_in(subject->arena);
-    kvg_buffer_put(&input, set);
-    int64_t number;
-    if (read_integer(typed, &number)) {
-        kvg_buffer_put_byte(&input, KVG_AS_INTEGER);
-        kvg_buffer_put_be64(&input, (uint64_t)number);
-    } else {
-        if (kvg_text_strip_prefix(&typed, "\""))
-            kvg_text_strip_suffix(&typed, "\"");
-        if (!kvg_lens_read_bytes(subject, typed, &typed, err))
-            return false;
-        kvg_buffer_put_byte(&input, KVG_AS_TEXT);
-        kvg_buffer_put(&input, typed);
-    }
-    uint8_t *digest = kvg_buffer_extend(out, KVG_AS_DIGEST_BYTES);
-    return (!input.failed && digest != NULL &&
-            EVP_Digest(input.data, input.size, digest, NULL, EVP_ripemd160(), NULL)) ||
-           kvg_fail(err, KVG_UNAVAILABLE, "cannot compute RIPEMD-160");
-}
-
 static bool read_key(const kvg_lens_subject *subject, kvg_bytes typed, kvg_bytes *out,
                      kvg_error *err)
 {
-    kvg_buffer digest = kvg_buffer_in(subject->arena);
     uint8_t *key = kvg_arena_alloc(subject->arena, KVG_AS_KEY_BYTES, err);
-    const bool is_digest = kvg_text_strip_prefix(&typed, DIGEST_PREFIX);
-    if (key == NULL || (!is_digest && !put_digest(subject, typed, &digest, err)))
+    if (key == NULL)
         return false;
-    if (is_digest && (!kvg_text_put_unhex(&digest, typed) || digest.size != KVG_AS_DIGEST_BYTES))
-        return kvg_fail(err, KVG_INVALID, "a digest has 40 hexadecimal digits");
-    *out = kvg_as_key_of_digest(digest.data, key);
+    if (kvg_text_strip_prefix(&typed, DIGEST_PREFIX)) {
+        kvg_buffer digest = kvg_buffer_in(subject->arena);
+        if (!kvg_text_put_unhex(&digest, typed) || digest.size != KVG_AS_DIGEST_BYTES)
+            return kvg_fail(err, KVG_INVALID, "a digest has 40 hexadecimal digits");
+        *out = kvg_as_key_of_digest(digest.data, key);
+        return true;
+    }
+    kvg_as_item user_key = {.type = KVG_AS_INTEGER};
+    if (!read_integer(typed, &user_key.integer)) {
+        user_key.type = KVG_AS_TEXT;
+        if (kvg_text_strip_prefix(&typed, "\""))
+            kvg_text_strip_suffix(&typed, "\"");
+        if (!kvg_lens_read_bytes(subject, typed, &user_key.bytes, err))
+            return false;
+    }
+    kvg_bytes set = subject->name;
+    kvg_text_cut(&set, '/');
+    kvg_text_cut(&set, '/');
+    *out = kvg_as_key_make(set, user_key, key);
     return true;
 }
 

@@ -5,7 +5,9 @@
 #include "gateway/base/log.h"
 #include "gateway/engine/access.h"
 #include "gateway/engine/cluster.h"
+#include "gateway/engine/shared.h"
 #include "gateway/ir/key.h"
+#include "protocols/aerospike/model/facet.h"
 #include "protocols/aerospike/sets.h"
 
 #define COLLECTION KVG_LITERAL(KVG_AS_INDEXES_COLLECTION)
@@ -14,8 +16,8 @@ enum { RETRY_AFTER_US = 10 * 1000 * 1000 };
 
 /* ---- The list ---- */
 
-static bool read_list(kvg_session *system, kvg_bytes namespace, kvg_arena *arena,
-                      kvg_as_named_index **out, size_t *count, kvg_error *err)
+static bool read_stored(kvg_session *system, kvg_bytes namespace, kvg_arena *arena,
+                        kvg_as_named_index **out, size_t *count, kvg_error *err)
 {
     *count = 0;
     const kvg_collection_info *info = kvg_catalog_find(system, COLLECTION);
@@ -34,6 +36,64 @@ static bool read_list(kvg_session *system, kvg_bytes namespace, kvg_arena *arena
         if (!kvg_as_index_of_record(row->key, row->record.value, &(*out)[*count], err))
             return false;
     }
+    return true;
+}
+
+static bool add_declared(const kvg_facet_site *site, kvg_bytes namespace, kvg_arena *arena,
+                         kvg_buffer *list, kvg_error *err)
+{
+    const kvg_form *form = site->form;
+    for (const kvg_form_index *at = form->indexes; at < form->indexes + form->index_count; at++) {
+        kvg_as_named_index index = {.namespace = namespace, .set = site->stem};
+        const char *name =
+            kvg_arena_printf(arena, err, "%.*s_%.*s", KVG_PRINT(index.set), KVG_PRINT(at->name));
+        if (name == NULL || !kvg_as_facet_spec(form, at, arena, &index.spec, err))
+            return false;
+        index.name = kvg_text(name);
+        kvg_buffer_put(list, kvg_bytes_of(&index, sizeof index));
+    }
+    return true;
+}
+
+/* Those of the namespace's shared sets, which the configuration declares. */
+static bool read_declared(kvg_session *system, kvg_bytes namespace, kvg_arena *arena,
+                          kvg_buffer *list, kvg_error *err)
+{
+    const char *prefix = kvg_arena_printf(arena, err, KVG_AS_PREFIX "%.*s/", KVG_PRINT(namespace));
+    const kvg_collection_info **sets;
+    size_t count;
+    bool ok = prefix != NULL &&
+              kvg_catalog_list_facets(system, kvg_text(prefix), arena, &sets, &count, err);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_declared(kvg_catalog_site(sets[i]), namespace, arena, list, err);
+    return ok && (!list->failed || kvg_fail_memory(err));
+}
+
+static bool read_list(kvg_session *system, kvg_bytes namespace, kvg_arena *arena,
+                      kvg_as_named_index **out, size_t *count, kvg_error *err)
+{
+    kvg_buffer list = kvg_buffer_in(arena);
+    if (!read_stored(system, namespace, arena, out, count, err))
+        return false;
+    kvg_buffer_put(&list, kvg_bytes_of(*count > 0 ? *out : NULL, *count * sizeof **out));
+    if (!read_declared(system, namespace, arena, &list, err))
+        return false;
+    *out = (kvg_as_named_index *)list.data;
+    *count = list.size / sizeof **out;
+    return true;
+}
+
+static bool check_not_declared(kvg_session *system, const kvg_as_named_index *index,
+                               kvg_arena *arena, kvg_error *err)
+{
+    kvg_buffer list = kvg_buffer_in(arena);
+    if (!read_declared(system, index->namespace, arena, &list, err))
+        return false;
+    const kvg_as_named_index *declared = (const kvg_as_named_index *)list.data;
+    for (size_t i = 0; i < list.size / sizeof *declared; i++)
+        if (kvg_bytes_equal(declared[i].name, index->name))
+            return kvg_fail(err, KVG_UNSUPPORTED,
+                            "the index is declared under `shared`, and is dropped only there");
     return true;
 }
 
@@ -75,6 +135,8 @@ static bool write_change(kvg_session *system, const kvg_as_named_index *index, k
 {
     kvg_op op = {.kind = KVG_OP_DELETE};
     bool is_needed = true;
+    if (index->spec.size == 0 && !check_not_declared(system, index, arena, err))
+        return false;
     if (index->spec.size > 0) {
         op = (kvg_op){KVG_OP_PUT, .guard.kind = KVG_GUARD_ABSENT, .put.expiry = KVG_EXPIRY_NEVER};
         if (!kvg_as_index_value(index, arena, &op.put.value, err) ||

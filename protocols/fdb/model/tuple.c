@@ -102,10 +102,15 @@ bool kvg_fdb_tuple_put_integer(kvg_buffer *out, kvg_bytes decimal)
             __builtin_add_overflow(magnitude, digit, &magnitude))
             return false;
     }
+    kvg_fdb_tuple_put_magnitude(out, negative, magnitude);
+    return true;
+}
+
+void kvg_fdb_tuple_put_magnitude(kvg_buffer *out, bool negative, uint64_t magnitude)
+{
     const int size = magnitude == 0 ? 0 : 8 - __builtin_clzll(magnitude) / 8;
     uint8_t body[sizeof magnitude];
     kvg_store_be64(body, negative ? ~magnitude : magnitude);
     kvg_buffer_put_byte(out, (uint8_t)(KVG_FDB_TUPLE_ZERO + (negative ? -size : size)));
     kvg_buffer_put(out, kvg_bytes_of(body + sizeof body - size, (size_t)size));
-    return true;
 }

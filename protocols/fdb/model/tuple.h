@@ -39,3 +39,4 @@ void kvg_fdb_tuple_get_string(kvg_bytes element, kvg_buffer *out);
 /* False, having appended nothing, unless `decimal` is an integer of up to 8 bytes and a sign,
  * written with no needless character. */
 bool kvg_fdb_tuple_put_integer(kvg_buffer *out, kvg_bytes decimal);
+void kvg_fdb_tuple_put_magnitude(kvg_buffer *out, bool negative, uint64_t magnitude);

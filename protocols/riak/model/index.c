@@ -6,6 +6,7 @@
 #include "gateway/base/msgpack.h"
 #include "gateway/base/text.h"
 #include "gateway/ir/key.h"
+#include "protocols/riak/model/facet.h"
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/model/object.h"
 
@@ -141,4 +142,5 @@ static bool restore(kvg_restoration *made, kvg_error *err)
     return true;
 }
 
-const kvg_model kvg_riak_model = {.name = "riak", .index = add_terms, .restore = restore};
+const kvg_model kvg_riak_model = {
+    .name = "riak", .index = add_terms, .restore = restore, .facet = &kvg_riak_facet};

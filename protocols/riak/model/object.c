@@ -90,6 +90,14 @@ static void write_sibling(kvg_buffer *out, kvg_riak_clock clock, const kvg_riak_
         kvg_mp_put_bin(out, *details[i]);
 }
 
+void kvg_riak_object_write_one(kvg_buffer *out, const kvg_riak_sibling *only)
+{
+    const kvg_riak_clock clock = {&only->dot, 1};
+    kvg_mp_put_array(out, 2);
+    kvg_riak_clock_write(out, clock);
+    write_sibling(out, clock, only);
+}
+
 static size_t most_bytes_of(const kvg_riak_content *content)
 {
     const kvg_bytes *const details[] = DETAILS(content);

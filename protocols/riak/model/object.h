@@ -60,6 +60,9 @@ typedef struct {
 /* The object points into `value`. Fails with KVG_CORRUPT. */
 bool kvg_riak_object_read(kvg_bytes value, kvg_arena *arena, kvg_riak_object *out, kvg_error *err);
 
+/* Appends the value of an object whose clock is the dot of its one sibling. */
+void kvg_riak_object_write_one(kvg_buffer *out, const kvg_riak_sibling *only);
+
 /* Whether it has a sibling that is not a tombstone. */
 bool kvg_riak_object_is_live(const kvg_riak_object *object);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "protocols/tarantool/model/facet.h"
 #include "protocols/tarantool/model/shape.h"
 #include "protocols/tarantool/model/terms.h"
 #include "protocols/tarantool/model/tuple.h"
@@ -11,7 +12,7 @@
 const char *const kvg_tnt_index_kinds[] = {"TREE", "HASH", "BITSET", "RTREE"};
 
 /* The readers below take a member that is absent, or of another type, for zero or empty. */
-static kvg_bytes member(kvg_bytes map, const char *name)
+kvg_bytes kvg_tnt_definition_member(kvg_bytes map, const char *name)
 {
     uint32_t count = 0;
     kvg_mp_read_map(&map, &count);
@@ -24,7 +25,7 @@ static kvg_bytes member(kvg_bytes map, const char *name)
 
 static uint32_t number_member(kvg_bytes map, const char *name)
 {
-    kvg_bytes value = member(map, name);
+    kvg_bytes value = kvg_tnt_definition_member(map, name);
     uint64_t number = 0;
     kvg_mp_read_uint(&value, &number);
     return (uint32_t)KVG_MIN(number, UINT32_MAX);
@@ -32,7 +33,7 @@ static uint32_t number_member(kvg_bytes map, const char *name)
 
 static bool flag_member(kvg_bytes map, const char *name)
 {
-    kvg_bytes value = member(map, name);
+    kvg_bytes value = kvg_tnt_definition_member(map, name);
     bool flag = false;
     kvg_mp_read_bool(&value, &flag);
     return flag;
@@ -40,7 +41,7 @@ static bool flag_member(kvg_bytes map, const char *name)
 
 static kvg_bytes string_member(kvg_bytes map, const char *name)
 {
-    kvg_bytes value = member(map, name), text = {0};
+    kvg_bytes value = kvg_tnt_definition_member(map, name), text = {0};
     kvg_mp_read_str(&value, &text);
     return text;
 }
@@ -222,12 +223,12 @@ static bool compile_index(kvg_tnt_space *space, kvg_bytes written, kvg_tnt_index
     index->dimension = number_member(written, "dimension");
     index->manhattan =
         kvg_bytes_equal(string_member(written, "distance"), KVG_LITERAL("manhattan"));
-    const kvg_bytes formula = member(written, "func");
+    const kvg_bytes formula = kvg_tnt_definition_member(written, "func");
     index->formula.body = string_member(formula, "body");
     index->formula.id = number_member(formula, "id");
     index->formula.gives_many = flag_member(formula, "is_multikey");
     index->unique = flag_member(written, "unique");
-    index->written_parts = member(written, "parts");
+    index->written_parts = kvg_tnt_definition_member(written, "parts");
 
     if (index == space->indexes && index->id != 0)
         return kvg_tnt_fail(err, ALTER_SPACE, space->name,
@@ -245,7 +246,8 @@ static bool compile_index(kvg_tnt_space *space, kvg_bytes written, kvg_tnt_index
         if (!compile_part(space, index, next_in_list(&list), &index->parts[i], err))
             return false;
     return check_index(space, index, err) &&
-           (index->id != 0 || compile_sequence(space, member(written, "sequence"), err));
+           (index->id != 0 ||
+            compile_sequence(space, kvg_tnt_definition_member(written, "sequence"), err));
 }
 
 static bool compile_field(kvg_tnt_space *space, kvg_bytes written, uint32_t at, kvg_error *err)
@@ -259,9 +261,10 @@ static bool compile_field(kvg_tnt_space *space, kvg_bytes written, uint32_t at, 
     field->type = named->type;
     field->range = named->most != 0 ? named : NULL;
     field->nullable = flag_member(written, "is_nullable");
-    if (member(written, "default_func").size > 0) /* Then `default` is its argument. */
+    if (kvg_tnt_definition_member(written, "default_func").size >
+        0) /* Then `default` is its argument. */
         return true;
-    field->default_value = member(written, "default");
+    field->default_value = kvg_tnt_definition_member(written, "default");
 
     kvg_bytes value = field->default_value;
     kvg_mp_item item;
@@ -319,20 +322,20 @@ static bool compile_space(kvg_tnt_space *space, kvg_bytes written, kvg_error *er
 {
     space->id = number_member(written, "id");
     space->exact_field_count = number_member(written, "field_count");
-    space->written_flags = member(written, "flags");
-    space->written_format = member(written, "format");
+    space->written_flags = kvg_tnt_definition_member(written, "flags");
+    space->written_format = kvg_tnt_definition_member(written, "format");
     space->temporary = flag_member(space->written_flags, "temporary");
     space->unreplicated = space->temporary || number_member(space->written_flags, "group_id") != 0;
     space->vinyl = kvg_bytes_equal(string_member(written, "engine"), KVG_LITERAL("vinyl"));
     space->scripted = flag_member(written, "scripted");
-    space->rekeying = member(written, "rekeying").size > 0;
+    space->rekeying = kvg_tnt_definition_member(written, "rekeying").size > 0;
     if (space->written_flags.size == 0 || space->written_format.size == 0)
         return kvg_fail(err, KVG_INVALID, "this is not the definition of a Tarantool space");
     if (!copy_text(space, written, "name", &space->name, err) ||
         !copy_text(space, written, "engine", &space->engine, err))
         return false;
 
-    kvg_bytes list = member(written, "indexes");
+    kvg_bytes list = kvg_tnt_definition_member(written, "indexes");
     space->index_count = enter_list(&list);
     space->indexes = KVG_NEW(&space->arena, kvg_tnt_index, space->index_count, err);
     if (space->indexes == NULL)
@@ -379,6 +382,7 @@ const kvg_model kvg_tnt_model = {
     .compile = compile,
     .release = release,
     .index = index_tuple,
+    .facet = &kvg_tnt_facet,
 };
 
 const kvg_tnt_index *kvg_tnt_find_index(const kvg_tnt_space *space, uint32_t id, kvg_bytes name,

@@ -101,6 +101,9 @@ static inline const kvg_tnt_space *kvg_tnt_space_of(const kvg_schema *schema)
     return (const kvg_tnt_space *)schema;
 }
 
+/* A member of a map in a definition; nothing if there is none. */
+kvg_bytes kvg_tnt_definition_member(kvg_bytes map, const char *name);
+
 /* By `name` unless its data is NULL, and then by `id`. Fails, with NULL, if there is none. */
 const kvg_tnt_index *kvg_tnt_find_index(const kvg_tnt_space *space, uint32_t id, kvg_bytes name,
                                         kvg_error *err);
