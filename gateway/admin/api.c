@@ -22,10 +22,19 @@ bool kvg_api_query(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_err
     return out->size == 0 || kvg_http_unescape(*out, call->arena, out, err);
 }
 
+bool kvg_api_parameter(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_error *err)
+{
+    return call->http->method & KVG_HTTP_READS
+               ? kvg_api_query(call, name, out, err)
+               : kvg_json_member_text(call->body, name, call->arena, out, err);
+}
+
 bool kvg_api_query_number(kvg_api_call *call, const char *name, uint64_t least, uint64_t most,
                           uint64_t *out, kvg_error *err)
 {
-    const kvg_bytes text = kvg_http_query_value(call->http->query, name);
+    kvg_bytes text;
+    if (!kvg_api_parameter(call, name, &text, err))
+        return false;
     return text.data == NULL ||
            (kvg_text_read_number(text, out) && *out >= least && *out <= most) ||
            kvg_fail(err, KVG_INVALID, "%s takes a number from %" PRIu64 " to %" PRIu64, name, least,
@@ -41,20 +50,21 @@ uint32_t kvg_api_rights(kvg_api_call *call, kvg_bytes collection)
     return rights;
 }
 
-/* ---- Replies ---- */
-
-static int put_piece(const char *piece, size_t size, void *out)
+bool kvg_api_while_entered(kvg_api_call *call, bool (*handle)(kvg_api_call *, kvg_error *),
+                           kvg_error *err)
 {
-    kvg_buffer_put(out, kvg_bytes_of(piece, size));
-    return 0;
+    kvg_session_enter(call->session);
+    const bool ok = handle(call, err);
+    kvg_session_leave(call->session);
+    return ok;
 }
+
+/* ---- Replies ---- */
 
 void kvg_api_put_json(kvg_buffer *out, json_t *value)
 {
-    const size_t flags = JSON_COMPACT | kvg_json_flags(value);
-    out->failed |= value == NULL || json_dump_callback(value, put_piece, out, flags) != 0;
+    kvg_json_put(out, value);
     kvg_buffer_put_byte(out, '\n');
-    json_decref(value);
 }
 
 static void reply(kvg_http_request *request, int status, json_t *value)
@@ -64,37 +74,9 @@ static void reply(kvg_http_request *request, int status, json_t *value)
     kvg_http_reply_buffer(request, status, "application/json", &body);
 }
 
-static void refuse_with(kvg_http_request *request, int status, const char *code,
-                        const char *message)
+static void refuse_with(kvg_http_request *request, int status, kvg_code code, const char *message)
 {
-    reply(request, status,
-          json_pack("{s{ss,so}}", "error", "code", code, "message",
-                    kvg_json_text(kvg_text(message))));
-}
-
-static int status_for(kvg_code code)
-{
-    switch (code) {
-    case KVG_INVALID:
-    case KVG_PROTOCOL:
-        return 400;
-    case KVG_DENIED:
-        return 403;
-    case KVG_ABSENT:
-        return 404;
-    case KVG_EXISTS:
-    case KVG_CONFLICT:
-        return 409;
-    case KVG_TOO_LARGE:
-        return 413;
-    case KVG_IO:
-    case KVG_CORRUPT:
-        return 500;
-    case KVG_UNSUPPORTED:
-        return 501;
-    default:
-        return 503;
-    }
+    reply(request, status, kvg_json_error(code, message));
 }
 
 /* ---- Finding the endpoint ---- */
@@ -184,8 +166,7 @@ static void answer(kvg_api_call *call)
         if (allowed != 0)
             kvg_http_allow(request, allowed);
         else
-            refuse_with(request, 404, kvg_code_name(KVG_ABSENT),
-                        "there is no such endpoint; /api lists them");
+            refuse_with(request, 404, KVG_ABSENT, "there is no such endpoint; /api lists them");
         return;
     }
 
@@ -203,9 +184,9 @@ static void answer(kvg_api_call *call)
         if (kvg_http_find(request, "x-requested-with").data == NULL)
             kvg_http_add_header(request, KVG_LITERAL("WWW-Authenticate"),
                                 KVG_LITERAL("Basic realm=\"kvgate\", charset=\"UTF-8\""));
-        refuse_with(request, 401, kvg_code_name(err.code), err.message);
+        refuse_with(request, 401, err.code, err.message);
     } else if (!ok) {
-        refuse_with(request, status_for(err.code), kvg_code_name(err.code), err.message);
+        refuse_with(request, kvg_http_status_for(err.code), err.code, err.message);
     }
     json_decref(call->reply);
 }
@@ -218,11 +199,11 @@ void kvg_api_serve(kvg_admin *admin, kvg_http_request *request)
     kvg_engine *engine = admin->engine;
     kvg_error err;
     if (engine == NULL)
-        refuse_with(request, 503, kvg_code_name(KVG_UNAVAILABLE), "the gateway is starting");
+        refuse_with(request, 503, KVG_UNAVAILABLE, "the gateway is starting");
     else if (!kvg_session_open(engine, NULL,
                                admin->loopback ? KVG_ORIGIN_LOOPBACK : KVG_ORIGIN_NETWORK,
                                request->hold, &call.session, &err))
-        refuse_with(request, 503, kvg_code_name(err.code), err.message);
+        refuse_with(request, 503, err.code, err.message);
     else {
         kvg_session_attach(call.session, request->client);
         answer(&call);

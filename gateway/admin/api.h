@@ -69,13 +69,18 @@ void kvg_admin_add(kvg_admin *admin, kvg_api_module *module);
 
 /* A parameter of the query, unescaped. out->data is NULL if it is absent. */
 bool kvg_api_query(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_error *err);
-/* Leaves *out alone if it is absent. */
+/* The same for a GET. For any other method, the text of that member of the body. */
+bool kvg_api_parameter(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_error *err);
+/* Such a parameter. Leaves *out alone if it is absent. */
 bool kvg_api_query_number(kvg_api_call *call, const char *name, uint64_t least, uint64_t most,
                           uint64_t *out, kvg_error *err);
 /* The caller's KVG_RIGHT_* bits on a collection's name. The admin listener may be open while a
  * protocol is not, so whatever shows or changes that protocol's data must ask. Afterwards
  * call->session acts for the protocol. */
 uint32_t kvg_api_rights(kvg_api_call *call, kvg_bytes collection);
+/* Runs `handle` between kvg_session_enter and kvg_session_leave. */
+bool kvg_api_while_entered(kvg_api_call *call, bool (*handle)(kvg_api_call *, kvg_error *),
+                           kvg_error *err);
 
 /* Parks while the main thread runs `job`, which may block and configure the engine, and is never
  * beside a reload. Fails with KVG_UNAVAILABLE once the gateway is stopping. */

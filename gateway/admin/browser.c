@@ -3,9 +3,9 @@
 #include "gateway/admin/console_internal.h"
 #include "gateway/base/text.h"
 #include "gateway/engine/access.h"
+#include "gateway/engine/revision.h"
 #include "gateway/ir/key.h"
 #include "gateway/net/fiber.h"
-#include "gateway/net/http_text.h"
 
 enum {
     USUAL_PAGE = 100,
@@ -81,11 +81,10 @@ static json_t *show_record(const kvg_sight *sight, kvg_bytes key, const kvg_reco
 
 /* ---- Reading the request ---- */
 
-/* out->data is NULL if it is absent. */
-static bool query_hex(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_error *err)
+bool kvg_sight_read_hex(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_error *err)
 {
     kvg_buffer bytes = kvg_buffer_in(call->arena);
-    if (!kvg_api_query(call, name, out, err))
+    if (!kvg_api_parameter(call, name, out, err))
         return false;
     return out->size == 0 ||
            (kvg_text_put_unhex(&bytes, *out)
@@ -94,10 +93,10 @@ static bool query_hex(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_
 }
 
 /* A name that is not UTF-8 is shown with \xNN, so it is also looked for in that way. */
-static bool find_collection(kvg_api_call *call, kvg_sight *out, kvg_error *err)
+bool kvg_sight_find(kvg_api_call *call, kvg_sight *out, kvg_error *err)
 {
     kvg_bytes name, unescaped;
-    if (!kvg_api_query(call, "collection", &name, err))
+    if (!kvg_api_parameter(call, "collection", &name, err))
         return false;
     if (name.size == 0)
         return kvg_fail(err, KVG_INVALID, "name a collection, as in collection=riak/default/users");
@@ -113,8 +112,19 @@ static bool find_collection(kvg_api_call *call, kvg_sight *out, kvg_error *err)
 static bool query_key(kvg_api_call *call, const char *name, const kvg_sight *sight, kvg_bytes *out,
                       kvg_error *err)
 {
-    return kvg_api_query(call, name, out, err) &&
+    return kvg_api_parameter(call, name, out, err) &&
            (out->data == NULL || sight->lens->read_key(&sight->subject, *out, out, err));
+}
+
+bool kvg_sight_read_key(kvg_api_call *call, const kvg_sight *sight, kvg_bytes *out, kvg_error *err)
+{
+    kvg_bytes typed;
+    if (!kvg_sight_read_hex(call, "id", out, err) || !kvg_api_parameter(call, "key", &typed, err))
+        return false;
+    return out->data != NULL ||
+           (typed.data != NULL
+                ? sight->lens->read_key(&sight->subject, typed, out, err)
+                : kvg_fail(err, KVG_INVALID, "give a key: %s", sight->lens->key_help));
 }
 
 static bool run(kvg_api_call *call, const kvg_sight *sight, kvg_op *op, kvg_error *err)
@@ -126,29 +136,14 @@ static bool run(kvg_api_call *call, const kvg_sight *sight, kvg_op *op, kvg_erro
     return false;
 }
 
-static bool while_entered(kvg_api_call *call, bool (*handle)(kvg_api_call *, kvg_error *),
-                          kvg_error *err)
-{
-    kvg_session_enter(call->session);
-    const bool ok = handle(call, err);
-    kvg_session_leave(call->session);
-    return ok;
-}
-
 /* ---- Records ---- */
 
 static bool get_record(kvg_api_call *call, kvg_error *err)
 {
     kvg_sight sight;
     kvg_op get = {.kind = KVG_OP_GET};
-    const bool by_id = kvg_http_query_value(call->http->query, "id").data != NULL;
-    if (!find_collection(call, &sight, err) ||
-        !(by_id ? query_hex(call, "id", &get.key, err)
-                : query_key(call, "key", &sight, &get.key, err)))
-        return false;
-    if (!by_id && kvg_http_query_value(call->http->query, "key").data == NULL)
-        return kvg_fail(err, KVG_INVALID, "give a key: %s", sight.lens->key_help);
-    if (!run(call, &sight, &get, err))
+    if (!kvg_sight_find(call, &sight, err) || !kvg_sight_read_key(call, &sight, &get.key, err) ||
+        !run(call, &sight, &get, err))
         return false;
     if (!get.result.found)
         return kvg_fail(err, KVG_ABSENT, "%.*s has no record with that key",
@@ -159,7 +154,7 @@ static bool get_record(kvg_api_call *call, kvg_error *err)
 
 bool kvg_console_record(kvg_api_call *call, kvg_error *err)
 {
-    return while_entered(call, get_record, err);
+    return kvg_api_while_entered(call, get_record, err);
 }
 
 static bool list_records(kvg_api_call *call, kvg_error *err)
@@ -171,9 +166,9 @@ static bool list_records(kvg_api_call *call, kvg_error *err)
         .kind = KVG_OP_SCAN,
         .scan = {.range = KVG_WHOLE_RANGE, .max_rows = USUAL_PAGE, .max_bytes = PAGE_BYTES}};
     kvg_range *range = &op.scan.range;
-    if (!find_collection(call, &sight, err) ||
+    if (!kvg_sight_find(call, &sight, err) ||
         !query_key(call, "from", &sight, &range->begin, err) ||
-        !query_hex(call, "after", &after, err) ||
+        !kvg_sight_read_hex(call, "after", &after, err) ||
         !kvg_api_query_number(call, "limit", 1, LARGEST_PAGE, &op.scan.max_rows, err) ||
         !kvg_api_query_number(call, "max_value_bytes", 0, KVG_MAX_VALUE_BYTES, &most_value_bytes,
                               err) ||
@@ -194,7 +189,7 @@ static bool list_records(kvg_api_call *call, kvg_error *err)
 
 bool kvg_console_records(kvg_api_call *call, kvg_error *err)
 {
-    return while_entered(call, list_records, err);
+    return kvg_api_while_entered(call, list_records, err);
 }
 
 /* ---- Collections ---- */
@@ -204,11 +199,12 @@ static json_t *show_collection(kvg_api_call *call, const kvg_collection_info *in
     kvg_table_size size = {0};
     kvg_error store_is_down;
     const bool known = kvg_catalog_measure(call->session, info->collection, &size, &store_is_down);
-    return json_pack("{so,so,so,so,ss}", "name", kvg_json_text(info->name), "store",
+    return json_pack("{so,so,so,so,ss,sb}", "name", kvg_json_text(info->name), "store",
                      kvg_json_text(kvg_text(kvg_survey_home(info->collection))), "records",
                      known ? json_integer((json_int_t)size.records) : json_null(), "bytes",
                      known ? json_integer((json_int_t)size.bytes) : json_null(), "key_help",
-                     lens_for(call->context, info->name)->key_help);
+                     lens_for(call->context, info->name)->key_help, "history",
+                     kvg_revisions_are_kept(info->collection));
 }
 
 static bool list_collections(kvg_api_call *call, kvg_error *err)
@@ -217,7 +213,7 @@ static bool list_collections(kvg_api_call *call, kvg_error *err)
     uint64_t limit = USUAL_PAGE;
     if (!kvg_api_query(call, "prefix", &prefix, err) ||
         !kvg_api_query(call, "containing", &wanted, err) ||
-        !query_hex(call, "after", &after, err) ||
+        !kvg_sight_read_hex(call, "after", &after, err) ||
         !kvg_api_query_number(call, "limit", 1, LARGEST_PAGE, &limit, err))
         return false;
     json_t *shown = json_array();
@@ -248,5 +244,5 @@ static bool list_collections(kvg_api_call *call, kvg_error *err)
 
 bool kvg_console_collections(kvg_api_call *call, kvg_error *err)
 {
-    return while_entered(call, list_collections, err);
+    return kvg_api_while_entered(call, list_collections, err);
 }

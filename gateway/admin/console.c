@@ -79,6 +79,13 @@ static const kvg_api_endpoint ENDPOINTS[] = {
     {KVG_HTTP_GET, "/api/collections", KVG_API_READ, kvg_console_collections},
     {KVG_HTTP_GET, "/api/records", KVG_API_READ, kvg_console_records},
     {KVG_HTTP_GET, "/api/record", KVG_API_READ, kvg_console_record},
+    {KVG_HTTP_GET, "/api/record/versions", KVG_API_READ, kvg_console_versions},
+    {KVG_HTTP_GET, "/api/record/version", KVG_API_READ, kvg_console_version},
+    {KVG_HTTP_GET, "/api/record/diff", KVG_API_READ, kvg_console_diff},
+    {KVG_HTTP_POST, "/api/record/revert", KVG_API_ADMIN, kvg_console_revert_record},
+    {KVG_HTTP_GET, "/api/records/changes", KVG_API_READ, kvg_console_changes},
+    {KVG_HTTP_POST, "/api/records/revert", KVG_API_ADMIN, kvg_console_revert_user},
+    {KVG_HTTP_POST, "/api/records/erase-history", KVG_API_ADMIN, kvg_console_erase_history},
     {KVG_HTTP_GET, "/api/config", KVG_API_READ, show_config},
     {KVG_HTTP_POST, "/api/reload", KVG_API_ADMIN, reload},
 };

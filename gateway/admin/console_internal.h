@@ -109,6 +109,19 @@ bool kvg_console_collections(kvg_api_call *call, kvg_error *err);
 bool kvg_console_records(kvg_api_call *call, kvg_error *err);
 bool kvg_console_record(kvg_api_call *call, kvg_error *err);
 
+bool kvg_console_versions(kvg_api_call *call, kvg_error *err);
+bool kvg_console_version(kvg_api_call *call, kvg_error *err);
+bool kvg_console_diff(kvg_api_call *call, kvg_error *err);
+bool kvg_console_revert_record(kvg_api_call *call, kvg_error *err);
+bool kvg_console_changes(kvg_api_call *call, kvg_error *err);
+bool kvg_console_erase_history(kvg_api_call *call, kvg_error *err);
+bool kvg_console_revert_user(kvg_api_call *call, kvg_error *err);
+
+/* ---- difference.c ---- */
+
+/* A list of {path, before, after}, without the side that has nothing there. Either may be NULL. */
+json_t *kvg_json_differences(json_t *before, json_t *after);
+
 /* ---- problems.c ---- */
 
 /* What needs the operator, worst first. */
@@ -131,3 +144,9 @@ typedef struct {
 bool kvg_sight_take(kvg_api_call *call, kvg_bytes collection, kvg_sight *out, kvg_error *err);
 json_t *kvg_sight_key(const kvg_sight *sight, kvg_bytes key, kvg_bytes value);
 json_t *kvg_sight_value(const kvg_sight *sight, kvg_bytes value);
+
+/* The collection that the request names, which has to exist; and the record, by `key` or `id`. */
+bool kvg_sight_find(kvg_api_call *call, kvg_sight *out, kvg_error *err);
+bool kvg_sight_read_key(kvg_api_call *call, const kvg_sight *sight, kvg_bytes *out, kvg_error *err);
+/* out->data is NULL if the parameter is absent. */
+bool kvg_sight_read_hex(kvg_api_call *call, const char *name, kvg_bytes *out, kvg_error *err);

@@ -23,6 +23,17 @@ x-anchors:
   - &collection { name: collection, in: query, required: true, schema: *text, example: riak/default/users }
   - &page_limit { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
   - &after { name: after, in: query, schema: *text, description: The `next` of the page before. }
+  - &key { name: key, in: query, schema: *text, description: As the collection's `key_help` says. }
+  - &id { name: id, in: query, schema: *text, description: In place of `key`. }
+  - &moment { type: [number, string], description: "Seconds since 1970, or as in 2027-01-02T15:04:05Z." }
+  - &version_schema { $ref: "#/components/schemas/Version" }
+  - &revision
+    version: *whole
+    at: *number
+    action: { enum: [put, delete, expire] }
+    user: { type: [string, "null"], description: "The account, or the creator that a save of a thing named. Empty for the gateway itself, and null if it is not known." }
+    account: *maybe_text
+    comment: *text
 
 paths:
   /healthz:
@@ -222,7 +233,7 @@ paths:
                     type: array
                     items:
                       type: object
-                      properties: { name: *text, store: *text, records: *maybe_whole, bytes: *maybe_whole, key_help: *text }
+                      properties: { name: *text, store: *text, records: *maybe_whole, bytes: *maybe_whole, key_help: *text, history: *flag }
         default: *refusal
   /api/records:
     get:
@@ -253,10 +264,182 @@ paths:
       x-grant: read
       parameters:
         - *collection
-        - { name: key, in: query, schema: *text, description: As the collection's `key_help` says. }
-        - { name: id, in: query, schema: *text, description: In place of `key`. }
+        - *key
+        - *id
       responses:
         "200": { description: The record., content: { application/json: { schema: { $ref: "#/components/schemas/Record" } } } }
+        default: *refusal
+
+  /api/record/versions:
+    get:
+      summary: A record's versions, newest first
+      description: It also takes `read` on the collection, as do the next three.
+      x-grant: read
+      parameters:
+        - *collection
+        - *key
+        - *id
+        - { name: before, in: query, schema: *whole, description: The `next` of the page before. }
+        - *page_limit
+        - { name: max_value_bytes, in: query, schema: *whole, description: Leave out larger values. }
+      responses:
+        "200":
+          description: A page also ends once it holds 4 MiB.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: { key: *text, id: *text, versions: { type: array, items: *version_schema }, next: *maybe_whole }
+        default: *refusal
+  /api/record/version:
+    get:
+      summary: One version of a record, or the one that it had at a time
+      x-grant: read
+      parameters:
+        - *collection
+        - *key
+        - *id
+        - { name: version, in: query, schema: *whole }
+        - { name: at, in: query, schema: *moment, description: In place of `version`. }
+      responses:
+        "200": { description: The version., content: { application/json: { schema: *version_schema } } }
+        default: *refusal
+  /api/record/diff:
+    get:
+      summary: What differs between two versions
+      x-grant: read
+      parameters:
+        - *collection
+        - *key
+        - *id
+        - { name: from, in: query, schema: *whole, description: By default the version before `to`. }
+        - { name: to, in: query, schema: *whole, description: By default the latest. }
+      responses:
+        "200":
+          description: A side that has nothing at a path is left out. A path leads into strings that hold JSON objects too.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  from: *maybe_whole
+                  to: *whole
+                  differences:
+                    type: array
+                    items:
+                      type: object
+                      required: [path]
+                      properties: { path: { type: array, items: { type: [string, integer] } }, before: {}, after: {} }
+        default: *refusal
+  /api/records/changes:
+    get:
+      summary: The changes to a collection, newest first
+      x-grant: read
+      parameters:
+        - *collection
+        - { name: user, in: query, schema: *text }
+        - { name: account, in: query, schema: *text, description: In place of `user`. }
+        - { name: since, in: query, schema: *moment }
+        - { name: until, in: query, schema: *moment }
+        - *after
+        - *page_limit
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  changes: { type: array, items: { type: object, properties: { key: *text, id: *text, <<: *revision } } }
+                  next: *maybe_text
+        default: *refusal
+  /api/record/revert:
+    post:
+      summary: Gives a record an earlier value again, as a new version
+      description: It also takes `write` on the collection. 409 if the record has changed, or the schema or a unique index refuses that value now.
+      x-grant: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [collection]
+              properties:
+                collection: *text
+                key: *text
+                id: *text
+                version: *whole
+                at: *moment
+                if_version: { type: integer, description: The version that it must have now; 0 for none. }
+                comment: *text
+      responses:
+        "200":
+          description: Its new version, or null if it is now deleted.
+          content: { application/json: { schema: { type: object, properties: { version: *maybe_whole } } } }
+        default: *refusal
+  /api/records/revert:
+    post:
+      summary: Undoes all that one user did since a time
+      description: It is a dry run unless `dry_run` is false. One that fails part of the way can be sent again.
+      x-grant: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [since]
+              properties:
+                user: *text
+                account: { type: string, description: In place of `user`. }
+                since: *moment
+                until: *moment
+                collections: { type: string, default: "*", description: "A pattern, as in a route." }
+                dry_run: { type: boolean, default: true }
+                comment: *text
+      responses:
+        "200":
+          description: What was done, or would be.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  dry_run: *flag
+                  until: { type: number, description: Send it back to undo no later change than the dry run saw. }
+                  totals:
+                    type: object
+                    properties: { restored: *whole, deleted: *whole, merged: *whole, left: *whole, failed: *whole }
+                  denied_collections: { type: integer, description: "Passed over, as the caller lacks `write` on them." }
+                  records:
+                    type: array
+                    description: The first 1,000.
+                    items:
+                      type: object
+                      properties:
+                        collection: *text
+                        key: *text
+                        id: *text
+                        outcome: { enum: [restored, deleted, merged, left, failed] }
+                        changes: *whole
+                        reason: *maybe_text
+        default: *refusal
+  /api/records/erase-history:
+    post:
+      summary: Erases for good the history up to a time, of a collection or of one record
+      description: It also takes `admin` on the collection. The records themselves stay.
+      x-grant: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [collection, until]
+              properties: { collection: *text, key: *text, id: *text, until: *moment }
+      responses:
+        "200":
+          description: How many changes were erased.
+          content: { application/json: { schema: { type: object, properties: { erased: *whole } } } }
         default: *refusal
 
   /api/config:
@@ -480,6 +663,13 @@ components:
         bytes: *whole
         value:
           description: 'Bytes that are not text are {"$hex": ...}, and a map with other keys than strings is {"$pairs": ...}.'
+    Version:
+      type: object
+      required: [version, at, action, user, account, comment, bytes]
+      properties:
+        <<: *revision
+        bytes: { type: [integer, "null"], description: "Null for a deletion, and for a value that was not kept." }
+        value: {}
     Operation:
       type: object
       required: [at, seconds, batch, operation, collection, key, outcome, user, client]

@@ -5,6 +5,7 @@
 #include <unicode/utf8.h>
 
 #include "gateway/base/text.h"
+#include "gateway/base/time_text.h"
 
 static json_t *take_string(kvg_buffer *text)
 {
@@ -64,4 +65,68 @@ static int digits_for(json_t *value, int digits)
 size_t kvg_json_flags(const json_t *value)
 {
     return JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits_for((json_t *)value, DBL_DIG));
+}
+
+static int put_piece(const char *piece, size_t size, void *out)
+{
+    kvg_buffer_put(out, kvg_bytes_of(piece, size));
+    return 0;
+}
+
+void kvg_json_put(kvg_buffer *out, json_t *value)
+{
+    const size_t flags = JSON_COMPACT | kvg_json_flags(value);
+    out->failed |= value == NULL || json_dump_callback(value, put_piece, out, flags) != 0;
+    json_decref(value);
+}
+
+json_t *kvg_json_error(kvg_code code, const char *message)
+{
+    return json_pack("{s{ss,so}}", "error", "code", kvg_code_name(code), "message",
+                     kvg_json_text(kvg_text(message)));
+}
+
+bool kvg_json_check_members(const json_t *object, const char *const *known, kvg_error *err)
+{
+    const char *name;
+    const json_t *member;
+    json_object_foreach((json_t *)object, name, member)
+    {
+        const char *const *word = known;
+        while (*word != NULL && strcmp(*word, name) != 0)
+            word++;
+        if (*word != NULL)
+            continue;
+        (void)kvg_fail(err, KVG_INVALID, "\"%.100s\" is not known here; there are:", name);
+        for (word = known; *word != NULL; word++)
+            (void)kvg_fail(err, KVG_INVALID, "%s %s", err->message, *word);
+        return false;
+    }
+    return true;
+}
+
+bool kvg_json_member_text(const json_t *object, const char *name, kvg_arena *arena, kvg_bytes *out,
+                          kvg_error *err)
+{
+    const json_t *member = json_object_get(object, name);
+    *out = kvg_bytes_of(json_string_value(member), json_string_length(member));
+    if (member == NULL || json_is_null(member) || json_is_string(member))
+        return true;
+    if (!json_is_number(member))
+        return kvg_fail(err, KVG_INVALID, "%s takes a string or a number", name);
+    const char *spelt =
+        json_is_integer(member)
+            ? kvg_arena_printf(arena, err, "%" JSON_INTEGER_FORMAT, json_integer_value(member))
+            : kvg_arena_printf(arena, err, "%.17g", json_real_value(member));
+    if (spelt != NULL)
+        *out = kvg_text(spelt);
+    return spelt != NULL;
+}
+
+bool kvg_json_member_time(const json_t *object, const char *name, kvg_arena *arena,
+                          uint64_t *out_us, kvg_error *err)
+{
+    kvg_bytes text;
+    return kvg_json_member_text(object, name, arena, &text, err) &&
+           (text.data == NULL || kvg_time_read_sent(name, text, out_us, err));
 }

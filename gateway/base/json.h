@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "gateway/base/bytes.h"
+#include "gateway/base/buffer.h"
 
 /* A string. A byte that is not UTF-8 is spelt \xNN. */
 json_t *kvg_json_text(kvg_bytes text);
@@ -15,3 +15,19 @@ void kvg_json_append(json_t **array, json_t *item);
 
 /* Flags for dumping `value`, with the fewest digits that leave all its numbers exact. */
 size_t kvg_json_flags(const json_t *value);
+/* Appends `value`, which it takes, in one line. NULL fails the buffer. */
+void kvg_json_put(kvg_buffer *out, json_t *value);
+
+/* {"error": {"code", "message"}}, as kvgate's own APIs refuse. */
+json_t *kvg_json_error(kvg_code code, const char *message);
+
+/* ---- What a client has sent. These fail with KVG_INVALID, naming the member. ---- */
+
+/* That the object has no member but those in `known`, which ends with NULL. */
+bool kvg_json_check_members(const json_t *object, const char *const *known, kvg_error *err);
+/* Lends a string, or spells a number. out->data is NULL if the member is absent or null. */
+bool kvg_json_member_text(const json_t *object, const char *name, kvg_arena *arena, kvg_bytes *out,
+                          kvg_error *err);
+/* As kvg_time_read_sent reads it. Leaves *out_us alone if it is absent. */
+bool kvg_json_member_time(const json_t *object, const char *name, kvg_arena *arena,
+                          uint64_t *out_us, kvg_error *err);

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "gateway/base/bytes.h"
 #include "gateway/base/clock.h"
 
 static kvg_time_text spell(uint64_t time_us, bool compact)
@@ -78,4 +77,21 @@ bool kvg_time_read(const char *text, uint64_t *out_us, kvg_error *err)
             text);
     *out_us = (uint64_t)seconds * KVG_SECOND_US + fraction_us;
     return true;
+}
+
+bool kvg_time_read_sent(const char *name, kvg_bytes text, uint64_t *out_us, kvg_error *err)
+{
+    /* Milliseconds, taken for seconds, would be later. */
+    static const double LAST_SECOND = 1e11;
+    char copy[64], *end;
+    snprintf(copy, sizeof copy, "%.*s", KVG_PRINT(text));
+    const double seconds = strtod(copy, &end);
+    if (*end == 0 && end != copy && seconds >= 0 && seconds < LAST_SECOND) {
+        const uint64_t whole = (uint64_t)seconds;
+        /* NOLINTNEXTLINE(bugprone-incorrect-roundings): it is not negative. */
+        *out_us = whole * KVG_SECOND_US + (uint64_t)((seconds - (double)whole) * 1e6 + 0.5);
+        return true;
+    }
+    return kvg_time_read(copy, out_us, err) ||
+           kvg_fail(err, KVG_INVALID, "%s: %s", name, err->message);
 }

@@ -2,11 +2,18 @@
 
 #include "gateway/engine/remote.h"
 
-void kvg_engine_observe(kvg_engine *engine, kvg_observer *observer)
+static bool observe(kvg_engine *engine, void *observer, kvg_arena *arena, kvg_error *err)
 {
     pthread_mutex_lock(&engine->commit_lock);
     engine->observer = observer;
     pthread_mutex_unlock(&engine->commit_lock);
+    kvg_fiber_yield(); /* The sweeper may have yet to return from `settle`. */
+    return true;
+}
+
+bool kvg_engine_observe(kvg_engine *engine, kvg_observer *observer, kvg_error *err)
+{
+    return kvg_engine_run_job(engine, observe, observer, err);
 }
 
 bool kvg_session_check_observed(kvg_session *session, kvg_bytes name, kvg_error *err)

@@ -17,10 +17,8 @@ struct kvg_observer {
     void (*settle)(kvg_observer *self, kvg_bytes collection);
 };
 
-/* An engine has one at a time, and NULL ends it. It is borrowed until the engine closes. Any
- * thread.
- */
-void kvg_engine_observe(kvg_engine *engine, kvg_observer *observer);
+/* An engine has one at a time, which it borrows. NULL ends it, once no client is left. Blocks. */
+bool kvg_engine_observe(kvg_engine *engine, kvg_observer *observer, kvg_error *err);
 
 /* Fails with KVG_UNSUPPORTED if other gateways can change a collection with this name unobserved,
  * and with KVG_UNAVAILABLE if its store is not this gateway's just now. Does not park. */

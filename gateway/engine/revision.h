@@ -10,6 +10,7 @@
  * is for a session that has entered and has no transaction open, and may park. */
 #pragma once
 
+#include "gateway/base/json.h"
 #include "gateway/engine/catalog.h"
 
 enum { KVG_MAX_CREATOR_BYTES = 255, KVG_MAX_COMMENT_BYTES = 4096 };
@@ -24,10 +25,9 @@ typedef struct {
 typedef struct kvg_attribution {
     kvg_bytes creator; /* On whose behalf. Empty for the account's own. */
     kvg_bytes comment;
-    /* The engine's own: the write undoes that writer's changes to the record from this version on.
-     */
+    /* The engine's own: the write undoes that writer's changes within these versions. */
     kvg_writer undone;
-    uint64_t undone_from;
+    uint64_t undone_from, undone_to;
 } kvg_attribution;
 
 /* Holds for the session's writes until it is called with NULL. `attribution` is borrowed. */
@@ -136,6 +136,14 @@ struct kvg_reversal {
     void (*report)(kvg_reversal *self, const kvg_reverted *record);
     uint64_t totals[KVG_REVERT_OUTCOMES]; /* Added to. */
 };
+
+/* For one that a client has asked for. It is a dry run unless `dry_run`, which may be NULL, is
+ * false, and its time ends now at the latest, so that it never meets its own writes. Fails with
+ * KVG_INVALID if it lacks a writer, or its `since_us` is UINT64_MAX. */
+bool kvg_reversal_check(kvg_reversal *reversal, const json_t *dry_run, uint64_t now_us,
+                        kvg_error *err);
+/* An object with a count for each outcome. */
+json_t *kvg_reversal_totals(const kvg_reversal *reversal);
 
 /* Undoes what the writer did in that time, a record at a time. What an earlier reversal has undone
  * is passed over, so one that was cut short can be run again. */

@@ -1,8 +1,8 @@
 /* revision_internal.h: a revision as a record of the companion. These bytes are stored.
  *
  *   key    XXH3-128 of the record's key | be64 version | be32 salt
- *   value  [time, creator, account, kind, comment, undone from, undone writer, 1 if an account,
- *           the old record's version, generation, expiry and value, the record's key]
+ *   value  [time, creator, account, kind, comment, undone from, undone to, undone writer, whether
+ *           that is an account, the old record's version, generation, expiry and value, its key]
  *   terms  by time: be64 time          by creator: the creator, as key.h has bytes | be64 time
  *
  * The creator is empty where it is the account. The salt is the first that puts the revision on the

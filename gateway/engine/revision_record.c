@@ -4,7 +4,7 @@
 #include "gateway/engine/revision_internal.h"
 #include "gateway/ir/key.h"
 
-enum { FIELD_COUNT = 13, MOST_FRAMING_BYTES = 80 };
+enum { FIELD_COUNT = 14, MOST_FRAMING_BYTES = 90 };
 
 void kvg_revision_put_key(uint8_t out[KVG_REVISION_SALT_AT], kvg_bytes key, uint64_t version)
 {
@@ -28,6 +28,7 @@ void kvg_revision_put_value(kvg_buffer *out, const kvg_revision *revision)
     kvg_mp_put_uint(out, revision->kind);
     kvg_mp_put_str(out, by->comment);
     kvg_mp_put_uint(out, by->undone_from);
+    kvg_mp_put_uint(out, by->undone_to);
     kvg_mp_put_str(out, by->undone.name);
     kvg_mp_put_bool(out, by->undone.is_account);
     kvg_mp_put_uint(out, revision->before.version);
@@ -47,7 +48,7 @@ bool kvg_revision_read(kvg_bytes key, kvg_bytes value, kvg_revision *out, kvg_er
         !kvg_mp_read_str(&value, &by->creator) || !kvg_mp_read_str(&value, &out->account) ||
         !kvg_mp_read_uint(&value, &kind) || kind > KVG_REVISION_EXPIRY ||
         !kvg_mp_read_str(&value, &by->comment) || !kvg_mp_read_uint(&value, &by->undone_from) ||
-        !kvg_mp_read_str(&value, &by->undone.name) ||
+        !kvg_mp_read_uint(&value, &by->undone_to) || !kvg_mp_read_str(&value, &by->undone.name) ||
         !kvg_mp_read_bool(&value, &by->undone.is_account) ||
         !kvg_mp_read_uint(&value, &out->before.version) || !kvg_mp_read_uint(&value, &generation) ||
         !kvg_mp_read_uint(&value, &out->before.expires_at_us) ||

@@ -4,8 +4,6 @@
  * writer's. Anyone else's change then meets another value than it was made to. If the model can
  * merge, the change is carried over. If not, its result stands, with whatever of the writer's it
  * was built on: nobody else's work is ever dropped. */
-#include <stdlib.h>
-
 #include "gateway/engine/revision_internal.h"
 
 enum { REVISIONS_A_PAGE = 128, MOST_ATTEMPTS = 100 };
@@ -65,7 +63,7 @@ bool kvg_revert_record(kvg_session *session, kvg_collection *collection, const k
 /* An earlier reversal's write, which takes itself and the changes that it undid out of the play. */
 typedef struct {
     kvg_writer writer;
-    uint64_t first, version;
+    uint64_t first, last, version;
 } undoing;
 
 typedef struct {
@@ -75,7 +73,8 @@ typedef struct {
     kvg_bytes key;
     kvg_arena *arena;
 
-    uint64_t first; /* The writer's first change. */
+    uint64_t first, last; /* The writer's changes. */
+    uint64_t start;       /* Of the play: before every change that a later one has undone. */
     undoing *undoings;
     size_t undoing_count;
 
@@ -98,12 +97,25 @@ static bool is_targeted(const kvg_reversal *reversal, const kvg_revision *revisi
 static bool note_undoing(replay *self, const kvg_revision *revision, kvg_arena *page,
                          kvg_error *err)
 {
-    if (self->first == 0 && is_targeted(self->reversal, revision))
-        self->first = revision->version;
-    /* One that reaches further back than the play does is a change like any other. */
-    if (self->first == 0 || revision->by.undone_from < self->first)
+    const kvg_attribution *by = &revision->by;
+    if (is_targeted(self->reversal, revision)) {
+        self->first = self->first != 0 ? self->first : revision->version;
+        self->last = revision->version;
+        self->start = KVG_MIN(self->start, revision->version);
+    }
+    if (by->undone_from == 0 || revision->version < self->start)
         return true;
-    undoing found = {revision->by.undone, revision->by.undone_from, revision->version};
+    if (by->undone_from < self->start) {
+        kvg_revisions reached;
+        if (!kvg_revisions_of_record(self->reader, self->key, by->undone_from, by->undone_from + 1,
+                                     false, 1, page, &reached, err))
+            return false;
+        /* One that reaches further back than the history does is a change like any other. */
+        if (reached.count == 0)
+            return true;
+        self->start = by->undone_from;
+    }
+    undoing found = {by->undone, by->undone_from, by->undone_to, revision->version};
     self->undoings =
         kvg_arena_extend(self->arena, self->undoings, self->undoing_count, sizeof found, err);
     if (self->undoings == NULL ||
@@ -118,7 +130,7 @@ static bool is_undone(const replay *self, const kvg_revision *revision)
     for (size_t i = 0; i < self->undoing_count; i++) {
         const undoing *at = &self->undoings[i];
         if (revision->version == at->version ||
-            (revision->version >= at->first && revision->version < at->version &&
+            (revision->version >= at->first && revision->version <= at->last &&
              kvg_revision_is_by(revision, at->writer)))
             return true;
     }
@@ -149,7 +161,7 @@ static bool catch_up(replay *self, const kvg_record *real, kvg_arena *page, kvg_
     const uint64_t awaited = self->awaited;
     const bool has_gap = self->has_started && real->version != self->latest;
     self->awaited = 0;
-    self->has_others |= has_gap;
+    self->has_others |= has_gap && self->changes > 0;
     if (!self->has_started || has_gap) {
         self->has_started = true;
         return become(self, real, err);
@@ -202,13 +214,25 @@ static bool visit_from(replay *self, uint64_t first, __typeof__(play) *visit, kv
     return ok;
 }
 
+static bool play_all(replay *self, kvg_error *err)
+{
+    self->start = UINT64_MAX;
+    uint64_t from = self->reversal->since_us; /* No version is earlier than its time. */
+    for (bool again = true; again; again = self->start < from, from = self->start) {
+        self->undoing_count = 0;
+        self->undoings = NULL;
+        if (!visit_from(self, from, note_undoing, err))
+            return false;
+    }
+    return self->first == 0 || visit_from(self, self->start, play, err);
+}
+
 /* Fails with KVG_OTHER_VERSION if the record is written meanwhile. */
 static bool undo_once(kvg_session *session, replay *self, kvg_reverted *out, kvg_error *err)
 {
     kvg_record current, again;
     if (!kvg_revision_read_current(self->reader, self->key, self->arena, &current, err) ||
-        !visit_from(self, self->reversal->since_us, note_undoing, err) ||
-        (self->first != 0 && !visit_from(self, self->first, play, err)) ||
+        !play_all(self, err) ||
         !kvg_revision_read_current(self->reader, self->key, self->arena, &again, err))
         return false;
     if (again.version != current.version)
@@ -240,6 +264,7 @@ static bool undo_once(kvg_session *session, replay *self, kvg_reverted *out, kvg
     kvg_attribution marked = given != NULL ? *given : (kvg_attribution){0};
     marked.undone = self->reversal->writer;
     marked.undone_from = self->first;
+    marked.undone_to = self->last;
     session->attribution = &marked;
     const bool ok =
         kvg_revert_record(session, self->reader->collection,
@@ -301,6 +326,32 @@ static bool add_digest(digest_set *set, kvg_bytes key, bool *is_new, kvg_error *
     if (item != NULL)
         kvg_keyed_set(item, digest, (kvg_bytes){0});
     return item != NULL && kvg_tree_insert(&set->tree, item, err);
+}
+
+bool kvg_reversal_check(kvg_reversal *reversal, const json_t *dry_run, uint64_t now_us,
+                        kvg_error *err)
+{
+    if (dry_run != NULL && !json_is_boolean(dry_run))
+        return kvg_fail(err, KVG_INVALID, "dry_run takes true or false");
+    reversal->dry_run = !json_is_false(dry_run);
+    reversal->until_us = KVG_MIN(reversal->until_us, now_us);
+    if (reversal->writer.name.size == 0)
+        return kvg_fail(err, KVG_INVALID, "name whose changes are to be reverted");
+    return reversal->since_us != UINT64_MAX ||
+           kvg_fail(err, KVG_INVALID, "give `since`, the time from which changes are reverted");
+}
+
+json_t *kvg_reversal_totals(const kvg_reversal *reversal)
+{
+    json_t *totals = json_object();
+    for (size_t i = 0; i < KVG_REVERT_OUTCOMES; i++) {
+        if (json_object_set_new(totals, KVG_REVERT_OUTCOME_NAMES[i],
+                                json_integer((json_int_t)reversal->totals[i])) != 0) {
+            json_decref(totals);
+            return NULL;
+        }
+    }
+    return totals;
 }
 
 bool kvg_revert_writer(kvg_session *session, kvg_collection *collection, kvg_reversal *reversal,

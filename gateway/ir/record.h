@@ -75,6 +75,15 @@ static inline bool kvg_range_is_empty(const kvg_range *range)
     return !kvg_range_ends_after(range, range->begin);
 }
 
+/* Leaves in `range` what `other` has too, whose bytes it may then borrow. */
+static inline void kvg_range_narrow(kvg_range *range, const kvg_range *other)
+{
+    if (kvg_bytes_compare(other->begin, range->begin) > 0)
+        range->begin = other->begin;
+    if (!other->endless && kvg_range_ends_after(range, other->end))
+        *range = (kvg_range){range->begin, other->end, false};
+}
+
 typedef struct {
     kvg_bytes position;
     kvg_bytes key; /* The end of `position`. */

@@ -286,6 +286,31 @@ static void send_reply(exchange *x)
         kvg_fiber_park();
 }
 
+int kvg_http_status_for(kvg_code code)
+{
+    switch (code) {
+    case KVG_INVALID:
+    case KVG_PROTOCOL:
+        return 400;
+    case KVG_DENIED:
+        return 403;
+    case KVG_ABSENT:
+        return 404;
+    case KVG_EXISTS:
+    case KVG_CONFLICT:
+        return 409;
+    case KVG_TOO_LARGE:
+        return 413;
+    case KVG_IO:
+    case KVG_CORRUPT:
+        return 500;
+    case KVG_UNSUPPORTED:
+        return 501;
+    default:
+        return 503;
+    }
+}
+
 /* ---- Reading the request ---- */
 
 /* Joins the values of the headers that are named like the one at `first`, and blanks the later

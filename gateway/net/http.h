@@ -106,6 +106,8 @@ void kvg_http_reply_buffer(kvg_http_request *request, int status, const char *ty
                            const kvg_buffer *body);
 /* Drops the headers added so far, and replies with a small HTML page that shows `cause` as text. */
 void kvg_http_refuse(kvg_http_request *request, int status, const char *cause);
+/* For kvgate's own APIs. */
+int kvg_http_status_for(kvg_code code);
 /* True if the request's method is among `methods`. Otherwise replies 405. */
 bool kvg_http_allow(kvg_http_request *request, unsigned methods);
 

@@ -81,3 +81,22 @@ bool kvg_http_check_login(const kvg_http_request *request, bool logged_in, kvg_e
                     "a browser must log in, unless it comes by an IP address or a name in this "
                     "listener's `hosts` setting");
 }
+
+bool kvg_http_configure_hosts(const kvg_setting *written, kvg_arena *arena, const char *const **out,
+                              kvg_error *err)
+{
+    const kvg_setting *items = NULL;
+    size_t count = 0;
+    if (!kvg_setting_list(written, &items, &count, err))
+        return false;
+    const char **hosts = KVG_NEW(arena, const char *, count + 1, err);
+    *out = hosts;
+    for (size_t i = 0; hosts != NULL && i < count; i++) {
+        if (!kvg_setting_text(&items[i], &hosts[i], err))
+            return false;
+        if (strpbrk(hosts[i], ":/*") != NULL)
+            return kvg_setting_fail(&items[i], err,
+                                    "a host is a whole name, with no scheme or port");
+    }
+    return hosts != NULL;
+}

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 
+#include "gateway/net/http_origin.h"
 #include "protocols/riak/model/hll.h"
 
 /* These exist unless the configuration gives their names another meaning. They are what Riak's
@@ -134,25 +135,6 @@ static bool configure_type(kvg_riak_settings *settings, const kvg_setting *writt
     return ok;
 }
 
-static bool configure_hosts(kvg_riak_settings *settings, const kvg_setting *written,
-                            kvg_arena *arena, kvg_error *err)
-{
-    const kvg_setting *items = NULL;
-    size_t count = 0;
-    if (!kvg_setting_list(written, &items, &count, err))
-        return false;
-    const char **hosts = KVG_NEW(arena, const char *, count + 1, err);
-    settings->hosts = hosts;
-    for (size_t i = 0; hosts != NULL && i < count; i++) {
-        if (!kvg_setting_text(&items[i], &hosts[i], err))
-            return false;
-        if (strpbrk(hosts[i], ":/*") != NULL)
-            return kvg_setting_fail(&items[i], err,
-                                    "a host is a whole name, with no scheme or port");
-    }
-    return hosts != NULL;
-}
-
 bool kvg_riak_configure(const kvg_setting *section, kvg_arena *arena, const void **out,
                         kvg_error *err)
 {
@@ -178,5 +160,6 @@ bool kvg_riak_configure(const kvg_setting *section, kvg_arena *arena, const void
         if (!configure_type(settings, &types->items[i], arena, err))
             return false;
     *out = settings;
-    return configure_hosts(settings, kvg_setting_find(section, "hosts"), arena, err);
+    return kvg_http_configure_hosts(kvg_setting_find(section, "hosts"), arena, &settings->hosts,
+                                    err);
 }

@@ -20,6 +20,10 @@ export class Digits {
   constructor(text) {
     this.text = text;
   }
+
+  toString() {
+    return this.text;
+  }
 }
 
 function keepDigits(key, value, context) {
@@ -27,7 +31,7 @@ function keepDigits(key, value, context) {
   return rounded ? new Digits(context.source) : value;
 }
 
-export async function api(path, query = {}, method = "GET") {
+export async function api(path, query = {}, method = "GET", sent = undefined) {
   const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null);
   // This header keeps the browser's own login box away.
   const headers = { "X-Requested-With": "dashboard" };
@@ -35,6 +39,7 @@ export async function api(path, query = {}, method = "GET") {
   const response = await fetch(`api/${path}?${new URLSearchParams(given)}`, {
     method,
     headers,
+    body: JSON.stringify(sent),
     signal: AbortSignal.timeout(method === "GET" ? 15000 : 120000),
   });
   const isJson = response.headers.get("Content-Type") === "application/json";

@@ -10,38 +10,35 @@ const PAGE = 25;
 const PREVIEW_BYTES = 4096;
 
 // A refusal of one part is shown in its place.
-const attempt = (path, query) =>
+export const attempt = (path, query) =>
   api(path, query).catch((error) => (error instanceof Refusal ? { error: error.message } : Promise.reject(error)));
 
-function linkFrom(query, changes) {
-  const kept = Object.entries({ ...query, ...changes }).filter(([, value]) => value !== undefined);
-  return link("data", Object.fromEntries(kept));
-}
+const linkFrom = (query, changes) => link("data", { ...query, ...changes });
 
-function collectionList({ collections, next }, query) {
-  const narrow = (event) => location.replace(linkFrom(query, { find: event.target.value || undefined, more: undefined }));
+export function collectionList(view, { collections, next }, query) {
+  const narrow = (event) => location.replace(link(view, { ...query, find: event.target.value || undefined, more: undefined }));
   const item = (one) =>
     h(
       "a",
-      { href: linkFrom({ find: query.find, more: query.more }, { collection: one.name }), "aria-current": one.name === query.collection && "true" },
+      { href: link(view, { find: query.find, more: query.more, collection: one.name }), "aria-current": one.name === query.collection && "true" },
       h("span.named", swatch(colour(one.name.split("/")[0])), code(one.name)),
-      h("small", `${one.records === null ? "size unknown" : `${format.plural(one.records, "record")} · ${format.bytes(one.bytes)}`} · ${one.store}`),
+      h("small", `${one.records === null ? "size unknown" : `${format.plural(one.records, "record")} · ${format.bytes(one.bytes)}`} · ${one.store}${one.history ? " · history" : ""}`),
     );
   return h(
     "section.card.collections",
     h("input", { id: "find", type: "search", placeholder: "Filter collections", "aria-label": "Filter collections", value: query.find, oninput: narrow }),
     h("div.list", collections.map(item)),
     collections.length === 0 && h("p.dim", query.find ? "None has that in its name." : "None yet, that this user may read."),
-    pager(query, "more", next),
+    pager(view, query, "more", next),
   );
 }
 
-function pager(query, name, next) {
-  const button = (label, to) => h("a.button", { href: linkFrom(query, { [name]: to, id: undefined, key: undefined }) }, label);
+function pager(view, query, name, next) {
+  const button = (label, to) => h("a.button", { href: link(view, { ...query, [name]: to, id: undefined, key: undefined }) }, label);
   return (query[name] || next) && h("div.pager", query[name] && button("First", undefined), next && button("Next", next));
 }
 
-function recordCard(record, query) {
+function recordCard(record, hasHistory, query) {
   const close = h("a.button", { href: linkFrom(query, { id: undefined, key: undefined }) }, "Close");
   if (record.error) return card("Record", close, h("div.body", notice("warning", format.sentence(record.error))));
   const header = facts(
@@ -50,7 +47,8 @@ function recordCard(record, query) {
     ["Expires", record.expires_at === null ? "never" : format.date(record.expires_at)],
     ["Stored size", format.bytes(record.bytes)],
   );
-  return card(h("code.whole", record.key), close, h("div.body", { id: "record" }, header, valueBlock(record.value)));
+  const versions = hasHistory && h("a.button", { href: link("history", { collection: query.collection, id: record.id }) }, "Versions");
+  return card(h("code.whole", record.key), [versions, close], h("div.body", { id: "record" }, header, valueBlock(record.value)));
 }
 
 function recordList(page, help, query) {
@@ -68,7 +66,7 @@ function recordList(page, help, query) {
   ];
   const row = (record) => ({ class: record.id === query.id ? "chosen" : "choosable", onclick: () => (location.hash = open(record)) });
   const rows = page.records.length > 0 ? table(columns, page.records, row) : empty("No records", query.after ? "That was the last of them." : "The collection is empty.");
-  return card(code(query.collection), search, rows, pager(query, "after", page.next));
+  return card(code(query.collection), search, rows, pager("data", query, "after", page.next));
 }
 
 export const data = {
@@ -82,12 +80,12 @@ export const data = {
     ]);
   },
   render([listed, page, record], { query }) {
-    const help = listed.collections.find((one) => one.name === query.collection)?.key_help;
+    const chosen = listed.collections.find((one) => one.name === query.collection);
     const none = h("section.card", empty("Choose a collection", "Its records are read through the engine, with your grants."));
     return h(
       "div.browser",
-      collectionList(listed, query),
-      h("div.stack", record && recordCard(record, query), page ? recordList(page, help, query) : none),
+      collectionList("data", listed, query),
+      h("div.stack", record && recordCard(record, chosen?.history, query), page ? recordList(page, chosen?.key_help, query) : none),
     );
   },
 };

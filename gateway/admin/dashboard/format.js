@@ -40,6 +40,6 @@ export const date = (at) =>
 
 export const plural = (amount, noun) => `${exact(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
-const TITLES = { tarantool: "Tarantool", riak: "Riak", aerospike: "Aerospike", fdb: "FoundationDB" };
+const TITLES = { tarantool: "Tarantool", riak: "Riak", aerospike: "Aerospike", fdb: "FoundationDB", things: "Things" };
 export const protocol = (name) => TITLES[name] ?? name;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -11,13 +11,14 @@ import { config } from "./config.js";
 import { data } from "./data.js";
 import { h, patch } from "./dom.js";
 import * as format from "./format.js";
+import { history } from "./history.js";
 import { migrations } from "./migrations.js";
 import { overview } from "./overview.js";
 import { badge, empty, icon, link, notice } from "./parts.js";
 import { replication } from "./replication.js";
 import { stores } from "./stores.js";
 
-const VIEWS = { overview, stores, migrations, replication, activity, clients, data, config };
+const VIEWS = { overview, stores, migrations, replication, activity, clients, data, history, config };
 const INTERVAL_MS = 1000;
 
 let shown = null; // {hash, name, query, status, migrations, loaded}, as last fetched whole.

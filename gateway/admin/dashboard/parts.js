@@ -11,6 +11,7 @@ const ICONS = {
   activity: "M3 12h4l3-8 4 16 3-8h4",
   clients: "M9 3v5M15 3v5M6 8h12v3a6 6 0 0 1-12 0zM12 17v4",
   data: "M4 5h16v14H4zM4 10h16M10 10v9",
+  history: "M4 12a8 8 0 1 0 2.5-5.8L4 8.5M4 4v4.5h4.5M12 8v4.5l3 1.5",
   config: "M4 7h9M17 7h3M4 17h3M11 17h9M15 4v6M9 14v6",
   ok: "M3 12a9 9 0 1 0 18 0 9 9 0 0 0-18 0M8 12l3 3 5-6",
   warning: "M12 4 2.5 20h19zM12 10v4M12 17v.01",
@@ -22,7 +23,8 @@ const ICONS = {
 export const icon = (name) =>
   h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 
-export const link = (view, query = {}) => `#${view}?${new URLSearchParams(query)}`;
+export const link = (view, query = {}) =>
+  `#${view}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined))}`;
 export const badge = (text, tone = "quiet") => h("span.badge", { class: tone }, text);
 export const code = (text) => h("code", { title: text }, text);
 export const colour = (protocol) => `var(--${protocol}, var(--accent))`;

@@ -7,6 +7,7 @@ import urllib.parse
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.gateway.history import support as history
 from tests.gateway.migration import support as migration
 from tests.support.admin import Admin
 from tests.support.cluster import Cluster
@@ -20,6 +21,7 @@ VIEWS = [
     "Activity",
     "Clients",
     "Data",
+    "History",
     "Configuration",
     "Overview",
 ]
@@ -167,3 +169,43 @@ def test_it_asks_for_a_login_and_says_when_the_gateway_is_gone(make_gateway, vis
     expect(page.get_by_text("Reloaded.")).to_be_visible()
     gateway.stop()
     expect(page.get_by_text("Not reachable")).to_be_visible()
+
+
+def test_a_record_and_a_users_changes_are_reverted_from_their_history(make_gateway, visit):
+    gateway = make_gateway("tarantool", "riak_http", **history.SECTIONS)
+    history.prepare(gateway).start()
+    with (
+        history.tarantool_as(gateway, "alice") as alice,
+        history.tarantool_as(gateway, "mallory") as mallory,
+    ):
+        alice.insert("people", [1, "Ada", 1])
+        alice.insert("people", [2, "Bob", 1])
+        alice.update("people", 1, [("+", 2, 1)])
+        mallory.replace("people", [1, MARKUP, 2])
+        mallory.delete("people", 2)
+
+        page = visit(gateway, "history?collection=tarantool/people")
+        page.get_by_label("User").fill("root")
+        page.get_by_label("Password").fill("secret")
+        page.get_by_role("button", name="Log in").click()
+        page.locator("#changes tbody tr").nth(1).click()
+        expect(page.locator(".differences tbody tr")).to_have_text([f'name"Ada""{MARKUP}"'])
+        assert page.locator("#planted").count() == 0
+
+        revert = page.locator("#revert")
+        revert.get_by_label("User").fill("mallory")
+        revert.get_by_label("Since").fill("2020-01-01T00:00:01")
+        revert.get_by_role("button", name="Dry run").click()
+        expect(revert).to_contain_text("This would revert 2 records")
+        assert alice.select("people").data == [[1, MARKUP, 2]]
+        revert.get_by_role("button", name="Revert the changes of mallory").click()
+        expect(revert).to_contain_text("Reverted 2 records")
+        assert alice.select("people").data == [[1, "Ada", 2], [2, "Bob", 1]]
+
+        page.get_by_label("As of").fill("2020-01-01T00:00:01")
+        page.get_by_role("button", name="Read").click()
+        expect(page.locator("#version")).to_contain_text("It did not exist at that time")
+        page.locator("#versions tbody tr").last.click()
+        page.get_by_role("button", name="Revert to this version").click()
+        expect(page.locator("#versions tbody tr")).to_have_count(5)
+        assert alice.select("people", 1).data == [[1, "Ada", 1]]
