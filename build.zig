@@ -113,7 +113,7 @@ const Variant = struct {
 
         // The library takes from the archive only what it calls, and links to nothing but libc.
         const client_files = sources(b, &.{client_folder}, ".c", &.{});
-        const pure_files = sources(b, &.{ "gateway/base", "protocols/fdb/wire", "protocols/fdb/model" }, ".c", &.{ "/lens.c", "/tuple_text.c", "/subspace.c" });
+        const pure_files = sources(b, &.{ "gateway/base", "protocols/fdb/wire", "protocols/fdb/model" }, ".c", &.{ "/lens.c", "/tuple_text.c", "/subspace.c", "/facet.c" });
         const client = b.addLibrary(.{ .name = "fdb_c", .linkage = .dynamic, .root_module = v.module(client_files), .use_llvm = true });
         client.root_module.linkLibrary(v.archive("fdb-pure", pure_files));
         v.install(products, client, "lib");

@@ -6,8 +6,10 @@ import sys
 import pytest
 import tarantool
 
+from tests.protocols.fdb.launch import sanitizer_environment
 from tests.support.gateway import KVGATE, ROOT, free_port
 from tests.support.redis_servers import RedisServer
+from tools.benchmark import shared
 from tools.benchmark.cases import CASES, PROXIES
 from tools.benchmark.measure import Results, Sample
 from tools.benchmark.replication import growth
@@ -71,6 +73,17 @@ def test_many_buckets_have_their_figures(tmp_path):
         [s, n] for s in ("`memory`", "`log`") for n in ("1", "200")
     ]
     assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[2:])
+
+
+def test_shared_collections_have_their_figures(tmp_path):
+    if sanitizer_environment():
+        pytest.skip("the benchmark's clients are built without a sanitizer's runtime")
+    options = ["--part=shared", "--records=200", "--seconds=0.005", "--runs=1"]
+    command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
+    said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
+    rows = [line[2:-2].split(" | ") for line in said.splitlines() if line.startswith("| ")][2:]
+    assert [row[0] for row in rows if row[1] == "put"] == [*shared.PROTOCOLS, "fdb"]
+    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[3:])
 
 
 def test_a_proxy_is_compared_with_twemproxy():

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.benchmark import buckets, foundationdb, migration, replication
+from tools.benchmark import buckets, foundationdb, migration, replication, shared
 from tools.benchmark.cases import CASES, SERVERS
 from tools.benchmark.measure import Setup, measure
 from tools.benchmark.report import render
@@ -21,6 +21,7 @@ FEATURES: dict[str, Callable[[Setup], str]] = {
     "fdb": foundationdb.measure,
     "migration": migration.measure,
     "replication": replication.measure,
+    "shared": shared.measure,
 }
 PARTS = ["requests", *FEATURES]
 

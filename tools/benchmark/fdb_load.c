@@ -1,9 +1,10 @@
 /* Many FoundationDB clients in one process, through the C API, each with one transaction at a time.
  *
- * Usage: fdb_load CLUSTER_FILE read|write CLIENTS KEYS MILLISECONDS SEED
+ * Usage: fdb_load CLUSTER_FILE [person-]read|write CLIENTS KEYS MILLISECONDS SEED
  *
- * With 0 milliseconds it takes each key once. Keys have 16 bytes, and values 8 to 100. It checks
- * every value that it reads, and prints JSON. */
+ * With 0 milliseconds it takes each key once. Keys have 16 bytes, and values 8 to 100; a person
+ * is the tuples ("bench", id) and (a name of 100 letters, 7). It checks every value that it reads,
+ * and prints JSON. */
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -33,7 +34,7 @@ struct client {
 };
 
 static struct {
-    bool writes;
+    bool writes, has_people;
     uint64_t keys, ends_us;
     _Atomic uint64_t next_key, operations;
     sem_t client_ended;
@@ -54,9 +55,36 @@ static void check(fdb_error_t error)
     }
 }
 
-static int value_size(uint64_t key)
+typedef struct {
+    uint8_t key[KEY_BYTES], value[MOST_VALUE_BYTES + 4];
+    int key_size, value_size;
+} pair;
+
+static pair pair_of(uint64_t key)
 {
-    return LEAST_VALUE_BYTES + (int)(key % (MOST_VALUE_BYTES - LEAST_VALUE_BYTES + 1));
+    pair made = {.key_size = KEY_BYTES};
+    for (uint64_t rest = key, place = KEY_BYTES; place-- > 0; rest /= 10)
+        made.key[place] = (uint8_t)('0' + rest % 10);
+    if (!run.has_people) {
+        memcpy(made.value, &key, sizeof key);
+        made.value_size =
+            LEAST_VALUE_BYTES + (int)(key % (MOST_VALUE_BYTES - LEAST_VALUE_BYTES + 1));
+        return made;
+    }
+    memset(made.value, 'a', sizeof made.value);
+    made.value[0] = 2;
+    memcpy(made.value + 1, made.key, KEY_BYTES);
+    memcpy(made.value + 1 + MOST_VALUE_BYTES, "\0\x15\7", 3);
+    made.value_size = sizeof made.value;
+
+    static const char SUBSPACE[] = "\2bench";
+    const int width = key == 0 ? 0 : 8 - __builtin_clzll(key) / 8;
+    memcpy(made.key, SUBSPACE, sizeof SUBSPACE);
+    made.key_size = sizeof SUBSPACE;
+    made.key[made.key_size++] = (uint8_t)(0x14 + width);
+    for (int place = width; place-- > 0;)
+        made.key[made.key_size++] = (uint8_t)(key >> 8 * place);
+    return made;
 }
 
 static void begin(client *self);
@@ -99,8 +127,9 @@ static void got(FDBFuture *future, void *argument)
     const uint8_t *value;
     int size;
     const fdb_error_t error = fdb_future_get_value(future, &present, &value, &size);
+    const pair wanted = pair_of(read->key);
     if (error == 0 &&
-        (size != value_size(read->key) || memcmp(value, &read->key, sizeof read->key) != 0)) {
+        (size != wanted.value_size || memcmp(value, wanted.value, (size_t)size) != 0)) {
         fprintf(stderr, "key %llu: wrong value\n", (unsigned long long)read->key);
         _Exit(1);
     }
@@ -113,15 +142,12 @@ static void attempt(client *self)
     self->error = 0;
     self->awaited = run.writes ? 1 : OPERATIONS;
     for (operation *at = self->operations; at < self->operations + OPERATIONS; at++) {
-        uint8_t key[KEY_BYTES], value[MOST_VALUE_BYTES] = {0};
-        for (uint64_t rest = at->key, place = KEY_BYTES; place-- > 0; rest /= 10)
-            key[place] = (uint8_t)('0' + rest % 10);
-        memcpy(value, &at->key, sizeof at->key);
+        const pair made = pair_of(at->key);
         if (run.writes)
-            fdb_transaction_set(self->tr, key, KEY_BYTES, value, value_size(at->key));
+            fdb_transaction_set(self->tr, made.key, made.key_size, made.value, made.value_size);
         else
-            check(
-                fdb_future_set_callback(fdb_transaction_get(self->tr, key, KEY_BYTES, 0), got, at));
+            check(fdb_future_set_callback(fdb_transaction_get(self->tr, made.key, made.key_size, 0),
+                                          got, at));
     }
     if (run.writes)
         check(fdb_future_set_callback(fdb_transaction_commit(self->tr), committed, self));
@@ -153,13 +179,15 @@ int main(int argc, char **argv)
     static client clients[MOST_CLIENTS];
     const uint64_t count = argc == 7 ? strtoull(argv[3], NULL, 10) : 0;
     if (count == 0 || count > MOST_CLIENTS || (run.keys = strtoull(argv[4], NULL, 10)) == 0) {
-        fprintf(stderr, "usage: %s CLUSTER_FILE read|write CLIENTS KEYS MILLISECONDS SEED\n",
+        fprintf(stderr,
+                "usage: %s CLUSTER_FILE [person-]read|write CLIENTS KEYS MILLISECONDS SEED\n",
                 *argv);
         return 2;
     }
     const uint64_t length_us = strtoull(argv[5], NULL, 10) * 1000,
                    seed = strtoull(argv[6], NULL, 10);
-    run.writes = strcmp(argv[2], "write") == 0;
+    run.writes = strstr(argv[2], "write") != NULL;
+    run.has_people = strstr(argv[2], "person") != NULL;
     sem_init(&run.client_ended, 0, 0);
 
     pthread_t network;

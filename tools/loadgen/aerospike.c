@@ -1,12 +1,14 @@
 /* aerospike.c: single-record messages on the set test/bench, whose values are in the bin "v".
  *
  *   | version, type, size: 8 | header: 22 | fields: size, type, bytes | operations on bins | */
+#include "protocols/aerospike/model/key.h"
+#include "tools/loadgen/person.h"
 #include "tools/loadgen/record.h"
 #include "tools/loadgen/workload.h"
 
 enum { FRAME_BYTES = 8, HEADER_BYTES = 22, DIGEST_BYTES = 20, KEY_FIELDS = 3 };
 enum { AT_RESULT = 5, AT_GENERATION = 6, AT_FIELD_COUNT = 18, AT_OPERATION_COUNT = 20 };
-enum { INFO1_READ_ALL = 1 | 2, INFO2_WRITE = 1, OPERATION_WRITE = 2, PARTICLE_BLOB = 4 };
+enum { INFO1_READ_ALL = 1 | 2, INFO2_WRITE = 1, OPERATION_WRITE = 2 };
 enum {
     FIELD_NAMESPACE = 0,
     FIELD_SET = 1,
@@ -28,6 +30,7 @@ static void put_field(kvg_buffer *out, uint8_t type, kvg_bytes bytes)
 typedef struct {
     uint8_t info1, info2;
     uint16_t more_fields, operations;
+    bool has_true_digest;
 } shape;
 
 /* Writes up to the key's fields, and returns where the message starts. */
@@ -42,10 +45,15 @@ static size_t begin(const load_request *request, shape message, kvg_buffer *out)
     put_field(out, FIELD_NAMESPACE, KVG_LITERAL("test"));
     put_field(out, FIELD_SET, KVG_LITERAL("bench"));
 
-    /* A server sees only the digest, so any even spread of bytes stands in for RIPEMD-160's. */
+    /* Unless the set is shared, any even spread of bytes stands in for RIPEMD-160's. */
     uint64_t state = request->key, digest[3];
     for (size_t i = 0; i < KVG_COUNT(digest); i++)
         digest[i] = load_random(&state);
+    uint8_t stored[KVG_AS_KEY_BYTES];
+    const kvg_as_item key = {KVG_AS_INTEGER, .integer = (int64_t)request->key};
+    if (message.has_true_digest)
+        kvg_as_digest_of_key(kvg_as_key_make(KVG_LITERAL("bench"), key, stored).data,
+                             (uint8_t *)digest);
     put_field(out, FIELD_DIGEST, kvg_bytes_of(digest, DIGEST_BYTES));
     return start;
 }
@@ -61,14 +69,37 @@ static void write_get(const load_request *request, kvg_buffer *out)
     end(begin(request, (shape){.info1 = INFO1_READ_ALL}, out), out);
 }
 
+static void put_bin(kvg_buffer *out, const char *name, uint8_t type, kvg_bytes value)
+{
+    const uint8_t head[] = {OPERATION_WRITE, type, 0, (uint8_t)strlen(name)};
+    kvg_buffer_put_be32(out, (uint32_t)(sizeof head + strlen(name) + value.size));
+    kvg_buffer_put(out, kvg_bytes_of(head, sizeof head));
+    kvg_buffer_put(out, kvg_text(name));
+    kvg_buffer_put(out, value);
+}
+
 static void write_put(const load_request *request, kvg_buffer *out)
 {
-    static const uint8_t OPERATION[] = {OPERATION_WRITE, PARTICLE_BLOB, 0, 1, 'v'};
     load_value value;
     const size_t start = begin(request, (shape){.info2 = INFO2_WRITE, .operations = 1}, out);
-    kvg_buffer_put_be32(out, sizeof OPERATION + LOAD_VALUE_BYTES);
-    kvg_buffer_put(out, kvg_bytes_of(OPERATION, sizeof OPERATION));
-    kvg_buffer_put(out, load_value_make(request->key, request->stamp, &value));
+    put_bin(out, "v", KVG_AS_BLOB, load_value_make(request->key, request->stamp, &value));
+    end(start, out);
+}
+
+static void write_person_get(const load_request *request, kvg_buffer *out)
+{
+    end(begin(request, (shape){.info1 = INFO1_READ_ALL, .has_true_digest = true}, out), out);
+}
+
+static void write_person_put(const load_request *request, kvg_buffer *out)
+{
+    const shape message = {.info2 = INFO2_WRITE, .operations = 3, .has_true_digest = true};
+    const uint64_t id = htobe64(request->key), visits = htobe64(LOAD_PERSON_VISITS);
+    load_value name;
+    const size_t start = begin(request, message, out);
+    put_bin(out, "id", KVG_AS_INTEGER, kvg_bytes_of(&id, sizeof id));
+    put_bin(out, "name", KVG_AS_TEXT, load_person_name(request->key, &name));
+    put_bin(out, "visits", KVG_AS_INTEGER, kvg_bytes_of(&visits, sizeof visits));
     end(start, out);
 }
 
@@ -134,11 +165,18 @@ static bool check_udf(const load_request *request, kvg_bytes reply)
     return has_value(request, reply, KVG_LITERAL("SUCCESS"));
 }
 
+static bool check_person(const load_request *request, kvg_bytes reply)
+{
+    return succeeded(reply) && load_person_is_in(request->key, reply);
+}
+
 static const load_framing FRAMING = {.measure = measure};
 
 const load_workload load_aerospike_workloads[] = {
     {"aerospike-get", &FRAMING, 0, write_get, check_get},
     {"aerospike-put", &FRAMING, 0, write_put, check_put},
     {"aerospike-udf", &FRAMING, 0, write_udf, check_udf},
+    {"aerospike-person-get", &FRAMING, 0, write_person_get, check_person},
+    {"aerospike-person-put", &FRAMING, 0, write_person_put, check_put},
     {0},
 };

@@ -1,6 +1,7 @@
 /* tarantool.c: iproto on the space that tools/benchmark/schema.lua makes: [key, value, counter]. */
 #include "gateway/base/msgpack.h"
 #include "tools/loadgen/document.h"
+#include "tools/loadgen/person.h"
 #include "tools/loadgen/record.h"
 #include "tools/loadgen/workload.h"
 
@@ -74,17 +75,29 @@ static void write_range(const load_request *request, kvg_buffer *out)
     write_select(request, ITERATOR_GE, RANGE_ROWS, out);
 }
 
-static void write_put(const load_request *request, kvg_buffer *out)
+static void write_replace(const load_request *request, kvg_bytes value, uint64_t counter,
+                          kvg_buffer *out)
 {
-    load_value value;
     const size_t start = begin(request, REPLACE, 2, out);
     put_pair(out, KEY_SPACE, SPACE);
     kvg_mp_put_uint(out, KEY_TUPLE);
     kvg_mp_put_array(out, 3);
     kvg_mp_put_uint(out, request->key);
-    kvg_mp_put_str(out, load_value_make(request->key, request->stamp, &value));
-    kvg_mp_put_uint(out, 0);
+    kvg_mp_put_str(out, value);
+    kvg_mp_put_uint(out, counter);
     end(start, out);
+}
+
+static void write_put(const load_request *request, kvg_buffer *out)
+{
+    load_value value;
+    write_replace(request, load_value_make(request->key, request->stamp, &value), 0, out);
+}
+
+static void write_person(const load_request *request, kvg_buffer *out)
+{
+    load_value name;
+    write_replace(request, load_person_name(request->key, &name), LOAD_PERSON_VISITS, out);
 }
 
 static void write_document(const load_request *request, kvg_buffer *out)
@@ -214,6 +227,11 @@ static bool check_counted(const load_request *request, kvg_bytes reply)
     return read_rows(request, reply, 1, &stored) && stored.counter > 0;
 }
 
+static bool check_person(const load_request *request, kvg_bytes reply)
+{
+    return seek_rows(&reply, 1) && load_person_is_in(request->key, reply);
+}
+
 static const load_framing FRAMING = {
     .greeting_bytes = 128, .measure = measure, .find_slot = find_slot};
 
@@ -224,5 +242,7 @@ const load_workload load_tarantool_workloads[] = {
     {"tarantool-update", &FRAMING, 0, write_update, check_counted},
     {"tarantool-range", &FRAMING, RANGE_ROWS - 1, write_range, check_range},
     {"tarantool-lua", &FRAMING, 0, write_lua, check_counted},
+    {"tarantool-person-get", &FRAMING, 0, write_get, check_person},
+    {"tarantool-person-put", &FRAMING, 0, write_person, check_person},
     {0},
 };

@@ -75,11 +75,13 @@ bool kvg_fdb_is_tuple(kvg_bytes bytes)
 void kvg_fdb_tuple_put_string(kvg_buffer *out, kvg_fdb_tuple_type type, kvg_bytes content)
 {
     kvg_buffer_put_byte(out, (uint8_t)type);
-    for (size_t i = 0; i < content.size; i++) {
-        kvg_buffer_put_byte(out, content.data[i]);
-        if (content.data[i] == 0)
-            kvg_buffer_put_byte(out, KVG_FDB_TUPLE_ESCAPE);
+    for (const uint8_t *zero; content.size > 0 && (zero = memchr(content.data, 0, content.size));) {
+        const size_t size = (size_t)(zero - content.data) + 1;
+        kvg_buffer_put(out, kvg_bytes_of(content.data, size));
+        kvg_buffer_put_byte(out, KVG_FDB_TUPLE_ESCAPE);
+        content = kvg_bytes_after(content, size);
     }
+    kvg_buffer_put(out, content);
     kvg_buffer_put_byte(out, 0);
 }
 

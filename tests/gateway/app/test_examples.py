@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -141,6 +142,21 @@ def test_the_configuration_with_accounts(folder):
             assert served.riak("PUT", key, "v")[0] == 403
             assert served.riak("PUT", key, "v", app)[0] == 204
             assert served.riak("GET", key)[0] == anonymous_status
+
+
+def test_the_shared_collection_is_written_by_one_protocol_and_read_by_three(folder):
+    path = on_free_ports((ROOT / "conf/shared.yaml").read_text(), folder)
+    script = shutil.copy(ROOT / "conf/shared.py", folder)
+    library = {"LD_LIBRARY_PATH": str(KVGATE.parents[1] / "lib"), **sanitizer_environment()}
+    with running(folder, "serve", path) as served:
+        command = [sys.executable, script, str(served.ports["admin"])]
+        said = subprocess.check_output(command, text=True, env=os.environ | library, timeout=60)
+    assert [" ".join(line.split()) for line in said.strip().splitlines()] == [
+        "Tarantool wrote [1, 'Ada', 1]",
+        'Riak reads {"id": 1, "name": "Ada", "visits": 1}',
+        "Aerospike reads {'id': 1, 'name': 'Ada', 'visits': 1}",
+        "FoundationDB reads ('people', 1) = ('Ada', 1)",
+    ]
 
 
 def test_every_example_is_valid_and_draws_no_warning(folder):
