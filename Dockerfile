@@ -14,6 +14,6 @@ USER kvgate
 WORKDIR /var/lib/kvgate
 # A mapped port does not arrive on loopback. Only `kvgate dev` reads this.
 ENV KVGATE_DEV_PUBLIC=1
-EXPOSE 3000 3301 4500 8080 8087 8098
+EXPOSE 3000 3301 4500 8070 8080 8087 8098
 ENTRYPOINT ["kvgate"]
 CMD ["dev"]

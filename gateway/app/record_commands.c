@@ -175,6 +175,7 @@ static bool run_trace(const kvg_arguments *given, kvg_error *err)
     "    tarantool/SPACE              42, alice or '[42, \"alice\"]'\n"                            \
     "    aerospike/NAMESPACE/SET      42, alice, '\"42\"' or digest:HEX\n"                         \
     "    riak/TYPE/BUCKET, fdb/NAME   text, with \\xNN for any other byte\n"                       \
+    "    things/SITE                  a thing's name\n"                                            \
     "\nPut -- before one that starts with a dash."
 
 #define LIMIT_OPTIONS                                                                              \

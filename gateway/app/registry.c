@@ -15,16 +15,17 @@
 #include "protocols/riak/riak.h"
 #include "protocols/tarantool/model/lens.h"
 #include "protocols/tarantool/tarantool.h"
+#include "protocols/things/model/thing.h"
+#include "protocols/things/things.h"
 
 static const kvg_protocol *const PROTOCOLS[] = {
-    &kvg_tarantool_protocol,
-    &kvg_riak_protocol,
-    &kvg_aerospike_protocol,
-    &kvg_fdb_protocol,
+    &kvg_tarantool_protocol, &kvg_riak_protocol,   &kvg_aerospike_protocol,
+    &kvg_fdb_protocol,       &kvg_things_protocol,
 };
 
 const kvg_lens *const kvg_app_lenses[] = {&kvg_tnt_lens, &kvg_riak_lens,   &kvg_as_lens,
-                                          &kvg_fdb_lens, &kvg_shared_lens, NULL};
+                                          &kvg_fdb_lens, &kvg_shared_lens, &kvg_things_lens,
+                                          NULL};
 
 static bool compile_shared(kvg_bytes definition, kvg_schema **out, kvg_error *err)
 {

@@ -51,6 +51,14 @@ kvg_bytes kvg_text_next_item(kvg_bytes *rest, char separator)
     return item;
 }
 
+bool kvg_text_is_utf8(kvg_bytes text)
+{
+    UChar32 character = 0;
+    for (size_t next = 0; next < text.size && character >= 0;)
+        U8_NEXT(text.data, next, text.size, character);
+    return character >= 0;
+}
+
 bool kvg_text_read_number(kvg_bytes text, uint64_t *out)
 {
     *out = 0;

@@ -19,6 +19,8 @@ kvg_bytes kvg_text_cut(kvg_bytes *rest, char separator);
 /* The same, without the blanks around it. */
 kvg_bytes kvg_text_next_item(kvg_bytes *rest, char separator);
 
+bool kvg_text_is_utf8(kvg_bytes text);
+
 /* Decimal digits alone. A number too large for *out reads as UINT64_MAX. */
 bool kvg_text_read_number(kvg_bytes text, uint64_t *out);
 

@@ -134,7 +134,6 @@ static const char *const *name_prefixes(kvg_config *config, kvg_error *err)
 /* A mistyped pattern would match nothing, and its collections would quietly take a later route. */
 static bool check_pattern(const kvg_setting *pattern, const char *const *prefixes, kvg_error *err)
 {
-    static const char *const UNBUILT_PREFIXES[] = {"things/", NULL};
     for (size_t i = 0; prefixes[i] != NULL; i++) {
         if (kvg_pattern_reaches(kvg_text(pattern->text), kvg_text(prefixes[i])))
             return true;
@@ -142,11 +141,6 @@ static bool check_pattern(const kvg_setting *pattern, const char *const *prefixe
     char first_word[64] = "";
     strncat(first_word, pattern->text,
             KVG_MIN(strcspn(pattern->text, "/") + 1, sizeof first_word - 1));
-    kvg_setting start = *pattern;
-    start.text = first_word;
-    start.key = NULL;
-    if (!kvg_config_refuse_unbuilt(&start, UNBUILT_PREFIXES, err))
-        return false;
 
     const char *nearest = kvg_setting_nearest(first_word, prefixes);
     if (nearest != NULL)

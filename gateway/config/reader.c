@@ -1,17 +1,4 @@
-#include <strings.h>
-
 #include "gateway/config/reader_internal.h"
-
-bool kvg_config_refuse_unbuilt(const kvg_setting *word, const char *const *unbuilt, kvg_error *err)
-{
-    for (; word->kind == KVG_SETTING_SCALAR && *unbuilt != NULL; unbuilt++) {
-        if (strcasecmp(word->text, *unbuilt) == 0)
-            return kvg_setting_fail(word, err, "%s%s\"%s\" is not implemented in this version",
-                                    word->key != NULL ? word->key->text : "",
-                                    word->key != NULL ? " " : "", *unbuilt);
-    }
-    return true;
-}
 
 static bool fail_missing(const kvg_setting *map, const char *key, const char *example,
                          kvg_error *err)

@@ -4,9 +4,6 @@
 
 #include "gateway/config/config.h"
 
-/* Fails if `word` is a scalar that `unbuilt`, a list that ends with NULL, has in any letter case.
- */
-bool kvg_config_refuse_unbuilt(const kvg_setting *word, const char *const *unbuilt, kvg_error *err);
 /* The member `key` of `map`. If it is missing or has no content, fails and shows `example`. */
 bool kvg_config_require(const kvg_setting *map, const char *key, const char *example,
                         const kvg_setting **out, kvg_error *err);

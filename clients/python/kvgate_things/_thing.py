@@ -1,0 +1,168 @@
+"""A thing, whose properties are its attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from ._site import Site
+
+
+@dataclass(frozen=True)
+class Save:
+    creator: str
+    date: datetime
+    comment: str
+
+    @staticmethod
+    def _members(sent: dict[str, Any]) -> tuple[str, datetime, str]:
+        return sent["creator"], datetime.fromisoformat(sent["date"]), sent["comment"]
+
+
+@dataclass(frozen=True)
+class Version(Save):
+    version: int
+    action: str  # "save", "delete" or "expire".
+    thing: Thing | None  # As that version left it.
+
+
+class Thing:
+    """A copy of one version, which nothing but its own methods changes.
+
+    A property whose name is one of the members below, or starts with an underscore, is reached as
+    `thing["name"]`. A subclass can annotate its properties, for a type checker.
+    """
+
+    def __init__(self, site: Site, sent: dict[str, Any]) -> None:
+        """Things come from a Site."""
+        self._site, self._sent = site, sent
+
+    @property
+    def name(self) -> str:
+        return str(self._sent["name"])
+
+    @property
+    def kind(self) -> str:
+        return str(self._sent["kind"])
+
+    @kind.setter
+    def kind(self, kind: str) -> None:
+        self._sent["kind"] = kind
+
+    @property
+    def version(self) -> int:
+        """0 until it is saved, and once it is deleted."""
+        return int(self._sent["version"])
+
+    @property
+    def creator(self) -> str:
+        """Who saved it first."""
+        return str(self._once_saved("creator"))
+
+    @property
+    def date(self) -> datetime:
+        """When it was first saved."""
+        return datetime.fromisoformat(self._once_saved("date"))
+
+    @property
+    def saved(self) -> Save:
+        """The save that made this version."""
+        return Save(*Save._members(self._once_saved("saved")))
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        properties: dict[str, Any] = self._sent["properties"]
+        return properties
+
+    def _once_saved(self, member: str) -> Any:
+        if member not in self._sent:
+            raise AttributeError(member)
+        return self._sent[member]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if hasattr(type(self), name):
+            raise AttributeError(f"{self!r} has no {name} until it is saved")
+        if name not in self.properties:
+            raise AttributeError(f"{self!r} has no property {name!r}")
+        return self.properties[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        member = getattr(type(self), name, None)
+        if name.startswith("_") or (isinstance(member, property) and member.fset):
+            super().__setattr__(name, value)
+        elif hasattr(type(self), name):
+            raise AttributeError(f"{name} is a thing's own; for a property, set thing[{name!r}]")
+        else:
+            self.properties[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self.properties:
+            raise AttributeError(f"{self!r} has no property {name!r}")
+        del self.properties[name]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.properties[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.properties[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self.properties[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.properties
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.properties)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.properties]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Thing) and self._sent == other._sent
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name!r}>"
+
+    def save(
+        self,
+        *,
+        creator: str | None = None,
+        comment: str | None = None,
+        date: datetime | None = None,
+    ) -> Self:
+        """Makes a version, or raises Conflict if another has been made since this one.
+
+        The creator is by default the site's account. A new thing can be given an earlier `date`.
+        """
+        given = {"kind": self.kind, "properties": self.properties, "version": self.version}
+        self._sent = self._site._save(
+            self.name, given | {"creator": creator, "comment": comment}, date
+        )
+        return self
+
+    def reload(self) -> Self:
+        """Becomes the latest version, without what was set and not saved."""
+        self._sent = self._site.get(self.name)._sent
+        return self
+
+    def delete(self, *, creator: str | None = None, comment: str | None = None) -> None:
+        """Its versions stay. Raises Conflict as `save` does."""
+        given = {"version": self.version, "creator": creator, "comment": comment}
+        self._site._delete(self.name, given)
+        self._sent["version"] = 0
+
+    def versions(self) -> Iterator[Version]:
+        """Newest first."""
+        return self._site.versions(self.name)
+
+    def revert(self, to: int, *, creator: str | None = None, comment: str | None = None) -> Self:
+        """Saves that version again. Raises Conflict as `save` does."""
+        given = {"to": to, "version": self.version, "creator": creator, "comment": comment}
+        self._sent = self._site._revert(self.name, given) or self._sent | {"version": 0}
+        return self
