@@ -10,6 +10,7 @@ listen:
   riak_pb: 127.0.0.1:8087
   aerospike: 127.0.0.1:3000
   fdb: 127.0.0.1:4500
+  things: 127.0.0.1:8070
   admin: 127.0.0.1:8080 # The dashboard, /metrics and /api.
 
 # A password may be a hash from `kvgate hash-password`, or a variable from /etc/kvgate/environment.

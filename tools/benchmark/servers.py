@@ -20,6 +20,7 @@ LISTENERS = {
     "aerospike": "aerospike",
     "riak": "riak_http",
     "riak_pb": "riak_pb",
+    "things": "things",
 }
 START_TIMEOUT_S = 60
 SETTLE_TIMEOUT_S = 30
@@ -146,6 +147,7 @@ def kvgate(
     core: int,
     folder: Path,
     metered: bool = True,
+    history: bool = False,
 ) -> Iterator[Server]:
     """Everything is routed to the store named `bench`."""
     port = free_port()
@@ -153,7 +155,7 @@ def kvgate(
     config: dict[str, object] = {
         "listen": {LISTENERS[protocol]: f"127.0.0.1:{port}"} | admin,
         "stores": stores,
-        "routes": [{"match": "*", "store": "bench"}],
+        "routes": [{"match": "*", "store": "bench"} | ({"history": True} if history else {})],
     }
     if protocol == "tarantool":
         config["tarantool"] = {"init": str(HERE / "schema.lua")}

@@ -64,11 +64,11 @@ static bool check_constant(const load_request *request, kvg_bytes reply)
     return has_value(0, reply);
 }
 
-static const load_framing FRAMING = {.measure = measure};
+const load_framing load_http_framing = {.measure = measure};
 
 const load_workload load_http_workloads[] = {
-    {"riak-get", &FRAMING, 0, write_get, check_get},
-    {"riak-put", &FRAMING, 0, write_put, check_put},
-    {"h2o-floor", &FRAMING, 0, write_get, check_constant},
+    {"riak-get", &load_http_framing, 0, write_get, check_get},
+    {"riak-put", &load_http_framing, 0, write_put, check_put},
+    {"h2o-floor", &load_http_framing, 0, write_get, check_constant},
     {0},
 };

@@ -9,9 +9,9 @@
 #include "tools/loadgen/driver.h"
 #include "tools/loadgen/floor.h"
 
-static const load_workload *const WORKLOADS[] = {load_tarantool_workloads, load_aerospike_workloads,
-                                                 load_http_workloads,      load_riak_pb_workloads,
-                                                 load_redis_workloads,     load_floor_workloads};
+static const load_workload *const WORKLOADS[] = {
+    load_tarantool_workloads, load_aerospike_workloads, load_http_workloads, load_riak_pb_workloads,
+    load_redis_workloads,     load_things_workloads,    load_floor_workloads};
 
 static const char USAGE[] =
     "usage: kvgate-loadgen drive WORKLOAD PORT CONNECTIONS DEPTH RECORDS MILLISECONDS SEED\n"

@@ -25,10 +25,13 @@ typedef struct {
     bool (*check)(const load_request *request, kvg_bytes reply);
 } load_workload;
 
+extern const load_framing load_http_framing;
+
 /* Each list ends with a workload that has no name. */
 extern const load_workload load_tarantool_workloads[];
 extern const load_workload load_aerospike_workloads[];
 extern const load_workload load_http_workloads[];
 extern const load_workload load_riak_pb_workloads[];
+extern const load_workload load_things_workloads[];
 extern const load_workload load_redis_workloads[];
 extern const load_workload load_floor_workloads[];
