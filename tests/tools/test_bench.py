@@ -86,6 +86,15 @@ def test_shared_collections_have_their_figures(tmp_path):
     assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[3:])
 
 
+def test_things_and_history_have_their_figures(tmp_path):
+    options = ["--part=things", "--records=200", "--seconds=0.005", "--runs=1"]
+    command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
+    said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
+    rows = [line[2:-2].split(" | ") for line in said.splitlines() if line.startswith("| `")]
+    assert "| 20 things | 200 things | Ratio |" in said and len(rows) == 18
+    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[-3:])
+
+
 def test_a_proxy_is_compared_with_twemproxy():
     case, results = CASES[0], Results()
     results.samples[case, "twemproxy"] = [Sample(2e6, 1e3, 1)]

@@ -19,7 +19,7 @@ from tests.gateway.app.commands import kvgate, request
 from tests.protocols.fdb.launch import sanitizer_environment
 from tests.support.gateway import KVGATE, ROOT, free_port
 
-LISTENERS = ["tarantool", "riak_http", "riak_pb", "aerospike", "fdb", "admin"]
+LISTENERS = ["tarantool", "riak_http", "riak_pb", "aerospike", "fdb", "things", "admin"]
 PASSWORDS = {"APP_PASSWORD": "app: #1", "OPERATOR_PASSWORD": "op"}
 
 
@@ -157,6 +157,17 @@ def test_the_shared_collection_is_written_by_one_protocol_and_read_by_three(fold
         "Aerospike reads {'id': 1, 'name': 'Ada', 'visits': 1}",
         "FoundationDB reads ('people', 1) = ('Ada', 1)",
     ]
+
+
+def test_the_configuration_with_things_answers_its_own_commands(folder):
+    path = on_free_ports((ROOT / "conf/things.yaml").read_text(), folder)
+    commands = re.findall(r"^#   (curl (?:.*\\\n)?.*)", path.read_text(), re.M)
+    with running(folder, "serve", path) as served:
+        script = "\n".join(commands).replace("\n#", "\n")
+        script = re.sub(r"localhost:\d+", f"127.0.0.1:{served.ports['things']}", script)
+        said = subprocess.check_output(script, shell=True, text=True, timeout=60)
+    saved, page = map(json.loads, said.splitlines())
+    assert page["things"] == [saved]
 
 
 def test_every_example_is_valid_and_draws_no_warning(folder):
