@@ -86,6 +86,9 @@ struct kvg_review {
     bool evicts;
     /* A sentence on what the YAML lacks, and what to write. */
     void (*flag)(kvg_review *self, const char *format, ...) KVG_PRINTF(2);
+    /* Set by a store that has no `census`, as it needs the section to take one. */
+    kvg_census_entry *entries;
+    size_t entry_count;
 };
 
 struct kvg_upstream_calls {
@@ -97,7 +100,8 @@ struct kvg_upstream_calls {
 
     /* The rest is called on one loop, by one fiber at a time. */
 
-    /* All the server's collections. It is asked once for each round of comparisons. */
+    /* All the server's collections. It is asked once for each round of comparisons. NULL if the
+     * protocol's host has one. */
     bool (*census)(kvg_store *store, kvg_arena *arena, kvg_census_entry **out, size_t *count,
                    kvg_error *err);
     /* The next keys of a collection; none if the server lacks it. A listing may repeat keys, and

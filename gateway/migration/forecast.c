@@ -160,11 +160,14 @@ static bool survey_upstream(void *context, kvg_store *store, kvg_arena *arena, k
     forecast *self = context;
     const char *protocol = kvg_planned_traits(&self->plan->stores[self->route->store])->upstream_of;
     self->review = (kvg_review){kvg_setting_find(self->file, protocol), moves, self->route->ttl_us,
-                                self->route->evicts, flag};
-    kvg_census_entry *entries = NULL;
-    size_t count = 0;
+                                self->route->evicts, .flag = flag};
     if (!store->calls->probe(store, err) ||
-        !store->upstream->census(store, arena, &entries, &count, err) ||
+        !store->upstream->review(store, &self->review, arena, err))
+        return false;
+    kvg_census_entry *entries = self->review.entries;
+    size_t count = self->review.entry_count;
+    if ((store->upstream->census != NULL &&
+         !store->upstream->census(store, arena, &entries, &count, err)) ||
         (self->candidates = KVG_NEW(arena, candidate, count, err)) == NULL)
         return false;
     self->count = 0;
@@ -176,7 +179,7 @@ static bool survey_upstream(void *context, kvg_store *store, kvg_arena *arena, k
         self->total.bytes += entries[i].size.bytes;
     }
     qsort(self->candidates, self->count, sizeof(candidate), by_falling_size);
-    return store->upstream->review(store, &self->review, arena, err);
+    return true;
 }
 
 /* ---- What stands in the way ---- */
