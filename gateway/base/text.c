@@ -134,11 +134,24 @@ bool kvg_text_read_base64(kvg_bytes text, kvg_arena *arena, kvg_bytes *out, kvg_
            kvg_fail(err, KVG_INVALID, "it is not base64");
 }
 
+/* Whether eight bytes are all ASCII that JSON leaves as it is. */
+static bool is_plain(uint64_t word)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    return ((word | (word - ones * ' ') | ((word ^ ones * '"') - ones) |
+             ((word ^ ones * '\\') - ones)) &
+            ones * 0x80) == 0;
+}
+
 void kvg_text_put_json_string(kvg_buffer *out, kvg_bytes text)
 {
     kvg_buffer_put_byte(out, '"');
     size_t written = 0;
     for (size_t next = 0; next < text.size;) {
+        if (text.size - next >= sizeof(uint64_t) && is_plain(kvg_load_le64(text.data + next))) {
+            next += sizeof(uint64_t);
+            continue;
+        }
         const size_t start = next;
         UChar32 character;
         U8_NEXT(text.data, next, text.size, character);
