@@ -45,8 +45,8 @@ static bool scan(page *p, size_t limit, kvg_error *err)
 {
     const kvg_as_message *like = &p->errand.like;
     kvg_buffer out = kvg_buffer_in(p->errand.arena);
-    kvg_as_draft draft =
-        kvg_as_draft_begin(&out, &(kvg_as_message){.flags = KVG_AS_READ | KVG_AS_NO_BINS});
+    kvg_as_draft draft = kvg_as_draft_begin(
+        &out, &(kvg_as_message){.flags = KVG_AS_READ | KVG_AS_NO_BINS | KVG_AS_PARTITION_DONE});
     kvg_as_draft_field(&draft, KVG_AS_FIELD_NAMESPACE, like->namespace);
     if (like->set.size > 0)
         kvg_as_draft_field(&draft, KVG_AS_FIELD_SET, like->set);
@@ -61,7 +61,7 @@ static bool scan(page *p, size_t limit, kvg_error *err)
     kvg_bytes frame;
     p->listing->pairs = NULL;
     p->listing->count = 0;
-
+    p->errand.execution.patience_us = SILENCE_US;
     return kvg_as_draft_end(&draft, NULL, &frame, err) &&
            kvg_as_errand_scan(&p->errand, frame, err);
 }

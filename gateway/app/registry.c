@@ -1,5 +1,6 @@
 #include "gateway/app/registry.h"
 
+#include "backends/aerospike/aerospike.h"
 #include "backends/cache/cache.h"
 #include "backends/log/log.h"
 #include "backends/memory/memory.h"
@@ -41,8 +42,9 @@ static const kvg_model SHARED_MODEL = {.name = KVG_SHARED_MODEL,
                                        .index = kvg_shared_index};
 
 static const kvg_store_type *const STORE_TYPES[] = {
-    &kvg_memory_store_type,   &kvg_log_store_type,  &kvg_redis_store_type,
-    &kvg_postgres_store_type, &kvg_ring_store_type, &kvg_cache_store_type,
+    &kvg_memory_store_type,    &kvg_log_store_type,  &kvg_redis_store_type,
+    &kvg_postgres_store_type,  &kvg_ring_store_type, &kvg_cache_store_type,
+    &kvg_aerospike_store_type,
 };
 
 const kvg_registry kvg_app_registry = {

@@ -97,14 +97,20 @@ bool kvg_desk_call(kvg_engine *engine, const kvg_known_store *upstream, kvg_host
     return ok;
 }
 
-static bool leads_a_route(const kvg_engine *engine, const kvg_known_store *store)
+static bool leads_a_route(const kvg_engine *engine, const kvg_store *store)
 {
     const kvg_routing *routing = engine->routing;
     for (const kvg_route *at = routing->routes; at < routing->routes + routing->route_count; at++) {
-        if (kvg_route_upstream(engine, routing, at) == store)
+        const kvg_known_store *leader = kvg_route_upstream(engine, routing, at);
+        if (leader != NULL && leader->store == store)
             return true;
     }
     return false;
+}
+
+bool kvg_upstream_leads_any(const kvg_session *session, const kvg_store *upstream)
+{
+    return leads_a_route(session->engine, upstream);
 }
 
 /* Under a pin. */
@@ -114,7 +120,7 @@ static bool pull_from(kvg_engine *engine, const kvg_known_store *store, kvg_erro
     kvg_arena arena = {0};
     kvg_fiber_mutex_lock(&desk->mutex);
     const bool ok =
-        desk->host == NULL || !leads_a_route(engine, store) ||
+        desk->host == NULL || !leads_a_route(engine, store->store) ||
         kvg_desk_call(engine, store, desk->host->pull, &(kvg_upstream_job){.arena = &arena}, err);
     kvg_fiber_mutex_unlock(&desk->mutex);
     kvg_arena_free(&arena);

@@ -48,6 +48,8 @@ void kvg_upstream_leave(kvg_visit *visit);
 kvg_store *kvg_upstream_leading(const kvg_session *session, kvg_bytes name);
 /* The upstream that every name of the protocol is routed to, if one is and it leads; or NULL. */
 kvg_store *kvg_upstream_leading_all(const kvg_session *session);
+/* Whether the upstream leads any route. */
+bool kvg_upstream_leads_any(const kvg_session *session, const kvg_store *upstream);
 /* The upstream that the collection's writes flow back to, after the switch; or NULL. */
 kvg_store *kvg_upstream_following(const kvg_session *session, kvg_bytes name);
 /* Whether a migration away from an upstream has the collection, on either side of the switch. */

@@ -63,6 +63,8 @@ static bool configure(const kvg_setting *section, kvg_arena *arena, const void *
 static void stop(void *context)
 {
     kvg_as_service *service = context;
+    kvg_upstream_set_host(service->env.engine, &kvg_as_model, NULL);
+    kvg_as_host_free(&service->host);
     kvg_as_jobs_close(&service->jobs);
     kvg_as_indexes_close(&service->indexes);
     for (size_t i = 0; i < service->env.worker_count; i++)
@@ -94,6 +96,7 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     service->env = *env;
     service->settings = settings;
     kvg_as_indexes_open(&service->indexes, env->engine, settings);
+    kvg_as_host_init(&service->host);
     pthread_mutex_init(&service->jobs.lock, NULL);
     pthread_mutex_init(&service->bookmarks.lock, NULL);
     service->primary_login.lock = KVG_FIBER_MUTEX_INITIALIZER;
@@ -106,6 +109,7 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
         stop(service);
         return false;
     }
+    kvg_upstream_set_host(env->engine, &kvg_as_model, &service->host.base);
     *out = service;
     return true;
 }

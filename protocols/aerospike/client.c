@@ -8,7 +8,7 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/meter.h"
 #include "protocols/aerospike/model/particle.h"
-#include "protocols/aerospike/pipeline.h"
+#include "protocols/aerospike/upstream/proxy.h"
 
 enum { LOG_LINE_EVERY_US = 1000 * 1000, LOG_BURST_LINES = 20, DETAIL_TEXT_KEY = 2 };
 
@@ -100,13 +100,23 @@ bool kvg_as_client_drain(kvg_as_client *client, uint32_t patience_ms)
 
 /* ---- Requests ---- */
 
+static void end_visit(kvg_as_pipeline *pipeline)
+{
+    kvg_as_pipeline_flush(pipeline);
+    if (pipeline->client->visit.counted_in != NULL)
+        kvg_upstream_leave(&pipeline->client->visit);
+}
+
 static void serve_message(kvg_as_pipeline *pipeline, kvg_bytes body)
 {
     kvg_as_message request;
     kvg_error err;
     const bool valid = kvg_as_message_read(body, &request, &err);
     const bool is_batch = request.flags & KVG_AS_BATCH;
-    if (valid && !is_batch && kvg_as_message_has(&request, KVG_AS_FIELD_DIGEST)) {
+    if (valid && kvg_upstream_is_routed(pipeline->client->session) &&
+        kvg_as_proxy_serve(pipeline, &request))
+        return;
+    if (valid && kvg_as_message_is_single(&request)) {
         kvg_as_pipeline_add(pipeline, &request, 0);
         return;
     }
@@ -119,6 +129,7 @@ static void serve_message(kvg_as_pipeline *pipeline, kvg_bytes body)
         kvg_as_serve_background(pipeline->client, body, request.flags, pipeline->arena);
     else
         kvg_as_serve_scan(pipeline->client, &request, pipeline->arena);
+    end_visit(pipeline);
 }
 
 static bool check_frame_size(kvg_as_client *client, kvg_as_frame_type type, uint64_t size_bytes,
@@ -162,7 +173,7 @@ static void serve_frame(kvg_as_pipeline *pipeline, kvg_as_frame_type type, kvg_b
         serve_message(pipeline, body);
         return;
     }
-    kvg_as_pipeline_flush(pipeline);
+    end_visit(pipeline);
     if (type == KVG_AS_FRAME_INFO)
         kvg_as_serve_info(pipeline->client, body, pipeline->arena);
     else if (type == KVG_AS_FRAME_ADMIN)
@@ -205,7 +216,7 @@ static size_t serve(void *state, kvg_bytes input, kvg_arena *arena)
     kvg_session_enter(client->session);
     while (serve_next(&pipeline, &rest)) {
     }
-    kvg_as_pipeline_flush(&pipeline);
+    end_visit(&pipeline);
     kvg_session_leave(client->session);
     return input.size - rest.size;
 }

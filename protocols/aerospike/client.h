@@ -21,6 +21,7 @@ typedef struct {
     int fd;
     kvg_session *session;
     kvg_timer stall;
+    kvg_visit visit;  /* While an upstream is routed to, and requests are being served. */
     kvg_relay *relay; /* To the primary, once a write has been passed on. */
     uint8_t credential[KVG_AS_CREDENTIAL_BYTES]; /* That it logged in with. */
 } kvg_as_client;

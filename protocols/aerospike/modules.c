@@ -52,6 +52,14 @@ static bool read_library(kvg_session *session, kvg_as_library *library, kvg_erro
     return true;
 }
 
+bool kvg_as_module_check(kvg_as_udf_pool *pool, const kvg_as_module *module, kvg_error *err)
+{
+    return module->source.size <= KVG_AS_MAX_MODULE_BYTES
+               ? kvg_as_udf_check_syntax(pool, module, err)
+               : kvg_fail(err, KVG_TOO_LARGE, "a module may hold at most %d bytes",
+                          KVG_AS_MAX_MODULE_BYTES);
+}
+
 static bool check_room(const kvg_as_library *library, const kvg_as_module *module, kvg_error *err)
 {
     size_t count = 1, size_bytes = module->source.size;

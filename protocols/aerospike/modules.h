@@ -7,7 +7,7 @@
 
 #include "gateway/engine/engine.h"
 #include "gateway/net/fiber.h"
-#include "protocols/aerospike/udf/library.h"
+#include "protocols/aerospike/udf/udf.h"
 
 enum {
     KVG_AS_MAX_MODULE_BYTES = 1024 * 1024,
@@ -30,6 +30,9 @@ void kvg_as_modules_close(kvg_as_modules *modules);
 /* The present library, for the caller to release, or NULL. Raises *hold to cover it. Parks. */
 kvg_as_library *kvg_as_modules_acquire(kvg_as_modules *modules, kvg_hold *hold, kvg_arena *arena,
                                        kvg_error *err);
+
+/* Fails with KVG_TOO_LARGE, or as kvg_as_udf_check_syntax does. */
+bool kvg_as_module_check(kvg_as_udf_pool *pool, const kvg_as_module *module, kvg_error *err);
 
 /* Stores the module, or removes it if source.data is NULL. Checks no right. Parks. */
 bool kvg_as_modules_change(kvg_as_modules *modules, const kvg_as_module *module, kvg_hold *hold,

@@ -15,32 +15,10 @@ void kvg_as_pipeline_init(kvg_as_pipeline *pipeline, kvg_as_client *client, kvg_
     pipeline->frame = KVG_AS_NO_FRAME;
 }
 
-static bool is_udf(const kvg_as_message *request)
-{
-    return kvg_as_message_has(request, KVG_AS_FIELD_MODULE);
-}
-
-static bool writes(const kvg_as_message *request)
-{
-    return request->flags & KVG_AS_WRITE || is_udf(request);
-}
-
-/* Whether it can only act on a record that exists. */
-static bool needs_record(const kvg_as_message *request)
-{
-    return !is_udf(request) && (!(request->flags & KVG_AS_WRITE) || request->flags & KVG_AS_DELETE);
-}
-
-/* For a read. */
-static bool renews(const kvg_as_message *request)
-{
-    return request->ttl != KVG_AS_TTL_DEFAULT && request->ttl != KVG_AS_TTL_NEVER;
-}
-
 /* A digest alone identifies a record, so a client may leave the set out of a read or a delete. */
 static bool may_search_sets(const kvg_as_message *request)
 {
-    return request->set.size == 0 && needs_record(request);
+    return request->set.size == 0 && kvg_as_message_needs_record(request);
 }
 
 /* ---- Answering ---- */
@@ -60,7 +38,7 @@ static bool search_sets(kvg_as_pipeline *pipeline, kvg_as_message *request, kvg_
                         kvg_error *err)
 {
     kvg_session *session = pipeline->client->session;
-    const uint32_t right = writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ;
+    const uint32_t right = kvg_as_message_writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ;
     kvg_as_set_name name;
     kvg_as_sets sets;
     if (!kvg_as_set_name_make(pipeline->client->service->settings, request->namespace, request->set,
@@ -113,7 +91,8 @@ static bool put_success(kvg_as_pipeline *pipeline, const kvg_as_command *command
     kvg_as_reply reply = {.generation = kvg_as_generation(&result->record), .row = command->row};
     if (reply.generation != 0)
         reply.void_time = kvg_as_void_time(&result->record);
-    else if (result->written && is_udf(&command->request)) /* Its delete counts as a write. */
+    else if (result->written &&
+             kvg_as_message_is_udf(&command->request)) /* Its delete counts as a write. */
         reply.generation = kvg_as_generation(&result->old) % UINT16_MAX + 1;
 
     kvg_buffer *out = kvg_as_client_begin_frame(pipeline->client, &pipeline->frame);
@@ -195,7 +174,7 @@ static void answer(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *o
         !search_sets(pipeline, request, op, &err))
         op->result.error = &err;
     const kvg_error *failure = op->result.error;
-    if (failure == NULL && !op->result.found && needs_record(request))
+    if (failure == NULL && !op->result.found && kvg_as_message_needs_record(request))
         failure = &NO_RECORD;
 
     if (!pipeline->in_batch)
@@ -209,7 +188,7 @@ static void answer(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *o
         kvg_as_client_put_outcome(client, request->flags, (kvg_as_reply){.row = command->row},
                                   failure);
         note_failure(pipeline, failure);
-    } else if (op->kind == KVG_OP_GET && renews(request)) {
+    } else if (op->kind == KVG_OP_GET && kvg_as_message_renews(request)) {
         renew(pipeline, op, request->ttl);
     }
     op->result.error = NULL;
@@ -291,10 +270,10 @@ static bool plan_ops(kvg_as_command *command, kvg_op *op, kvg_error *err)
         request->key.size == 0 && command->filter == NULL;
     if (!(request->flags & KVG_AS_WRITE)) {
         op->kind = KVG_OP_GET;
-        op->flags =
-            kvg_as_operate_needs_value(request) || command->filter != NULL || renews(request)
-                ? 0
-                : KVG_OP_NO_VALUES;
+        op->flags = kvg_as_operate_needs_value(request) || command->filter != NULL ||
+                            kvg_as_message_renews(request)
+                        ? 0
+                        : KVG_OP_NO_VALUES;
     } else if (request->flags & KVG_AS_DELETE && unconditional) {
         op->kind = KVG_OP_DELETE;
     } else {
@@ -346,7 +325,8 @@ static bool plan_request(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg
         return kvg_fail(err, KVG_INVALID, "a digest has %d bytes", KVG_AS_DIGEST_BYTES);
     op->key = kvg_as_key_of_digest(request->digest.data, command->key);
     return plan_filter(pipeline, command, err) &&
-           (is_udf(request) ? plan_udf(pipeline, command, op, err) : plan_ops(command, op, err));
+           (kvg_as_message_is_udf(request) ? plan_udf(pipeline, command, op, err)
+                                           : plan_ops(command, op, err));
 }
 
 /* Leaves op->collection NULL if the set does not exist, and the request would not create it. */
@@ -356,19 +336,21 @@ static bool find_set(kvg_as_pipeline *pipeline, const kvg_as_message *request,
     kvg_session *session = pipeline->client->session;
     const kvg_bytes set = kvg_as_set_name_bytes(name);
     /* Not even a delete is answered from what a replica has, which may be behind. */
-    if (writes(request) && !kvg_cluster_is_primary(pipeline->client->service->env.engine))
+    if (kvg_as_message_writes(request) &&
+        !kvg_cluster_is_primary(pipeline->client->service->env.engine))
         return kvg_session_require(session, set, KVG_RIGHT_WRITE, err) &&
                kvg_fail(err, KVG_READ_ONLY, "this node is a replica");
 
     const kvg_collection_info *info = kvg_catalog_find(session, set);
     if (info == NULL &&
-        !kvg_session_require(session, set, writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ, err))
+        !kvg_session_require(
+            session, set, kvg_as_message_writes(request) ? KVG_RIGHT_WRITE : KVG_RIGHT_READ, err))
         return false;
     pipeline->set_is_settled = request->set.size > 0;
     if ((info == NULL || request->set.size == 0) && !may_search_sets(request) &&
         !check_in_no_other_set(pipeline, name, op->key, err))
         return false;
-    if (info == NULL && needs_record(request))
+    if (info == NULL && kvg_as_message_needs_record(request))
         return true;
     if (info == NULL) {
         if (!kvg_catalog_ensure(session, set, pipeline->arena, &info, err))
@@ -396,11 +378,12 @@ static bool plan(kvg_as_pipeline *pipeline, kvg_as_command *command, kvg_op *op,
     *op = (kvg_op){0};
     const bool knows_set = follows_in_same_set(pipeline, request);
     kvg_as_set_name name;
-    if (!knows_set && !(kvg_as_set_name_make(pipeline->client->service->settings,
-                                             request->namespace, request->set, &name, err) &&
-                        (!is_udf(request) || kvg_session_require(pipeline->client->session,
-                                                                 kvg_as_set_name_bytes(&name),
-                                                                 KVG_RIGHT_EXECUTE, err))))
+    if (!knows_set &&
+        !(kvg_as_set_name_make(pipeline->client->service->settings, request->namespace,
+                               request->set, &name, err) &&
+          (!kvg_as_message_is_udf(request) ||
+           kvg_session_require(pipeline->client->session, kvg_as_set_name_bytes(&name),
+                               KVG_RIGHT_EXECUTE, err))))
         return false;
     if (!plan_request(pipeline, command, op, err))
         return false;
@@ -413,8 +396,9 @@ void kvg_as_pipeline_add(kvg_as_pipeline *pipeline, const kvg_as_message *reques
 {
     /* A search of the sets, like a batch's stop at an error, happens only once the whole group has
      * run. A write that could overtake either, or be overtaken, runs alone. */
-    const bool alone = writes(request) && (pipeline->searches_sets || pipeline->stops_at_error ||
-                                           may_search_sets(request));
+    const bool alone =
+        kvg_as_message_writes(request) &&
+        (pipeline->searches_sets || pipeline->stops_at_error || may_search_sets(request));
     if (alone)
         kvg_as_pipeline_flush(pipeline);
 
@@ -435,7 +419,8 @@ void kvg_as_pipeline_add(kvg_as_pipeline *pipeline, const kvg_as_message *reques
         return;
     }
     pipeline->searches_sets |= may_search_sets(request);
-    pipeline->wants_all_copies |= writes(request) && !(request->flags & KVG_AS_COMMIT_MASTER);
+    pipeline->wants_all_copies |=
+        kvg_as_message_writes(request) && !(request->flags & KVG_AS_COMMIT_MASTER);
     if (++pipeline->count == KVG_BATCH_OPS || alone)
         kvg_as_pipeline_flush(pipeline);
 }

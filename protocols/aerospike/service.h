@@ -7,6 +7,7 @@
 #include "protocols/aerospike/query/indexes.h"
 #include "protocols/aerospike/query/jobs.h"
 #include "protocols/aerospike/udf/udf.h"
+#include "protocols/aerospike/upstream/host.h"
 #include "protocols/aerospike/wire/admin.h"
 
 enum { KVG_AS_MAX_NAMESPACES = 32, KVG_AS_SECRET_BYTES = 32 };
@@ -38,6 +39,7 @@ typedef struct {
     kvg_as_jobs jobs;
     kvg_as_bookmarks bookmarks;
     kvg_as_primary_login primary_login;
+    kvg_as_host host;
     uint8_t token_secret[KVG_AS_SECRET_BYTES]; /* New at each start, which ends all logins. */
     _Atomic uint64_t next_log_us;
     kvg_as_worker workers[]; /* As in env.workers. */

@@ -6,6 +6,7 @@
 
 typedef struct {
     kvg_as_client *client;
+    kvg_bytes line; /* The whole command. */
     kvg_bytes name;
     kvg_bytes arguments; /* What follows the name's colon or slash. */
     kvg_arena *arena;
@@ -14,6 +15,9 @@ typedef struct {
 
 /* Appends the answer, which has no tab or newline. May park. A failure replaces what it wrote. */
 typedef bool kvg_as_info_handler(const kvg_as_info_call *call, kvg_error *err);
+
+/* relay.c: has an upstream answer the command if it is one's to, and otherwise runs `own`. */
+bool kvg_as_info_relay(const kvg_as_info_call *call, kvg_as_info_handler *own, kvg_error *err);
 
 /* cluster.c */
 kvg_as_info_handler kvg_as_info_node, kvg_as_info_cluster_name, kvg_as_info_cluster_stable,
@@ -30,6 +34,9 @@ kvg_bytes kvg_as_info_namespace_argument(const kvg_as_info_call *call);
 /* udfs.c */
 kvg_as_info_handler kvg_as_info_udf_put, kvg_as_info_udf_remove, kvg_as_info_udf_list,
     kvg_as_info_udf_get;
+/* Fails unless the client has `right`, which is `level`, on every set there is or will be. */
+bool kvg_as_info_require_everywhere(const kvg_as_info_call *call, uint32_t right, const char *level,
+                                    kvg_error *err);
 
 /* indexes.c */
 kvg_as_info_handler kvg_as_info_index_create, kvg_as_info_index_delete, kvg_as_info_index_exists,

@@ -177,7 +177,8 @@ static bool put_index(const kvg_as_info_call *call, const kvg_as_named_index *in
     /* asbackup knows this one only in capitals. */
     put_part(call->out, "set", index->set.size > 0 ? index->set : KVG_LITERAL("NULL"), false);
     put_part(call->out, "bin", spec.bin, false);
-    kvg_as_index_put_kind(call->out, &spec, ':');
+    kvg_buffer_printf(call->out, ":type=%s:indextype=%s", kvg_as_index_type_name(spec.type),
+                      kvg_as_index_parts_name(spec.parts));
     put_part(call->out, "context", spec.context, true);
     put_part(call->out, "exp", spec.expression, true);
     kvg_buffer_printf(call->out, ":state=%s;", state_at(percent));

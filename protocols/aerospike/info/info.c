@@ -94,8 +94,7 @@ static bool list_commands(const kvg_as_info_call *call, kvg_error *err)
 }
 
 /* Clients go on to ask any node about a change, so it is answered once the replicas have it. */
-static bool run_change(const command *known, const kvg_as_info_call *call, kvg_bytes line,
-                       kvg_error *err)
+static bool run_change(const command *known, const kvg_as_info_call *call, kvg_error *err)
 {
     kvg_engine *engine = call->client->service->env.engine;
     const size_t start = call->out->size;
@@ -110,35 +109,36 @@ static bool run_change(const command *known, const kvg_as_info_call *call, kvg_b
     kvg_bytes answer;
     if (err->code != KVG_READ_ONLY ||
         kvg_as_info_argument(call->arguments, KVG_AS_FORWARDED_ARGUMENT).size > 0 ||
-        !kvg_as_forward_info(call->client, line, call->arena, &answer, err))
+        !kvg_as_forward_info(call->client, call->line, call->arena, &answer, err))
         return false;
     call->out->size = start;
     kvg_buffer_put(call->out, answer);
     return true;
 }
 
-static bool run_command(kvg_as_info_call call, kvg_bytes line, kvg_error *err)
+static bool run_own(const kvg_as_info_call *call, kvg_error *err)
 {
-    if (!kvg_as_client_is_admitted(call.client))
-        return kvg_fail(err, KVG_DENIED, "not authenticated");
-    size_t size = 0;
-    while (size < line.size && line.data[size] != ':' && line.data[size] != '/')
-        size++;
-    call.name = kvg_bytes_of(line.data, size);
-    call.arguments = kvg_bytes_after(line, KVG_MIN(size + 1, line.size));
-
     for (const command *known = COMMANDS; known < COMMANDS + KVG_COUNT(COMMANDS); known++) {
-        if (!kvg_bytes_equal(kvg_text(known->name), call.name))
+        if (!kvg_bytes_equal(kvg_text(known->name), call->name))
             continue;
         if (known->unsupported != NULL)
             return kvg_as_fail_unsupported(err, known->unsupported);
         if (known->handler != NULL)
-            return known->changes ? run_change(known, &call, line, err)
-                                  : known->handler(&call, err);
-        kvg_buffer_put(call.out, kvg_text(known->text));
+            return known->changes ? run_change(known, call, err) : known->handler(call, err);
+        kvg_buffer_put(call->out, kvg_text(known->text));
         return true;
     }
     return kvg_fail(err, KVG_INVALID, "unrecognized command");
+}
+
+static bool run_command(kvg_as_info_call call, kvg_bytes line, kvg_error *err)
+{
+    if (!kvg_as_client_is_admitted(call.client))
+        return kvg_fail(err, KVG_DENIED, "not authenticated");
+    call.line = call.arguments = line;
+    call.name = kvg_as_info_cut_name(&call.arguments);
+    return kvg_upstream_is_routed(call.client->session) ? kvg_as_info_relay(&call, run_own, err)
+                                                        : run_own(&call, err);
 }
 
 static void put_error(const kvg_as_info_call *call, const kvg_error *err)

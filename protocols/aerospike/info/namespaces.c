@@ -30,6 +30,39 @@ bool kvg_as_info_namespaces(const kvg_as_info_call *call, kvg_error *err)
     return true;
 }
 
+static void count_set(const kvg_as_info_call *call, const kvg_as_set_name *asked, kvg_bytes set,
+                      kvg_table_size size, bool lists, kvg_table_size *total)
+{
+    total->records += size.records;
+    total->bytes += size.bytes;
+    if (lists && set.size > asked->set_at)
+        kvg_buffer_printf(call->out,
+                          "ns=%.*s:set=%.*s:objects=%" PRIu64
+                          ":tombstones=0:data_used_bytes=%" PRIu64 ":truncating=false;",
+                          KVG_PRINT(kvg_as_set_name_namespace(asked)),
+                          KVG_PRINT(kvg_bytes_after(set, asked->set_at)), size.records, size.bytes);
+}
+
+static bool measure_upstream(const kvg_as_info_call *call, kvg_store *upstream,
+                             const kvg_as_set_name *asked, bool lists, kvg_table_size *total,
+                             kvg_error *err)
+{
+    kvg_session *session = call->client->session;
+    const kvg_bytes name = kvg_as_set_name_bytes(asked);
+    kvg_census_entry *sets = NULL;
+    size_t count = 0;
+    if (kvg_upstream_leads_any(session, upstream) &&
+        !upstream->upstream->census(upstream, call->arena, &sets, &count, err))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if ((asked->size > asked->set_at ? kvg_bytes_equal : kvg_bytes_start_with)(sets[i].name,
+                                                                                   name) &&
+            kvg_upstream_leading(session, sets[i].name) == upstream &&
+            kvg_session_rights(session, sets[i].name) & KVG_RIGHT_READ)
+            count_set(call, asked, sets[i].name, sets[i].size, lists, total);
+    return true;
+}
+
 /* Adds up the sizes of the set, or of all the namespace's, and with `lists` tells of each. */
 static bool measure(const kvg_as_info_call *call, kvg_bytes namespace, kvg_bytes set, bool lists,
                     kvg_table_size *total, kvg_error *err)
@@ -43,20 +76,17 @@ static bool measure(const kvg_as_info_call *call, kvg_bytes namespace, kvg_bytes
     for (size_t i = 0; i < sets.count; i++) {
         const kvg_collection_info *info = sets.items[i];
         kvg_table_size size;
-        if (!(kvg_session_rights(session, info->name) & KVG_RIGHT_READ))
+        if (!(kvg_session_rights(session, info->name) & KVG_RIGHT_READ) ||
+            kvg_upstream_leading(session, info->name) != NULL)
             continue;
         if (!kvg_catalog_measure(session, info->collection, &size, err))
             return false;
-        total->records += size.records;
-        total->bytes += size.bytes;
-        if (lists && info->name.size > name.set_at)
-            kvg_buffer_printf(call->out,
-                              "ns=%.*s:set=%.*s:objects=%" PRIu64
-                              ":tombstones=0:data_used_bytes=%" PRIu64 ":truncating=false;",
-                              KVG_PRINT(namespace),
-                              KVG_PRINT(kvg_bytes_after(info->name, name.set_at)), size.records,
-                              size.bytes);
+        count_set(call, &name, info->name, size, lists, total);
     }
+    kvg_store *upstream;
+    for (size_t i = 0; (upstream = kvg_upstream_at(session, i)) != NULL; i++)
+        if (!measure_upstream(call, upstream, &name, lists, total, err))
+            return false;
     return true;
 }
 

@@ -9,8 +9,8 @@
 enum { MAX_FILE_NAME_BYTES = 128 };
 
 /* A module can be called on any set, so rights on some of them are not enough. */
-static bool require_everywhere(const kvg_as_info_call *call, uint32_t right, const char *level,
-                               kvg_error *err)
+bool kvg_as_info_require_everywhere(const kvg_as_info_call *call, uint32_t right, const char *level,
+                                    kvg_error *err)
 {
     return kvg_session_rights_everywhere(call->client->session) & right ||
            kvg_fail(err, KVG_DENIED, "this takes the level %s on aerospike/*", level);
@@ -64,7 +64,7 @@ bool kvg_as_info_udf_put(const kvg_as_info_call *call, kvg_error *err)
     const kvg_bytes content = kvg_as_info_argument(call->arguments, "content");
     const kvg_bytes language = kvg_as_info_argument(call->arguments, "udf-type");
     kvg_as_module module;
-    if (!require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err) ||
+    if (!kvg_as_info_require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err) ||
         !read_module_name(call, &module.name, err))
         return false;
     if (language.size > 0 && !kvg_bytes_equal(language, KVG_LITERAL("LUA")))
@@ -73,10 +73,7 @@ bool kvg_as_info_udf_put(const kvg_as_info_call *call, kvg_error *err)
         return kvg_fail(err, KVG_INVALID, "the module is empty");
     if (!kvg_text_read_base64(content, call->arena, &module.source, err))
         return false;
-    if (module.source.size > KVG_AS_MAX_MODULE_BYTES)
-        return kvg_fail(err, KVG_TOO_LARGE, "a module may hold at most %d bytes",
-                        KVG_AS_MAX_MODULE_BYTES);
-    if (kvg_as_udf_check_syntax(&call->client->worker->udfs, &module, err))
+    if (kvg_as_module_check(&call->client->worker->udfs, &module, err))
         return change(call, &module, err);
     if (err->code == KVG_PROTOCOL)
         put_syntax_error(call->out, module.name, err->message);
@@ -86,7 +83,7 @@ bool kvg_as_info_udf_put(const kvg_as_info_call *call, kvg_error *err)
 bool kvg_as_info_udf_remove(const kvg_as_info_call *call, kvg_error *err)
 {
     kvg_as_module module = {0};
-    if (!require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err))
+    if (!kvg_as_info_require_everywhere(call, KVG_RIGHT_ADMIN, "admin", err))
         return false;
     if (read_module_name(call, &module.name, err))
         return change(call, &module, err);
@@ -120,7 +117,7 @@ bool kvg_as_info_udf_list(const kvg_as_info_call *call, kvg_error *err)
 bool kvg_as_info_udf_get(const kvg_as_info_call *call, kvg_error *err)
 {
     kvg_bytes name;
-    if (!require_everywhere(call, KVG_RIGHT_READ, "read", err))
+    if (!kvg_as_info_require_everywhere(call, KVG_RIGHT_READ, "read", err))
         return false;
     if (!read_module_name(call, &name, err)) {
         kvg_buffer_put(call->out, NOT_FOUND);

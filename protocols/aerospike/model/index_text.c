@@ -74,13 +74,17 @@ bool kvg_as_index_read_listing(kvg_bytes item, kvg_arena *arena, kvg_as_named_in
     return kvg_as_index_spec_encode(&spec, arena, &out->spec, err);
 }
 
-void kvg_as_index_put_kind(kvg_buffer *out, const kvg_as_index_spec *spec, char separator)
+const char *kvg_as_index_type_name(kvg_as_type type)
 {
-    size_t type = 0;
-    while (type + 1 < KVG_COUNT(TYPES) && TYPES[type].type != spec->type)
-        type++;
-    kvg_buffer_printf(out, "%ctype=%s%cindextype=%s", separator, TYPES[type].name, separator,
-                      PARTS[spec->parts]);
+    size_t at = 0;
+    while (at + 1 < KVG_COUNT(TYPES) && TYPES[at].type != type)
+        at++;
+    return TYPES[at].name;
+}
+
+const char *kvg_as_index_parts_name(kvg_as_index_parts parts)
+{
+    return PARTS[parts];
 }
 
 /* ---- Records ---- */

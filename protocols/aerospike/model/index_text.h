@@ -25,8 +25,8 @@ bool kvg_as_index_read_command(kvg_bytes arguments, kvg_arena *arena, kvg_as_ind
                                kvg_error *err);
 bool kvg_as_index_read_listing(kvg_bytes item, kvg_arena *arena, kvg_as_named_index *out,
                                kvg_error *err);
-/* Appends ":type=...:indextype=...", with `separator` for the colons. */
-void kvg_as_index_put_kind(kvg_buffer *out, const kvg_as_index_spec *spec, char separator);
+const char *kvg_as_index_type_name(kvg_as_type type);
+const char *kvg_as_index_parts_name(kvg_as_index_parts parts);
 
 bool kvg_as_index_key(kvg_bytes namespace, kvg_bytes name, kvg_arena *arena, kvg_bytes *out,
                       kvg_error *err);

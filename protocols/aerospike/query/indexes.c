@@ -254,6 +254,7 @@ static void build(void *argument)
             kvg_error no_memory;
             if (!kvg_as_system_begin(indexes->engine, &told_to_nobody, &system, &no_memory))
                 break;
+            kvg_session_use_copy(system);
             build_namespace(indexes, system, indexes->settings->namespaces[i], kvg_fiber_arena());
             kvg_as_system_end(system);
             kvg_arena_reset(kvg_fiber_arena());

@@ -33,7 +33,8 @@ void kvg_as_op_put(kvg_buffer *out, const kvg_as_op *op);
 
 #define KVG_AS_FIELD_BIT(type) (UINT64_C(1) << (type))
 
-/* In a scan's answer: the message is about the partition that its generation names. */
+/* In a scan's answer: the message is about the partition that its generation names. A server
+ * refuses a scan that lacks it, as that client would wait for one about every partition. */
 enum { KVG_AS_PARTITION_DONE = 1 << 18 };
 
 /* One message from a server. It borrows from the frame. */

@@ -86,6 +86,16 @@ uint64_t kvg_as_message_number(const kvg_as_message *message, kvg_as_field_type 
                              : 0;
 }
 
+bool kvg_as_message_check_distinct(const kvg_as_message *message, kvg_error *err)
+{
+    kvg_bytes rest = message->fields, data;
+    uint64_t seen = 0;
+    for (uint8_t type; next_field(&rest, &type, &data); seen |= (uint64_t)(type < 64) << type % 64)
+        if (type < 64 && seen >> type & 1)
+            return kvg_fail(err, KVG_INVALID, "the request has two fields of type %d", type);
+    return true;
+}
+
 bool kvg_as_message_check_features(const kvg_as_message *message, kvg_error *err)
 {
     if (message->flags & KVG_AS_TRANSACTION_STEP ||

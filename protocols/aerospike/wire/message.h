@@ -129,6 +129,29 @@ kvg_bytes kvg_as_message_field(const kvg_as_message *message, kvg_as_field_type 
 /* A field of 1, 4 or 8 bytes as a number; 0 if there is none. */
 uint64_t kvg_as_message_number(const kvg_as_message *message, kvg_as_field_type type);
 
+static inline bool kvg_as_message_is_udf(const kvg_as_message *request)
+{
+    return kvg_as_message_has(request, KVG_AS_FIELD_MODULE);
+}
+
+static inline bool kvg_as_message_writes(const kvg_as_message *request)
+{
+    return request->flags & KVG_AS_WRITE || kvg_as_message_is_udf(request);
+}
+
+/* Whether it can only act on a record that exists. */
+static inline bool kvg_as_message_needs_record(const kvg_as_message *request)
+{
+    return !kvg_as_message_is_udf(request) &&
+           (!(request->flags & KVG_AS_WRITE) || request->flags & KVG_AS_DELETE);
+}
+
+/* For a read: whether it may renew the TTL. */
+static inline bool kvg_as_message_renews(const kvg_as_message *request)
+{
+    return request->ttl != KVG_AS_TTL_DEFAULT && request->ttl != KVG_AS_TTL_NEVER;
+}
+
 /* Whether it is about one record. */
 static inline bool kvg_as_message_is_single(const kvg_as_message *message)
 {
@@ -149,6 +172,10 @@ static inline bool kvg_as_message_is_background(const kvg_as_message *message)
     return message->flags & KVG_AS_WRITE ||
            kvg_as_message_number(message, KVG_AS_FIELD_UDF_KIND) == BACKGROUND;
 }
+
+/* Fails with KVG_INVALID if it has two fields of one type, of which a server might heed another
+ * than kvg_as_message_read has. */
+bool kvg_as_message_check_distinct(const kvg_as_message *message, kvg_error *err);
 
 /* Fails with KVG_UNSUPPORTED if any kind of request is changed by a field or flag that it has. */
 bool kvg_as_message_check_features(const kvg_as_message *message, kvg_error *err);

@@ -102,7 +102,8 @@ def ask(client, command):
 
 def offer(gateway, name, source):
     content = base64.b64encode(source.encode()).decode()
-    return info(gateway, f"udf-put:filename={name}.lua;content={content};udf-type=LUA;")
+    arguments = f"filename={name}.lua;content={content};content-len={len(content)};udf-type=LUA;"
+    return info(gateway, f"udf-put:{arguments}")
 
 
 def register(gateway, name, source):

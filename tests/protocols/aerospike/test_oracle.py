@@ -14,8 +14,9 @@ CASES = Path(__file__).parent / "oracle" / "cases.jsonl"
 DIFFERENT = "community/"
 
 
-def check_cases(gateway):
-    address = address_of(gateway.start())
+def replay_cases(gateway):
+    """The differences, by case."""
+    address = address_of(gateway)
     cases = [json.loads(line) for line in CASES.read_bytes().splitlines()]
 
     def differences(case):
@@ -23,7 +24,7 @@ def check_cases(gateway):
 
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(differences, (c for c in cases if not c["name"].startswith(DIFFERENT)))
-        assert {name: found for name, found in results if found} == {}
+        return {name: found for name, found in results if found}
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +34,9 @@ def patience(monkeypatch):
 
 
 def test_the_cases_are_answered_alike(make_gateway, store):
-    check_cases(make_gateway("aerospike", store=store))
+    assert replay_cases(make_gateway("aerospike", store=store).start()) == {}
 
 
 def test_the_cases_are_answered_alike_on_redis(make_gateway, remote_stores):
-    check_cases(make_gateway("aerospike", store=lambda: remote_stores("redis")))
+    gateway = make_gateway("aerospike", store=lambda: remote_stores("redis"))
+    assert replay_cases(gateway.start()) == {}
