@@ -4,11 +4,15 @@
  *
  * A server reads a scan's partitions in any order, so a scan of several is known to have covered
  * them only if it stays under its limit. One that does not is made again over fewer, down to a
- * single partition, which comes in order and can be resumed. */
+ * single partition, which comes in order and can be resumed. A scan goes through the records of
+ * every set, so even one that finds few is kept short. */
 #include "backends/aerospike/errand.h"
+#include "gateway/base/clock.h"
 #include "protocols/aerospike/model/key.h"
 
 enum { CURSOR_HEAD_BYTES = 4, LEAST_ROWS = 256, MOST_ROWS = 4096, SILENCE_US = 60 * 1000 * 1000 };
+
+enum { FIRST_SPAN = 256, SHORT_SCAN_US = 50 * 1000 };
 
 /* The filter set_name() == "". */
 #define HAS_NO_SET KVG_LITERAL("\x93\x01\x91\x46\xa1\x03")
@@ -80,13 +84,14 @@ bool kvg_as_upstream_list(kvg_store *store, const kvg_subject *subject, kvg_list
                           kvg_arena *arena, kvg_error *err)
 {
     const size_t limit = KVG_MIN(KVG_MAX(listing->max_rows, (size_t)LEAST_ROWS), (size_t)MOST_ROWS);
-    page p = {.errand.take_row = take_digest, .listing = listing, .span = KVG_AS_PARTITIONS};
+    page p = {.errand.take_row = take_digest, .listing = listing, .span = FIRST_SPAN};
     kvg_as_errand_begin(&p.errand, store, subject, true, arena);
     if (listing->cursor.size >= CURSOR_HEAD_BYTES) {
         p.partition = kvg_load_be16(listing->cursor.data) % KVG_AS_PARTITIONS;
         p.span = KVG_MAX(kvg_load_be16(listing->cursor.data + 2), 1);
         p.after = kvg_bytes_after(listing->cursor, CURSOR_HEAD_BYTES);
     }
+    const uint64_t began_us = kvg_monotonic_us();
     for (p.span = KVG_MIN(p.span, KVG_AS_PARTITIONS - p.partition);; p.span = (p.span + 3) / 4) {
         if (!scan(&p, limit, err))
             return false;
@@ -101,8 +106,11 @@ bool kvg_as_upstream_list(kvg_store *store, const kvg_subject *subject, kvg_list
         return save_cursor(&p, err);
     }
     p.partition += p.span;
-    if (p.after.size == 0 && listing->count < limit / 3)
-        p.span *= 2;
+    const uint64_t took_us = kvg_monotonic_us() - began_us;
+    if (took_us > 4 * (uint64_t)SHORT_SCAN_US)
+        p.span = (p.span + 1) / 2;
+    else if (took_us < SHORT_SCAN_US && p.after.size == 0 && listing->count < limit / 3)
+        p.span *= listing->count < limit / 6 ? 4 : 2;
     p.after = (kvg_bytes){0};
     return save_cursor(&p, err);
 }
