@@ -33,12 +33,14 @@ typedef struct {
     kvg_as_owners *owners;
     size_t namespace_count;
     bool has_durable_deletes;
+    kvg_bytes cluster_key; /* New whenever a node joins, leaves or restarts. */
     kvg_arena arena;
 } kvg_as_map;
 
 typedef struct {
     kvg_upstream base;
     kvg_fiber_mutex tending;
+    bool was_away;        /* At the last tend. Under `tending`. */
     pthread_mutex_t lock; /* Guards the rest. */
     kvg_as_map *map;
     uint8_t token[1024]; /* Of the last login, which further connections show. */

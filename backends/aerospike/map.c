@@ -92,16 +92,19 @@ static bool read_peers(tend *t, kvg_bytes text, kvg_error *err)
 static bool ask_seed(tend *t, const kvg_endpoint *seed, kvg_error *err)
 {
     const kvg_as_upstream_settings *settings = (const kvg_as_upstream_settings *)t->map->settings;
-    const char *commands = kvg_arena_printf(t->arena, err, ABOUT_ITSELF "edition\npeers-%s-%s\n",
-                                            settings->base.tls.enabled ? "tls" : "clear",
-                                            settings->alternate_addresses ? "alt" : "std");
+    const char *commands = kvg_arena_printf(
+        t->arena, err, ABOUT_ITSELF "edition\ncluster-stable:ignore-migrations=true\npeers-%s-%s\n",
+        settings->base.tls.enabled ? "tls" : "clear",
+        settings->alternate_addresses ? "alt" : "std");
     kvg_bytes rest;
     t->members[0] = (member){.endpoint = *seed};
     if (commands == NULL || !ask_member(t, &t->members[0], kvg_text(commands), &rest, err))
         return false;
     t->map->has_durable_deletes =
         !kvg_text_is(kvg_as_info_next_answer(&rest), "Aerospike Community Edition");
-    return read_peers(t, kvg_as_info_next_answer(&rest), err);
+    return kvg_arena_copy(&t->map->arena, kvg_as_info_next_answer(&rest), &t->map->cluster_key,
+                          err) &&
+           read_peers(t, kvg_as_info_next_answer(&rest), err);
 }
 
 /* The nodes that were last known come first, as the seeds may have gone for good. Of several
@@ -193,6 +196,11 @@ static bool replace_map(kvg_as_upstream *upstream, kvg_arena *arena, kvg_error *
     kvg_as_map *unused = map;
     const bool ok =
         draw(&(tend){.upstream = upstream, .map = map, .arena = arena}, upstream->map, err);
+    /* It may have lost writes, or have deleted records again, so a migration compares it all. */
+    if (ok && upstream->map != NULL &&
+        (upstream->was_away || !kvg_bytes_equal(upstream->map->cluster_key, map->cluster_key)))
+        kvg_upstream_forget_links(&upstream->base);
+    upstream->was_away = !ok;
     if (ok) {
         pthread_mutex_lock(&upstream->lock);
         unused = upstream->map;

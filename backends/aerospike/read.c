@@ -111,7 +111,8 @@ static bool make_forms(const kvg_as_errand *errand, kvg_bytes forms[ROWS_A_RECOR
            kvg_as_batch_form(&request, errand->arena, &forms[FACTS_ROW], err);
 }
 
-static bool complete(kvg_pair *pair, const facts *known, kvg_arena *arena, kvg_error *err)
+static bool complete(const kvg_subject *subject, kvg_pair *pair, const facts *known,
+                     kvg_arena *arena, kvg_error *err)
 {
     kvg_record *theirs = &pair->theirs;
     if (known->is_in_other_set)
@@ -130,8 +131,10 @@ static bool complete(kvg_pair *pair, const facts *known, kvg_arena *arena, kvg_e
             return false;
     }
     const kvg_record *ours = &pair->ours;
+    const uint32_t our_time = kvg_as_void_time(ours), their_time = kvg_as_void_time(theirs);
     if (ours->version != 0 && kvg_as_generation(ours) == theirs->generation &&
-        kvg_as_void_times_agree(kvg_as_void_time(ours), kvg_as_void_time(theirs)) &&
+        (subject->upstream_leads ? our_time == their_time
+                                 : kvg_as_void_times_agree(our_time, their_time)) &&
         kvg_bytes_equal(ours->value, theirs->value))
         *theirs = *ours;
     return true;
@@ -156,7 +159,7 @@ bool kvg_as_upstream_read(kvg_store *store, const kvg_subject *subject, kvg_pair
     if (!kvg_as_errand_flush(&r.errand, err))
         return false;
     for (size_t i = 0; i < count; i++)
-        if (!complete(&pairs[i], &r.facts[i], arena, err))
+        if (!complete(subject, &pairs[i], &r.facts[i], arena, err))
             return kvg_as_errand_blame(&r.errand, pairs[i].key, err);
     return true;
 }

@@ -12,12 +12,16 @@
 enum { DURABLE_DELETE = 1 << 12 };
 enum { MOST_TOUCHES = 1024, MOST_TOUCHED_BYTES = 16 * 1024 * 1024 }; /* Of one record. */
 
+enum { TOUCHES_AT_ONCE = 16 }; /* A server refuses more than 20 writes that wait for one record. */
+
 /* What is known of the server's record, which changes as the steps go on. */
 typedef struct {
     bool is_wanted; /* Ours is there, and has not expired. */
     bool is_deleted, is_refused;
     uint32_t generation, void_time;
     int64_t ttl_s; /* That it was sent. */
+    size_t touches_left;
+    kvg_bytes touch; /* Their form. */
 } progress;
 
 typedef struct {
@@ -25,7 +29,7 @@ typedef struct {
     const kvg_pair *pairs;
     progress *progress;
     size_t count;
-    bool is_touching;
+    bool is_touching, has_touched;
     kvg_error refusal; /* The first, which holds up no other record. */
 } flow;
 
@@ -43,15 +47,17 @@ static const char *advice_for(kvg_as_result result)
                                           : "";
 }
 
-/* Touches that fail are left to the next comparison. */
 static bool take_row(kvg_as_errand *errand, const kvg_as_answer *row, kvg_error *err)
 {
     flow *f = (flow *)errand;
-    if (f->is_touching)
-        return true;
     if (row->row >= f->count)
         return kvg_fail(err, KVG_INVALID, "a batch's reply has a row that was not asked for");
     progress *own = &f->progress[row->row];
+    if (f->is_touching) {
+        own->touches_left -= row->result == KVG_AS_OK && own->touches_left > 0;
+        f->has_touched |= row->result == KVG_AS_OK;
+        return true;
+    }
     own->generation = row->message.generation;
     own->void_time = row->void_time;
     own->is_refused = row->result != KVG_AS_OK && row->result != KVG_AS_NOT_FOUND;
@@ -142,10 +148,10 @@ static bool send_writes(flow *f, kvg_error *err)
 }
 
 /* A TTL counts from the server's clock. If that is off, the touches also mend the void-time. */
-static bool add_touches(flow *f, uint32_t at, kvg_bytes touch, kvg_error *err)
+static bool plan_touches(flow *f, uint32_t at, kvg_bytes touch, kvg_error *err)
 {
     const kvg_pair *pair = &f->pairs[at];
-    const progress *own = &f->progress[at];
+    progress *own = &f->progress[at];
     const uint32_t void_time = kvg_as_void_time(&pair->ours);
     size_t count = (kvg_as_generation(&pair->ours) + UINT16_MAX - own->generation) % UINT16_MAX;
     if (count > MOST_TOUCHES || count * pair->ours.value.size > MOST_TOUCHED_BYTES)
@@ -159,15 +165,11 @@ static bool add_touches(flow *f, uint32_t at, kvg_bytes touch, kvg_error *err)
         request.ttl = (uint32_t)KVG_MAX(own->ttl_s + void_time - own->void_time, 1);
         count = KVG_MAX(count, 1U);
     }
-    kvg_bytes form;
-    if (count > 0 && !kvg_as_batch_form(&request, f->errand.arena, &form, err))
-        return false;
-    while (count-- > 0)
-        if (!kvg_as_errand_add(&f->errand, at, pair->key, form, err))
-            return false;
-    return true;
+    own->touches_left = count;
+    return count == 0 || kvg_as_batch_form(&request, f->errand.arena, &own->touch, err);
 }
 
+/* Those that keep failing are left to the next comparison. */
 static bool send_touches(flow *f, kvg_error *err)
 {
     kvg_buffer op = kvg_buffer_in(f->errand.arena);
@@ -178,9 +180,20 @@ static bool send_touches(flow *f, kvg_error *err)
     f->is_touching = true;
     for (uint32_t i = 0; i < f->count; i++)
         if (f->progress[i].is_wanted && !f->progress[i].is_refused &&
-            !add_touches(f, i, touch, err))
+            !plan_touches(f, i, touch, err))
             return false;
-    return kvg_as_errand_flush(&f->errand, err);
+    do {
+        f->has_touched = false;
+        for (uint32_t i = 0; i < f->count; i++) {
+            const progress *own = &f->progress[i];
+            for (size_t n = KVG_MIN(own->touches_left, (size_t)TOUCHES_AT_ONCE); n > 0; n--)
+                if (!kvg_as_errand_add(&f->errand, i, f->pairs[i].key, own->touch, err))
+                    return false;
+        }
+        if (!kvg_as_errand_flush(&f->errand, err))
+            return false;
+    } while (f->has_touched);
+    return true;
 }
 
 bool kvg_as_upstream_write(kvg_store *store, const kvg_subject *subject, const kvg_pair *pairs,

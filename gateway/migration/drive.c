@@ -45,6 +45,8 @@ bool kvg_drive_is_settled(kvg_drive *drive, kvg_stage stage)
 static uint64_t attachments_of(const kvg_known_store *store)
 {
     const kvg_remote *remote = store->remote;
+    if (store->upstream_of != NULL)
+        return 1 + store->store->calls->interruptions(store->store);
     if (remote == NULL || remote->epoch == 0)
         return remote == NULL;
     return remote->attachments + store->store->calls->interruptions(store->store);

@@ -9,7 +9,7 @@ import tarantool
 from tests.protocols.fdb.launch import sanitizer_environment
 from tests.support.gateway import KVGATE, ROOT, free_port
 from tests.support.redis_servers import RedisServer
-from tools.benchmark import shared
+from tools.benchmark import proxy, shared
 from tools.benchmark.cases import CASES, PROXIES
 from tools.benchmark.measure import Results, Sample
 from tools.benchmark.replication import growth
@@ -73,6 +73,15 @@ def test_many_buckets_have_their_figures(tmp_path):
         [s, n] for s in ("`memory`", "`log`") for n in ("1", "200")
     ]
     assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[2:])
+
+
+def test_each_upstream_has_its_added_latency(tmp_path):
+    options = ["--part=proxy", "--records=200", "--seconds=0.005", "--runs=1"]
+    command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
+    said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
+    rows = [line[2:-2].split(" | ") for line in said.splitlines() if line.startswith("| `")]
+    assert [row[0] for row in rows[::2]] == [f"`{name}-get`" for name in proxy.UPSTREAMS]
+    assert all(float(row[at]) > 0 for row in rows for at in (1, 2, 4))
 
 
 def test_shared_collections_have_their_figures(tmp_path):

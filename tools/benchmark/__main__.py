@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.benchmark import buckets, foundationdb, migration, replication, shared, things
+from tools.benchmark import buckets, foundationdb, migration, proxy, replication, shared, things
 from tools.benchmark.cases import CASES, SERVERS
 from tools.benchmark.measure import Setup, measure
 from tools.benchmark.report import render
@@ -20,6 +20,7 @@ FEATURES: dict[str, Callable[[Setup], str]] = {
     "buckets": buckets.measure,
     "fdb": foundationdb.measure,
     "migration": migration.measure,
+    "proxy": proxy.measure,
     "replication": replication.measure,
     "shared": shared.measure,
     "things": things.measure,

@@ -111,7 +111,7 @@ static bool catch_up(kvg_drive *drive, kvg_phase phase, kvg_arena *arena, kvg_er
             return false;
         if (is_equal(drive, phase))
             break;
-        if (drive->recheck.due_since_us != 0)
+        if (drive->recheck.due_since_us != 0 || !kvg_drive_is_attached(drive))
             kvg_departure_open_desk(drive);
         else if (!kvg_departure_keep_in_step(drive, arena, err))
             return false;

@@ -183,12 +183,14 @@ static bool inspect(kvg_upstream_host *host, kvg_upstream_job *job, kvg_error *e
            kvg_as_mirror_pull(service, job, true, err);
 }
 
-/* A job that was cut short would be taken by its client for one that had finished. */
+/* A job that was cut short would be taken by its client for one that had finished. The probe finds
+ * a restart since the last. */
 static bool hand_back(kvg_upstream_host *host, kvg_upstream_job *job, kvg_error *err)
 {
     kvg_as_service *service = service_of(host);
     return (service->jobs.heavy_count == 0 ||
             kvg_fail(err, KVG_UNAVAILABLE, "the rollback waits for a background job to end")) &&
+           job->upstream->calls->probe(job->upstream, err) &&
            kvg_as_mirror_push(service, job, true, err);
 }
 

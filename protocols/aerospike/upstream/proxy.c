@@ -85,7 +85,8 @@ static bool take_rows(kvg_execution *execution, kvg_bytes frame, kvg_error *err)
     relay *r = (relay *)execution;
     kvg_as_rows rows;
     if (!kvg_as_rows_read(frame, r->request->flags & KVG_AS_BATCH, &rows, err))
-        return false;
+        return kvg_fail(err, KVG_OUTCOME_UNKNOWN, "the upstream's reply is malformed: %s",
+                        err->message);
     put_messages(r, rows.rows);
     /* A node that has never had a record of the set may say that it finds none. */
     const int gravity = rows.end.whole.size == 0              ? 0

@@ -1,4 +1,5 @@
 /* Answers a sample, from the upstream or from the copy, in the form of likeness.h. */
+#include "gateway/base/clock.h"
 #include "protocols/aerospike/model/likeness.h"
 #include "protocols/aerospike/pipeline.h"
 #include "protocols/aerospike/query/walk.h"
@@ -22,8 +23,22 @@ typedef struct {
     kvg_as_likeness likeness;
     kvg_as_walk walk;
     kvg_as_stream stream;
-    size_t rehearsed;
+    size_t rows; /* Read or rehearsed. */
 } trial;
+
+/* The sides let a record go at slightly different moments, so one that is about to expire counts as
+ * gone on both. It still counts toward the limit on rows, as it does for the server. */
+static bool add_row(trial *t, const kvg_as_message *row, uint32_t void_time, kvg_error *err)
+{
+    enum { MARGIN_S = 5 };
+    const uint64_t now_s = kvg_engine_now_us(t->service->env.engine) / KVG_SECOND_US;
+    t->rows++;
+    if (void_time == 0 || KVG_AS_EPOCH_S + void_time > now_s + MARGIN_S)
+        return kvg_as_likeness_add(&t->likeness, row, void_time != 0, err);
+    if (kvg_as_message_is_single(&t->request))
+        t->likeness.result = KVG_AS_NOT_FOUND;
+    return true;
+}
 
 /* ---- The upstream ---- */
 
@@ -46,8 +61,7 @@ static bool take_frame(kvg_execution *execution, kvg_bytes frame, kvg_error *err
             return false;
         const bool is_row =
             is_single || !(next.message.flags & (KVG_AS_LAST | KVG_AS_PARTITION_DONE));
-        if (next.result == KVG_AS_OK && is_row &&
-            !kvg_as_likeness_add(&t->likeness, &next.message, next.void_time != 0, err))
+        if (next.result == KVG_AS_OK && is_row && !add_row(t, &next.message, next.void_time, err))
             return false;
         if (next.result != KVG_AS_OK && (is_single || next.result != KVG_AS_NOT_FOUND))
             t->likeness.result = next.result;
@@ -76,7 +90,7 @@ static bool read_record(trial *t, const kvg_as_subject *subject, kvg_error *err)
         !kvg_buffer_finish(&ops, &row.ops, err))
         return false;
     return (!is_single && row.op_count == 0 && kvg_as_operate_needs_value(&t->request)) ||
-           kvg_as_likeness_add(&t->likeness, &row, subject->header->expires_at_us != 0, err);
+           add_row(t, &row, kvg_as_void_time(subject->header), err);
 }
 
 /* Runs a write's edit, and stores nothing. `subject` lacks only its record. */
@@ -145,7 +159,7 @@ static bool next_subject(kvg_as_stream *stream, const kvg_as_subject **out, kvg_
     trial *t = KVG_CONTAINER(stream, trial, stream);
     const kvg_as_visit *visit = NULL;
     const size_t most = kvg_as_message_writes(&t->request) ? REHEARSED_RECORDS : MOST_ROWS;
-    while (KVG_MAX(t->likeness.count, t->rehearsed) < most) {
+    while (t->rows < most) {
         if (!kvg_as_walk_next(&t->walk, &visit, err))
             return false;
         if (visit != NULL || t->walk.done)
@@ -153,7 +167,7 @@ static bool next_subject(kvg_as_stream *stream, const kvg_as_subject **out, kvg_
         if (!kvg_as_walk_turn(&t->walk, most, err))
             return false;
     }
-    t->rehearsed += kvg_as_message_writes(&t->request);
+    t->rows += kvg_as_message_writes(&t->request);
     *out = visit != NULL ? &visit->subject : NULL;
     return true;
 }
@@ -294,8 +308,9 @@ static bool answer_scan(trial *t, bool from_upstream, kvg_error *err)
             !(from_upstream ? ask_upstream(t, frame, err)
                             : try_scan(t, err) || judge_failure(t, err)))
             return false;
-        if (t->likeness.count < MOST_ROWS)
+        if (t->rows < MOST_ROWS)
             break;
+        t->rows = 0;
         t->likeness = (kvg_as_likeness){.arena = t->job->arena};
     }
     return true;
@@ -314,6 +329,8 @@ bool kvg_as_sample_answer(kvg_upstream_host *host, kvg_upstream_job *job, const 
           : from_upstream                       ? ask_upstream(&t, sample->request, err)
                           : try_single(&t, sample->key, err) || judge_failure(&t, err)))
         return false;
+    if (t.likeness.result == KVG_AS_FILTERED_OUT) /* It may be about to expire, too. */
+        t.likeness.result = KVG_AS_NOT_FOUND;
     kvg_as_likeness_put(&t.likeness, out);
     return true;
 }

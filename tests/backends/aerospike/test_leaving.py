@@ -1,6 +1,7 @@
 """Moving off an Aerospike server, and back."""
 
 import base64
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -170,6 +171,21 @@ def test_a_generation_from_before_a_rollback_is_stale_after_it(front):
         assert client.get(KEY)[2] == {"n": 50}
 
 
+def test_a_server_that_comes_back_empty_is_filled_before_a_rollback(make_gateway):
+    server = make_gateway("aerospike").start()
+    front = put_in_front(make_gateway("aerospike"), server)
+    application.install(front.start())
+    drive_to(front, "switched")
+    before = records(front), schema(front)
+    server.kill()
+    until(lambda: "cannot follow the store 'old'" in front.log())
+    shutil.rmtree(server.folder / "data")
+    server.start()
+    drive_to(front, "verified")
+    assert (records(server), schema(server)) == before
+    front.stop()
+
+
 def test_no_switch_comes_while_writes_bypass_the_gateway(front, upstream):
     stopping = threading.Event()
     with connect(upstream) as direct, ThreadPoolExecutor() as pool:
@@ -241,6 +257,15 @@ def test_a_reply_that_differs_blocks_the_switch_until_it_is_overridden(front, up
         await_blocker(front, "differences", "a read of aerospike/test/s, with ops")
         await_status(front, lambda found: "blocked" in (found["error"] or ""), phase="verified")
         drive_to(front, "switched", override=["differences"])
+
+
+def test_records_that_expire_while_they_are_read_are_no_difference(front):
+    with connect(front.start()) as client:
+        client.put(KEY, {"n": 1})
+        drive_to(front, "verified")
+        client.put(KEY, {"n": 2}, policy={**PATIENT, "ttl": 2})
+        until(lambda: not client.query("test", "s").results(PATIENT) and not client.exists(KEY)[1])
+    assert drive_to(front, "switched")["mismatches"] == 0
 
 
 def test_a_udf_that_leaves_the_sandbox_blocks_the_switch(front):

@@ -60,9 +60,9 @@ def test_the_oracle_s_cases_pass_through_and_what_they_leave_is_copied(
 ):
     monkeypatch.setattr(replay, "POLL_S", 30)
     monkeypatch.setattr(replay, "TIMEOUT_S", 30)
-    # A real server may be of another version than the cases.
-    expected = replay_cases(upstream) if REAL else {}
-    assert replay_cases(front.start()) == expected
+    # A real cluster may have another version, and more nodes, than the cases were recorded on.
+    excused = replay_cases(upstream) if REAL else {}
+    assert {k: v for k, v in replay_cases(front.start()).items() if k not in excused} == {}
     before = lasting(upstream)
     assert len(before) > 300
     drive_to(front, "switched")
@@ -175,7 +175,9 @@ def test_it_follows_the_partition_map_to_a_node_that_it_was_not_given(make_gatew
         front.stop()
 
 
-def test_a_write_whose_answer_is_lost_is_in_doubt_and_sent_once(front, upstream):
+def test_a_write_whose_answer_is_lost_is_in_doubt_and_sent_once(make_gateway):
+    upstream = make_gateway("aerospike").start()
+    front = put_in_front(make_gateway("aerospike"), upstream)
     with Breaker(upstream.ports["aerospike"]) as line:
         front.config["stores"]["old"]["address"] = line.address
         drive_to(front.start(), "verified")
