@@ -1,5 +1,6 @@
 #include "gateway/base/time_text.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,26 +8,48 @@
 
 #include "gateway/base/clock.h"
 
-static kvg_time_text spell(uint64_t time_us, bool compact)
+static void put_digits(char *out, size_t count, uint64_t number)
 {
-    kvg_time_text out;
-    struct tm calendar;
-    gmtime_r(&(time_t){(time_t)(time_us / KVG_SECOND_US)}, &calendar);
-    const size_t size =
-        strftime(out.text, sizeof out.text, compact ? "%Y%m%dT%H%M%S" : "%FT%T", &calendar);
-    snprintf(out.text + size, sizeof out.text - size, ".%06uZ",
-             (unsigned)(time_us % KVG_SECOND_US));
-    return out;
+    for (; count > 0; number /= 10)
+        out[--count] = (char)('0' + number % 10);
 }
 
+/* By arithmetic, since a reply may have thousands, and gmtime_r takes a lock that all threads
+ * share. Years are counted from March, which puts the leap day last. */
 kvg_time_text kvg_time_spell(uint64_t time_us)
 {
-    return spell(time_us, false);
+    enum {
+        DAY_S = 24 * 60 * 60,
+        DAYS_BEFORE_1970 = 719468,
+        DAYS_IN_400_YEARS = 146097,
+        DAYS_IN_4_YEARS = 1461
+    };
+    const uint64_t seconds = time_us / KVG_SECOND_US;
+    const uint64_t quarters = 4 * (seconds / DAY_S + DAYS_BEFORE_1970) + 3;
+    const uint64_t in_century = quarters % DAYS_IN_400_YEARS | 3;
+    const uint64_t fifths = 5 * (in_century % DAYS_IN_4_YEARS / 4) + 2, month = fifths / 153;
+    const uint64_t year = 100 * (quarters / DAYS_IN_400_YEARS) + in_century / DAYS_IN_4_YEARS;
+    kvg_time_text out = {"YYYY-MM-DDThh:mm:ss.uuuuuuZ"};
+    put_digits(out.text, 4, year + (month >= 10));
+    put_digits(out.text + 5, 2, (month + 2) % 12 + 1);
+    put_digits(out.text + 8, 2, fifths % 153 / 5 + 1);
+    put_digits(out.text + 11, 2, seconds % DAY_S / 3600);
+    put_digits(out.text + 14, 2, seconds / 60 % 60);
+    put_digits(out.text + 17, 2, seconds % 60);
+    put_digits(out.text + 20, 6, time_us % KVG_SECOND_US);
+    return out;
 }
 
 kvg_time_text kvg_time_stamp(uint64_t time_us)
 {
-    return spell(time_us, true);
+    const kvg_time_text spelt = kvg_time_spell(time_us);
+    kvg_time_text out = {0};
+    size_t size = 0;
+    for (const char *at = spelt.text; *at != 0; at++) {
+        if (*at != '-' && *at != ':')
+            out.text[size++] = *at;
+    }
+    return out;
 }
 
 static const char *read_fraction(const char *text, uint64_t *out_us)
@@ -92,6 +115,12 @@ bool kvg_time_read_sent(const char *name, kvg_bytes text, uint64_t *out_us, kvg_
         *out_us = whole * KVG_SECOND_US + (uint64_t)((seconds - (double)whole) * 1e6 + 0.5);
         return true;
     }
+    /* A URL turns a zone's plus sign into a space, and a day begins at midnight. */
+    char *clock = strchr(copy, 'T'), *zone = clock != NULL ? strchr(clock, ' ') : NULL;
+    if (zone != NULL && isdigit((unsigned char)zone[1]))
+        *zone = '+';
+    if (text.size == strlen("2027-01-02") && copy[4] == '-')
+        snprintf(copy, sizeof copy, "%.*sT00:00Z", KVG_PRINT(text));
     return kvg_time_read(copy, out_us, err) ||
            kvg_fail(err, KVG_INVALID, "%s: %s", name, err->message);
 }

@@ -249,6 +249,13 @@ static bool check_route(const kvg_config *config, const kvg_route *routes, size_
     const kvg_planned_store *stores = config->plan.stores;
     for (size_t i = 0; i < config->registry->protocol_count; i++) {
         const kvg_model *model = config->registry->protocols[i]->model;
+        const kvg_setting *history = kvg_setting_find(route->written, "history");
+        if (model->keeps_revisions && history != NULL && route->history_us == 0 &&
+            kvg_model_owns(model, kvg_text(route->match)))
+            return kvg_setting_fail(
+                history, err,
+                "%s always have a history; to keep less of it, give a retention such as 1h",
+                model->name);
         kvg_error why;
         if (model->check_route != NULL && !model->check_route(kvg_text(route->match), &why))
             return kvg_setting_fail(route->written, err, "%s", why.message);

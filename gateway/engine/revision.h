@@ -25,6 +25,7 @@ typedef struct {
 typedef struct kvg_attribution {
     kvg_bytes creator; /* On whose behalf. Empty for the account's own. */
     kvg_bytes comment;
+    bool is_upkeep; /* It is the gateway's own work, which no reversal of the user may undo. */
     /* The engine's own: the write undoes that writer's changes within these versions. */
     kvg_writer undone;
     uint64_t undone_from, undone_to;

@@ -93,9 +93,10 @@ static bool make_revision(const kvg_session *session, const kvg_change *of, kvg_
                                                                : KVG_REVISION_EXPIRY,
                              .before = before};
     if (revision.kind != KVG_REVISION_EXPIRY) {
-        revision.account = kvg_session_user(session);
         if (session->attribution != NULL)
             revision.by = *session->attribution;
+        if (!revision.by.is_upkeep)
+            revision.account = kvg_session_user(session);
     }
     kvg_buffer value = kvg_buffer_in(arena);
     kvg_revision_put_value(&value, &revision);
@@ -119,7 +120,7 @@ bool kvg_revisions_propose(kvg_session *session, kvg_proposal *proposal, kvg_set
         return false;
     memcpy(changes, proposal->changes, given * sizeof *changes);
     companion into = {0};
-    size_t count = given;
+    size_t count = given, bytes = 0;
     for (const kvg_change *change = changes; change < changes + given; change++) {
         if (!change->layout->info.collection->keeps_revisions ||
             change->kind == KVG_WRITE_REINDEX ||
@@ -131,6 +132,10 @@ bool kvg_revisions_propose(kvg_session *session, kvg_proposal *proposal, kvg_set
             !read_before(session, change, setback, arena, &before, err) ||
             !make_revision(session, change, before, &into, arena, &changes[count++], err))
             return false;
+        if ((bytes += before.value.size) > KVG_MAX_COMMIT_BYTES)
+            return kvg_fail(err, KVG_TOO_LARGE,
+                            "a transaction may replace %d bytes of records that have a history",
+                            KVG_MAX_COMMIT_BYTES);
     }
     proposal->changes = changes;
     proposal->change_count = count;

@@ -183,7 +183,7 @@ static void changed(kvg_observer *observer, kvg_bytes collection, kvg_bytes key,
                     uint64_t version)
 {
     kvg_feed *feed = (kvg_feed *)observer;
-    /* So that a stream which begins after this sees the write in all that it reads. */
+    /* If no stream is seen here, any that begins later sees the write in what its client reads. */
     atomic_thread_fence(memory_order_seq_cst);
     if (!feed->is_wanted)
         return;
@@ -231,10 +231,12 @@ static void settle(kvg_observer *observer, kvg_bytes collection)
         if (self.sleeper.feed == NULL)
             set_alarm(&self.sleeper, feed, LONGEST_SETTLING_US);
         /* By now its client has missed heartbeats too, and trusts it no longer. */
-        if (self.sleeper.is_late)
-            laggard->is_awaited = false, laggard->must_end = true;
-        else
+        if (self.sleeper.is_late) {
+            laggard->is_awaited = false;
+            laggard->must_end = true;
+        } else {
             doze(&self.sleeper);
+        }
     }
     LIST_REMOVE(&self, link);
     pthread_mutex_unlock(&feed->lock);

@@ -1,4 +1,4 @@
-"""Sets a site of things beside one of a tenth its size, and writes with history beside plain ones."""
+"""Sets a site of things beside one of a tenth its size, and writes with history beside others."""
 
 import http.client
 import json
@@ -99,8 +99,8 @@ def measure(setup: Setup) -> str:
     return "\n\n".join(
         [
             "### Things",
-            f"Microseconds of the gateway's CPU for each request, at `{SHAPE}`. A page has 25 things, "
-            "and starts at a random one. There are 100 creators and 47 topics.",
+            f"Microseconds of the gateway's CPU for each request, at `{SHAPE}`. A page has 25 "
+            "things, and starts at a random one. There are 100 creators and 47 topics.",
             table(["Store", "Request"], [*sizes, "Ratio"], sites),
             "### History",
             f"Microseconds of the gateway's CPU for each Tarantool put, at `{PIPELINED}`.",

@@ -98,10 +98,16 @@ class Site:
     def cache_misses(self) -> int:
         return self._cache.misses
 
-    def new(self, kind: str, name: str | None = None, /, **properties: Any) -> Thing:
+    def new(self, kind: str, name: str | None = None, **properties: Any) -> Thing:
         """A thing that has yet to be saved. With no name, it gets a random one."""
         name = secrets.token_hex(12) if name is None else name
-        return Thing(self, {"name": name, "kind": kind, "version": 0, "properties": properties})
+        thing = Thing(self, {"name": name, "kind": kind, "version": 0, "properties": {}})
+        for key, value in properties.items():
+            if key.startswith("_"):
+                thing[key] = value
+            else:
+                setattr(thing, key, value)
+        return thing
 
     @overload
     def get(self, name: str, *, version: int | None = ..., at: datetime | None = ...) -> Thing: ...

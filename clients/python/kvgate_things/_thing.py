@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 if TYPE_CHECKING:
     from ._site import Site
@@ -33,12 +35,30 @@ class Thing:
     """A copy of one version, which nothing but its own methods changes.
 
     A property whose name is one of the members below, or starts with an underscore, is reached as
-    `thing["name"]`. A subclass can annotate its properties, for a type checker.
+    `thing["name"]`. A subclass can annotate its properties, for a type checker, and give them
+    defaults.
     """
+
+    _defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls) -> None:
+        # Left on the class, a default would hide the property.
+        given = vars(cls).keys() & inspect.get_annotations(cls).keys()
+        defaults = {name: vars(cls)[name] for name in given if not name.startswith("_")}
+        cls._defaults = cls._defaults | defaults
+        for name in defaults:
+            delattr(cls, name)
 
     def __init__(self, site: Site, sent: dict[str, Any]) -> None:
         """Things come from a Site."""
-        self._site, self._sent = site, sent
+        self._site = site
+        self._become(sent)
+
+    def _become(self, sent: dict[str, Any]) -> Self:
+        self._sent = sent
+        for name in self._defaults.keys() - self.properties.keys():
+            self.properties[name] = copy.deepcopy(self._defaults[name])
+        return self
 
     @property
     def name(self) -> str:
@@ -140,16 +160,17 @@ class Thing:
 
         The creator is by default the site's account. A new thing can be given an earlier `date`.
         """
-        given = {"kind": self.kind, "properties": self.properties, "version": self.version}
-        self._sent = self._site._save(
-            self.name, given | {"creator": creator, "comment": comment}, date
-        )
-        return self
+        given: dict[str, Any] = {
+            "kind": self.kind,
+            "properties": self.properties,
+            "version": self.version,
+        }
+        given |= {"creator": creator, "comment": comment}
+        return self._become(self._site._save(self.name, given, date))
 
     def reload(self) -> Self:
         """Becomes the latest version, without what was set and not saved."""
-        self._sent = self._site.get(self.name)._sent
-        return self
+        return self._become(self._site.get(self.name)._sent)
 
     def delete(self, *, creator: str | None = None, comment: str | None = None) -> None:
         """Its versions stay. Raises Conflict as `save` does."""
@@ -164,5 +185,4 @@ class Thing:
     def revert(self, to: int, *, creator: str | None = None, comment: str | None = None) -> Self:
         """Saves that version again. Raises Conflict as `save` does."""
         given = {"to": to, "version": self.version, "creator": creator, "comment": comment}
-        self._sent = self._site._revert(self.name, given) or self._sent | {"version": 0}
-        return self
+        return self._become(self._site._revert(self.name, given) or self._sent | {"version": 0})

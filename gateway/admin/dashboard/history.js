@@ -48,7 +48,7 @@ const refused = ({ error }) => notice("warning", format.sentence(error));
 function who({ user, account, action }) {
   if (user === null) return h("span.dim", "not known");
   if (user === "") return h("span.dim", action === "expire" ? "–" : "kvgate");
-  return [user, account !== user && h("span.dim", ` through ${account}`)];
+  return [user, account !== user && account !== "anonymous" && h("span.dim", ` through ${account}`)];
 }
 
 function pager(query, name, next) {

@@ -1,5 +1,6 @@
 #include "protocols/tarantool/box/rekey.h"
 
+#include "gateway/engine/revision.h"
 #include "protocols/tarantool/box/statement.h"
 #include "protocols/tarantool/model/terms.h"
 
@@ -53,9 +54,13 @@ bool kvg_tnt_move_to_keys(const kvg_tnt_context *context, const kvg_collection_i
 {
     if (!kvg_txn_begin(context->session, err))
         return false;
+    const kvg_attribution upkeep = {.comment = KVG_LITERAL("Another primary key"),
+                                    .is_upkeep = true};
+    kvg_session_attribute(context->session, &upkeep);
     const bool moved =
         move_all(context, &(kvg_tnt_target){kvg_tnt_space_of(info->schema), info}, err) &&
         kvg_txn_commit(context->session, context->arena, err);
+    kvg_session_attribute(context->session, NULL);
     kvg_txn_rollback(context->session);
     return moved;
 }

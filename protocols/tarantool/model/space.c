@@ -377,11 +377,23 @@ static bool index_tuple(const kvg_schema *schema, kvg_bytes key, kvg_bytes value
     return schema == NULL || kvg_tnt_index_tuple(kvg_tnt_space_of(schema), value, terms, err);
 }
 
+static bool restore(kvg_restoration *made, kvg_error *err)
+{
+    const kvg_tnt_space *space = made->schema != NULL ? kvg_tnt_space_of(made->schema) : NULL;
+    kvg_bytes key;
+    if (space == NULL || space->index_count == 0)
+        return kvg_fail(err, KVG_INVALID, "the space has no primary key");
+    return kvg_tnt_tuple_key(space, &space->indexes[0], made->value, made->arena, &key, err) &&
+           (kvg_bytes_equal(key, made->key) ||
+            kvg_fail(err, KVG_INVALID, "the space has had another primary key since that version"));
+}
+
 const kvg_model kvg_tnt_model = {
     .name = "tarantool",
     .compile = compile,
     .release = release,
     .index = index_tuple,
+    .restore = restore,
     .facet = &kvg_tnt_facet,
 };
 

@@ -198,9 +198,8 @@ static bool check_properties(const kvg_thing *thing, kvg_error *err)
         if (++count > KVG_THINGS_MAX_PROPERTIES)
             return kvg_fail(err, KVG_TOO_LARGE, "a thing may have %d properties",
                             KVG_THINGS_MAX_PROPERTIES);
-        if (property.name.size > KVG_THINGS_MAX_LABEL_BYTES)
-            return kvg_fail(err, KVG_TOO_LARGE, "a property's name may have %d bytes",
-                            KVG_THINGS_MAX_LABEL_BYTES);
+        if (!kvg_property_check_name(property.name, err))
+            return false;
     }
     return true;
 }

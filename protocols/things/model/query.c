@@ -8,8 +8,7 @@ enum { USUAL_LIMIT = 25 };
 
 /* ---- Fields ---- */
 
-/* A word that is not one of a thing's own fields is a property. A dot before it says so in any
- * case, and [] after it stands for its members. */
+/* Any other word is a property, and so is what follows a dot. */
 static const struct {
     const char *word;
     kvg_field_kind kind;
@@ -112,6 +111,8 @@ static bool read_tests(const reader *self, kvg_bytes name, const json_t *tests)
     static const char *const SIGNS[] = {"gt", "gte", "lt", "lte", "eq", "in", "has", NULL};
     enum { BOUND_SIGNS = 4 };
     const kvg_field property = {KVG_FIELD_PROPERTY, name};
+    if (!kvg_property_check_name(name, self->err))
+        return false;
     if (!json_is_object(tests))
         return add_equality(self, property, tests, false);
     kvg_range *range = KVG_NEW(self->arena, kvg_range, 1, self->err);
@@ -175,6 +176,8 @@ static bool read_paging(const reader *self, const json_t *given)
         return false;
     query->descending = sort.data == NULL || kvg_text_strip_prefix(&sort, "-");
     query->sort = field_named(sort.data != NULL ? sort : KVG_LITERAL("date"));
+    if (!kvg_property_check_name(query->sort.name, self->err))
+        return false;
     uint64_t number = USUAL_LIMIT;
     if (limit.data != NULL &&
         (!kvg_text_read_number(limit, &number) || number == 0 || number > KVG_QUERY_MAX_LIMIT))

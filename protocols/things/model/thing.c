@@ -64,6 +64,13 @@ void kvg_thing_put_json(kvg_buffer *out, kvg_bytes name, const kvg_thing *thing,
     kvg_buffer_put_byte(out, '}');
 }
 
+bool kvg_property_check_name(kvg_bytes name, kvg_error *err)
+{
+    return name.size <= KVG_THINGS_MAX_LABEL_BYTES ||
+           kvg_fail(err, KVG_TOO_LARGE, "a property's name may have %d bytes",
+                    KVG_THINGS_MAX_LABEL_BYTES);
+}
+
 kvg_bytes kvg_thing_property(const kvg_thing *thing, kvg_bytes name)
 {
     kvg_property property;

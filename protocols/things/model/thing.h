@@ -53,6 +53,8 @@ static inline bool kvg_thing_next_property(kvg_bytes *rest, kvg_property *out)
     return kvg_mp_read_str(rest, &out->name) && kvg_mp_read_raw(rest, &out->value);
 }
 
+/* Fails with KVG_TOO_LARGE. */
+bool kvg_property_check_name(kvg_bytes name, kvg_error *err);
 /* Packed; empty if it has no such property. */
 kvg_bytes kvg_thing_property(const kvg_thing *thing, kvg_bytes name);
 

@@ -119,6 +119,18 @@ def test_one_users_changes_are_undone_after_a_dry_run(gateway):
     assert '/api/records/revert {"user": "mallory"' in gateway.log()
 
 
+def test_no_revert_puts_a_tuple_under_a_primary_key_that_has_gone(gateway):
+    history = History(gateway)
+    with tarantool_as(gateway, "root") as root:
+        root.insert("people", [1, "Ada", 7])
+        [old] = history.get("/api/records/changes", collection=PEOPLE)["changes"]
+        root.eval("box.space.people.index.primary:alter{parts = {'visits'}}")
+        history.revert("root", dry_run=False)
+        asked = json.dumps({"collection": PEOPLE, "id": old["id"], "version": old["version"]})
+        assert "another primary key" in history.refusal("POST", "/api/record/revert", asked)[1]
+        assert root.select("people").data == root.select("people", 7).data == [[1, "Ada", 7]]
+
+
 def test_a_truncation_is_undone(gateway):
     with tarantool_as(gateway, "root") as root, tarantool_as(gateway, "mallory") as mallory:
         root.eval("for i = 1, 1100 do box.space.people:insert{i, 'x', i} end")

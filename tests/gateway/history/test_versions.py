@@ -309,6 +309,7 @@ def test_it_is_in_backups_and_dumps(start, make_gateway, tmp_path, out, back):
     [
         ({"history": "always"}, "history takes true, false, or how long"),
         ({"history": 30}, "not a duration with a unit"),
+        ({"match": "things/*", "history": False}, "things always have a history"),
         ({"history": True, "evict": True}, "both history and evict"),
     ],
 )

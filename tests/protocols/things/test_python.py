@@ -47,11 +47,17 @@ def test_properties_are_attributes(sites):
     site, other = sites
 
     class Link(Thing):
-        title: str
+        title: str = ""
+        votes: int = 0
 
-    made = site.new("link", title="A film", name="its own", tags=["a"]).save(creator="ada")
-    link = other.get(made.name, Link)
-    assert isinstance(link, Link) and link == made
+    made = site.new("link", title="A film", tags=["a"])
+    made["name"] = "its own"
+    assert other.get(made.save(creator="ada").name, Link).properties == made.properties | {
+        "votes": 0
+    }
+    assert other.get(made.name, Link).title == "A film"
+    link = other.get(made.name)
+    assert link == made
     assert (link.title, link["name"], link.kind, link.creator) == (
         "A film",
         "its own",
@@ -61,6 +67,8 @@ def test_properties_are_attributes(sites):
     assert link.date.tzinfo == UTC and "title" in link and not hasattr(link, "url")
     with pytest.raises(AttributeError, match=r"set thing\['date'\]"):
         link.date = "today"
+    with pytest.raises(AttributeError, match="creator is a thing's own"):
+        site.new("link", creator="ada")
 
     link.filetype, link.kind = "mpeg", "film"
     link.tags.append("b")

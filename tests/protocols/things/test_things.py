@@ -1,8 +1,10 @@
 """One thing at a time, over plain HTTP; and who may reach it."""
 
 import json
+import random
 import urllib.parse
 from contextlib import closing
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -35,6 +37,22 @@ def test_a_thing_comes_back_as_it_was_saved(api):
     assert api.done("GET", f"things/{made['name']}")["date"] == "2001-09-09T01:46:40.000000Z"
     assert api.call("DELETE", path) == (204, None)
     assert [api.call(method, path)[0] for method in ("GET", "DELETE")] == [404, 404]
+
+
+def test_dates_are_read_and_spelt_as_the_calendar_has_them(api):
+    chance, epoch = random.Random(3), datetime(1970, 1, 1)
+    edges = [datetime(year, 3, 1) for year in (2000, 2023, 2024, 2100, 2400)] + [
+        datetime(2028, 1, 1)
+    ]
+    moments = [edge - timedelta(microseconds=step) for edge in edges for step in (0, 1)]
+    moments += [epoch + timedelta(microseconds=chance.randrange(2**57)) for _ in range(200)]
+    for number, moment in enumerate([epoch, *moments]):
+        spelt = f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z"
+        assert api.save(number, {}, date=spelt)["date"] == spelt
+    for query in ("until=1970-01-01", "until=1970-01-01T01:00:00+01:00"):
+        assert [one["name"] for one in api.get(f"/{api.site}/things?{query}").json()["things"]] == [
+            "0"
+        ]
 
 
 def test_a_write_can_name_the_version_that_it_replaces(api):
@@ -139,6 +157,7 @@ def deep(levels):
         ("POST", "query", {"where": {"n": {"gt": None}}}, 400, "a number or a string"),
         ("POST", "query", {"where": {"n": {"in": [0] * 101}}}, 413, "100 values"),
         ("POST", "query", {"where": {f"p{n}": 1 for n in range(17)}}, 413, "16 conditions"),
+        ("POST", "query", {"sort": "p" * 256}, 413, "255 bytes"),
         ("POST", "revert", {"creator": "eve"}, 400, "give `since`"),
         ("PUT", "indexes", {"indexes": [{"where": ["a[]", "b[]"]}]}, 400, "one may be a list"),
     ],
