@@ -6,6 +6,7 @@
 
 #include "gateway/ir/upstream.h"
 #include "gateway/net/link.h"
+#include "gateway/net/peer.h"
 
 enum { KVG_UPSTREAM_MAX_ADDRESSES = 64, KVG_UPSTREAM_TEXT_BYTES = 512 };
 

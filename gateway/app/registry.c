@@ -7,6 +7,7 @@
 #include "backends/postgres/postgres.h"
 #include "backends/redis/redis.h"
 #include "backends/ring/ring.h"
+#include "backends/tarantool/tarantool.h"
 #include "gateway/engine/shared.h"
 #include "protocols/aerospike/aerospike.h"
 #include "protocols/aerospike/model/lens.h"
@@ -42,9 +43,9 @@ static const kvg_model SHARED_MODEL = {.name = KVG_SHARED_MODEL,
                                        .index = kvg_shared_index};
 
 static const kvg_store_type *const STORE_TYPES[] = {
-    &kvg_memory_store_type,    &kvg_log_store_type,  &kvg_redis_store_type,
-    &kvg_postgres_store_type,  &kvg_ring_store_type, &kvg_cache_store_type,
-    &kvg_aerospike_store_type,
+    &kvg_memory_store_type,    &kvg_log_store_type,       &kvg_redis_store_type,
+    &kvg_postgres_store_type,  &kvg_ring_store_type,      &kvg_cache_store_type,
+    &kvg_tarantool_store_type, &kvg_aerospike_store_type,
 };
 
 const kvg_registry kvg_app_registry = {

@@ -11,7 +11,7 @@ bool kvg_desks_open(kvg_engine *engine, kvg_error *err)
 {
     engine->desks = calloc(engine->options.model_count + 1, sizeof *engine->desks);
     for (size_t i = 0; engine->desks != NULL && i < engine->options.model_count; i++) {
-        engine->desks[i].mutex = KVG_FIBER_MUTEX_INITIALIZER;
+        engine->desks[i].mutex = engine->desks[i].refreshing = KVG_FIBER_MUTEX_INITIALIZER;
         TAILQ_INIT(&engine->desks[i].waiting);
     }
     return engine->desks != NULL || kvg_fail_memory(err);
@@ -45,6 +45,14 @@ bool kvg_upstream_enter(kvg_session *session, kvg_visit_kind kind, kvg_visit *ou
                                    err))
             return false;
     }
+}
+
+void kvg_upstream_prolong(kvg_session *session, kvg_visit *visit)
+{
+    _Atomic size_t *long_visits = &kvg_desk_of(session->engine, session->model)->long_visits;
+    ++*long_visits;
+    kvg_upstream_leave(visit);
+    visit->counted_in = long_visits;
 }
 
 void kvg_upstream_leave(kvg_visit *visit)
@@ -129,13 +137,18 @@ static bool pull_from(kvg_engine *engine, const kvg_known_store *store, kvg_erro
 
 bool kvg_upstream_refresh(kvg_session *session, kvg_error *err)
 {
+    kvg_desk *desk = kvg_desk_of(session->engine, session->model);
+    const uint64_t begun_before = desk->refreshes;
+    kvg_fiber_mutex_lock(&desk->refreshing);
+    const bool is_due = desk->refreshes == begun_before;
+    desk->refreshes += is_due;
     const kvg_routing *routing = session->engine->routing;
-    for (size_t i = 0; i < routing->store_count; i++) {
-        if (routing->stores[i]->upstream_of == session->model &&
-            !pull_from(session->engine, routing->stores[i], err))
-            return false;
-    }
-    return true;
+    bool ok = true;
+    for (size_t i = 0; ok && is_due && i < routing->store_count; i++)
+        ok = routing->stores[i]->upstream_of != session->model ||
+             pull_from(session->engine, routing->stores[i], err);
+    kvg_fiber_mutex_unlock(&desk->refreshing);
+    return ok;
 }
 
 static void tend(kvg_engine *engine, kvg_known_store *store)

@@ -19,6 +19,10 @@ struct kvg_desk {
     /* Held for each call of the host, and each step of a migration. */
     kvg_fiber_mutex mutex;
     kvg_upstream_host *_Atomic host;
+
+    /* Requests that want a refresh queue here, so that one does for all that came before it. */
+    kvg_fiber_mutex refreshing;
+    _Atomic uint64_t refreshes; /* Begun. */
 };
 
 static inline kvg_desk *kvg_desk_of(const kvg_engine *engine, const kvg_model_state *model)

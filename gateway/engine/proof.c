@@ -52,6 +52,15 @@ static kvg_migration *being_proved(const kvg_session *session, kvg_bytes name)
                : NULL;
 }
 
+bool kvg_upstream_is_proving(const kvg_session *session)
+{
+    const kvg_migration *at = session->engine->migrations;
+    while (at != NULL && (at->source->upstream_of != session->model || at->detached ||
+                          at->phase >= KVG_PHASE_SWITCHED))
+        at = at->next;
+    return at != NULL;
+}
+
 bool kvg_upstream_wants_sample(kvg_session *session, kvg_bytes name, uint64_t shape)
 {
     kvg_migration *migration = being_proved(session, name);

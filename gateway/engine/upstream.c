@@ -53,6 +53,17 @@ kvg_store *kvg_upstream_leading(const kvg_session *session, kvg_bytes name)
     return store != NULL && store->upstream_of == session->model ? store->store : NULL;
 }
 
+bool kvg_upstream_leads_some(const kvg_session *session)
+{
+    const kvg_routing *routing = session->engine->routing;
+    for (const kvg_route *at = routing->routes; at < routing->routes + routing->route_count; at++) {
+        const kvg_known_store *store = kvg_route_upstream(session->engine, routing, at);
+        if (store != NULL && store->upstream_of == session->model)
+            return true;
+    }
+    return false;
+}
+
 kvg_store *kvg_upstream_leading_all(const kvg_session *session)
 {
     const kvg_routing *routing = session->engine->routing;

@@ -40,12 +40,16 @@ typedef struct {
 /* Every request of a client makes a visit, whichever side serves it, and no switch or rollback
  * comes during one. It parks while one is being made, and then fails only with KVG_TIMEOUT. */
 bool kvg_upstream_enter(kvg_session *session, kvg_visit_kind kind, kvg_visit *out, kvg_error *err);
+/* Makes a visit a long one, which it has turned out to be. The session need not have entered. */
+void kvg_upstream_prolong(kvg_session *session, kvg_visit *visit);
 /* Any thread, and no session. Leaves *visit zeroed, and accepts that. */
 void kvg_upstream_leave(kvg_visit *visit);
 
 /* The upstream that answers for a collection, which need not exist; or NULL. Checks no right. The
  * store stays open as long as the engine does. */
 kvg_store *kvg_upstream_leading(const kvg_session *session, kvg_bytes name);
+/* Whether an upstream leads some route of the protocol. */
+bool kvg_upstream_leads_some(const kvg_session *session);
 /* The upstream that every name of the protocol is routed to, if one is and it leads; or NULL. */
 kvg_store *kvg_upstream_leading_all(const kvg_session *session);
 /* Whether the upstream leads any route. */
@@ -72,6 +76,8 @@ bool kvg_upstream_refresh(kvg_session *session, kvg_error *err);
 
 /* ---- The proof of behaviour. These do nothing unless a migration has yet to switch. ---- */
 
+/* Whether any is, for a protocol to spare itself the rest. */
+bool kvg_upstream_is_proving(const kvg_session *session);
 /* `shape` is a hash of a request without its keys and values: its kind, collection, index,
  * function. True for a shape that has not been sampled of late, and for some twenty requests a
  * second besides. Here and below, "system/MODEL/" is for a request that names no collection. */

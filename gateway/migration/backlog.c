@@ -75,12 +75,17 @@ static void remove_entry(kvg_backlog *backlog, kvg_bytes bytes)
     free(kvg_tree_remove(&backlog->keys, bytes));
 }
 
+void kvg_backlog_pass_over(kvg_backlog *backlog, kvg_twin_key peeked)
+{
+    encode(&backlog->next, peeked);
+    kvg_buffer_put_byte(&backlog->next, 0);
+}
+
 void kvg_backlog_pop(kvg_backlog *backlog, const kvg_twin_key *peeked, size_t count)
 {
     if (count == 0)
         return;
-    encode(&backlog->next, peeked[count - 1]);
-    kvg_buffer_put_byte(&backlog->next, 0);
+    kvg_backlog_pass_over(backlog, peeked[count - 1]);
     for (const kvg_twin_key *at = peeked; at < peeked + count; at++)
         remove_entry(backlog,
                      kvg_bytes_of(at->key.data - sizeof at->twin, sizeof at->twin + at->key.size));

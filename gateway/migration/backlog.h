@@ -27,6 +27,8 @@ bool kvg_backlog_has_twin(const kvg_backlog *backlog, const kvg_twin *twin);
 
 /* Lends up to `most` keys, in order, going round the backlog so that none starves. */
 size_t kvg_backlog_peek(kvg_backlog *backlog, kvg_twin_key *out, size_t most);
+/* Makes the next peek begin after this one of those. */
+void kvg_backlog_pass_over(kvg_backlog *backlog, kvg_twin_key peeked);
 /* Removes the first `count` of those, which ends the loan. */
 void kvg_backlog_pop(kvg_backlog *backlog, const kvg_twin_key *peeked, size_t count);
 

@@ -6,6 +6,7 @@
 
 #include "gateway/base/clock.h"
 #include "gateway/net/fiber.h"
+#include "gateway/net/peer.h"
 
 enum { MOST_UNRECEIVED_BYTES = 1024 * 1024, KEPT_INPUT_BYTES = 256 * 1024 };
 

@@ -14,7 +14,7 @@
 
 enum { KVG_HOST_BYTES = 256 };
 
-typedef struct {
+typedef struct kvg_peer_endpoint {
     char host[KVG_HOST_BYTES]; /* A name or a numeric address, without brackets. */
     uint16_t port;
 } kvg_endpoint;
@@ -25,7 +25,7 @@ static inline bool kvg_endpoint_equal(const kvg_endpoint *a, const kvg_endpoint 
 }
 
 /* An empty text or path is one that was not given. */
-typedef struct {
+typedef struct kvg_peer_tls {
     bool enabled;
     bool verify;
     kvg_path ca; /* Replaces the system's authorities. */

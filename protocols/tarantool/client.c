@@ -6,6 +6,7 @@
 #include "gateway/engine/meter.h"
 #include "protocols/tarantool/box/login.h"
 #include "protocols/tarantool/box/transaction.h"
+#include "protocols/tarantool/proxy/proxy.h"
 
 void kvg_tnt_wake_client(kvg_tnt_client *client)
 {
@@ -29,6 +30,8 @@ void kvg_tnt_end_request(kvg_tnt_client *client)
 {
     if (client->in_flight-- == KVG_TNT_MAX_IN_FLIGHT)
         kvg_tnt_wake_client(client);
+    if (client->proxy != NULL)
+        kvg_tnt_proxy_review(client);
 }
 
 /* ---- Trips to Lua ---- */
@@ -276,7 +279,7 @@ static bool perform(kvg_tnt_client *client, const kvg_tnt_context *context,
         return log_in(client, request, to, err);
     case KVG_TNT_ID:
         client->takes_errors = kvg_tnt_offers_errors(request);
-        kvg_tnt_put_id(kvg_conn_output(client->conn), to);
+        kvg_tnt_put_id(kvg_conn_output(client->conn), to, KVG_TNT_OWN_VERSION);
         return true;
     case KVG_TNT_PING:
         kvg_tnt_put_ok(kvg_conn_output(client->conn), to);

@@ -13,6 +13,8 @@
 /* A connection that has this many unanswered is not read until one ends. */
 enum { KVG_TNT_MAX_IN_FLIGHT = 768 };
 
+typedef struct kvg_tnt_proxy kvg_tnt_proxy;
+
 typedef struct {
     kvg_conn *conn;
     kvg_tnt_context context;
@@ -23,7 +25,10 @@ typedef struct {
     kvg_fiber *waiting; /* The connection's own fiber, while it waits for one of those to fall. */
     bool takes_errors;  /* It has said that it reads errors as values. */
     bool has_used_lua, has_sent_code, was_refused_code, has_left;
-    kvg_session *former; /* Who it was before box.session.su('admin'), or NULL. */
+    kvg_session *former;  /* Who it was before box.session.su('admin'), or NULL. */
+    kvg_tnt_proxy *proxy; /* NULL unless routes have named a real server. */
+    bool is_cut_off;      /* It has lost something there, so nothing more of its is served. */
+    uint64_t application; /* The start of the init script whose triggers know of it. */
     kvg_tree streams;
     kvg_tnt_watcher *watcher;
     uint8_t salt[KVG_TNT_SALT_BYTES];

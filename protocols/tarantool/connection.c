@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "gateway/base/log.h"
+#include "gateway/engine/upstream.h"
+#include "protocols/tarantool/proxy/proxy.h"
 #include "protocols/tarantool/stream.h"
 
 typedef kvg_tnt_client connection;
@@ -123,11 +125,16 @@ static size_t serve_some(connection *c, kvg_bytes input)
     }
     if (framing == KVG_TNT_PARTIAL)
         return 0;
-    const size_t taken = c->unstarted == 0 ? serve_batch(c, input) : 0;
+    size_t taken = kvg_upstream_is_routed(c->context.session) ? kvg_tnt_proxy_serve(c, input) : 0;
     if (taken > 0)
         return taken;
-    serve_one(c, packet);
-    return input.size - rest.size;
+    if (c->unstarted > 0 || (taken = serve_batch(c, input)) == 0) {
+        serve_one(c, packet);
+        taken = input.size - rest.size;
+    }
+    if (c->proxy != NULL)
+        kvg_tnt_proxy_served(c);
+    return taken;
 }
 
 static size_t serve(void *state, kvg_bytes input, kvg_arena *arena)
@@ -138,7 +145,7 @@ static size_t serve(void *state, kvg_bytes input, kvg_arena *arena)
         kvg_tnt_review_switch(c);
     kvg_session_enter(c->context.session);
     kvg_tnt_await_at_most(c, &c->ungreeted, 0);
-    const size_t taken = c->has_left ? input.size : serve_some(c, input);
+    const size_t taken = c->has_left || c->is_cut_off ? input.size : serve_some(c, input);
     kvg_session_leave(c->context.session);
     return taken;
 }
@@ -158,6 +165,7 @@ static void leave(void *state)
     if (c->has_left)
         return;
     c->has_left = true;
+    kvg_tnt_proxy_hang_up(c);
     kvg_tnt_roster_leave(&c->context.box->roster, &c->member);
     if (c->context.box->has_disconnect_triggers) {
         kvg_session_enter(c->context.session);
@@ -180,6 +188,7 @@ static void release(void *state)
     connection *c = state;
     if (c->has_used_lua)
         kvg_tnt_lua_end_session(c->lua, c->member.id);
+    kvg_tnt_proxy_free(c);
     kvg_tree_clear(&c->streams, NULL);
     kvg_session_close(c->former);
     kvg_session_close(c->context.session);
@@ -191,11 +200,13 @@ static void greet(void *state)
     connection *c = state;
     kvg_conn_retain(c->conn);
     kvg_buffer refusal = {0};
+    c->application = c->context.box->application;
     const bool welcome =
         !c->context.box->has_connect_triggers ||
         kvg_tnt_await_lua(c, &c->context, &(kvg_tnt_request){.type = KVG_TNT_CONNECTED}, &refusal);
     if (welcome) {
-        kvg_tnt_put_greeting(kvg_conn_output(c->conn), c->context.box->uuid, c->salt);
+        kvg_tnt_put_greeting(kvg_conn_output(c->conn), c->context.box->uuid,
+                             kvg_tnt_proxy_version(c), c->salt);
     } else {
         kvg_buffer_put(kvg_conn_output(c->conn), kvg_buffer_bytes(&refusal));
         leave(c);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "protocols/tarantool/box/transaction.h"
+#include "protocols/tarantool/proxy/proxy.h"
 
 typedef struct queued {
     STAILQ_ENTRY(queued) link;
@@ -24,6 +25,7 @@ typedef struct {
 static void close_stream(stream *s)
 {
     kvg_tree_remove(&s->client->streams, kvg_keyed_bytes(&s->id));
+    kvg_tnt_proxy_review(s->client);
     kvg_tnt_rollback(&s->context);
     kvg_session_close(s->context.session);
     free(s);

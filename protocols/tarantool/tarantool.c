@@ -5,10 +5,12 @@
 #include <unistd.h>
 
 #include "protocols/tarantool/connection.h"
+#include "protocols/tarantool/proxy/host.h"
 
 typedef struct {
     kvg_tnt_box box;
     kvg_tnt_lua *lua;
+    kvg_tnt_host host;
 } tarantool_service;
 
 static bool configure(const kvg_setting *section, kvg_arena *arena, const void **settings,
@@ -50,6 +52,7 @@ static void advise(const void *settings, void (*tell)(const char *sentence))
 static void stop(void *opened)
 {
     tarantool_service *service = opened;
+    kvg_tnt_host_close(&service->host);
     kvg_tnt_lua_close(service->lua);
     kvg_tnt_box_close(&service->box);
     free(service);
@@ -58,7 +61,7 @@ static void stop(void *opened)
 static tarantool_service *new_service(kvg_loop *loop, const kvg_tnt_lua_settings *settings,
                                       kvg_error *err)
 {
-    tarantool_service *service = malloc(sizeof *service);
+    tarantool_service *service = calloc(1, sizeof *service);
     if (service == NULL) {
         (void)kvg_fail_memory(err);
         return NULL;
@@ -73,10 +76,14 @@ static tarantool_service *new_service(kvg_loop *loop, const kvg_tnt_lua_settings
 static bool start(const kvg_service_env *env, const void *settings, void **out, kvg_error *err)
 {
     tarantool_service *service = *out = new_service(env->own_loop, settings, err);
-    if (service == NULL || kvg_tnt_lua_start(service->lua, env, err))
-        return service != NULL;
-    stop(service);
-    return false;
+    if (service == NULL)
+        return false;
+    const bool ok = kvg_tnt_lua_start(service->lua, env, err);
+    if (ok)
+        kvg_tnt_host_open(&service->host, &service->box, service->lua, env);
+    else
+        stop(service);
+    return ok;
 }
 
 bool kvg_tnt_launch(kvg_tnt_program *program, kvg_loop *loop, kvg_error *err)
@@ -95,7 +102,8 @@ static bool reload(void *opened, kvg_error *err)
 
 static void interrupt(void *opened, uint64_t grace_us)
 {
-    const tarantool_service *service = opened;
+    tarantool_service *service = opened;
+    kvg_tnt_host_close(&service->host);
     kvg_tnt_lua_interrupt(service->lua, grace_us);
 }
 

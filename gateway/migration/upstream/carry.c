@@ -238,8 +238,11 @@ bool kvg_departure_follow(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
         for (size_t first = 0, end = 0; first < peeked; first = end) {
             while (end < peeked && keys[end].twin == keys[first].twin)
                 end++;
-            if (!follow_run(drive, keys + first, end - first, arena, err))
+            /* The server may want other records first, as for a foreign key. */
+            if (!follow_run(drive, keys + first, end - first, arena, err)) {
+                kvg_backlog_pass_over(&drive->backlog, keys[end - 1]);
                 return false;
+            }
             kvg_backlog_pop(&drive->backlog, keys + first, end - first);
         }
     }

@@ -31,6 +31,7 @@ typedef struct {
     kvg_desk *desk;
     const kvg_upstream_calls *calls;
     void *feed;
+    uint64_t hosted_us; /* When the protocol last had a host. */
     uint64_t homed_for; /* The generation of the routes by which the copy is in the target. */
     kvg_buffer homed_until;
     bool has_census;

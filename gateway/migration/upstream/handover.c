@@ -65,26 +65,34 @@ bool kvg_departure_close_desk(kvg_drive *drive, uint64_t limit_us)
            is_closed(drive);
 }
 
-/* Whether the pause may begin. Going back waits only so long, as a request that outlasts it can no
- * longer write. */
+static uint64_t hold_limit_us(const kvg_departure *self)
+{
+    return (uint64_t)FIRST_HOLD_LIMIT_US
+           << KVG_MIN(self->failed_holds, (unsigned)MOST_HOLD_DOUBLINGS);
+}
+
+/* Going back waits only so long, as a request that outlasts it can no longer write. */
+static bool has_waited_out(const kvg_drive *drive, bool goes_back)
+{
+    return (goes_back || drive->wish.overrides >> KVG_BLOCKER_RUNNING & 1) &&
+           kvg_monotonic_us() - drive->departure.held_since_us >= FIRST_HOLD_LIMIT_US;
+}
+
+/* Whether the pause may begin. */
 static bool hold_long_requests(kvg_drive *drive, bool goes_back)
 {
     kvg_departure *self = &drive->departure;
-    const uint64_t now_us = kvg_monotonic_us(),
-                   limit_us = (uint64_t)FIRST_HOLD_LIMIT_US
-                              << KVG_MIN(self->failed_holds, (unsigned)MOST_HOLD_DOUBLINGS);
+    const uint64_t now_us = kvg_monotonic_us();
     if (!admit(drive, KVG_ADMITS_BRIEF))
         return false;
     if (self->held_since_us == 0)
         self->held_since_us = now_us;
-    const bool has_waited = now_us - self->held_since_us >= limit_us;
-    if (self->desk->long_visits == 0 ||
-        (has_waited && (goes_back || drive->wish.overrides >> KVG_BLOCKER_RUNNING & 1)))
+    if (self->desk->long_visits == 0 || has_waited_out(drive, goes_back))
         return true;
-    self->keeps_holding = !has_waited;
-    if (has_waited) {
+    self->keeps_holding = now_us - self->held_since_us < hold_limit_us(self);
+    if (!self->keeps_holding) {
+        drive->next_swap_at_us = now_us + hold_limit_us(self);
         self->failed_holds++;
-        drive->next_swap_at_us = now_us + limit_us;
     }
     return false;
 }
@@ -227,15 +235,10 @@ static bool fits(kvg_drive *drive)
 
 static bool is_ready(kvg_drive *drive, kvg_phase phase)
 {
-    const kvg_departure *self = &drive->departure;
     const bool goes_back = phase != KVG_PHASE_SWITCHED;
     drive->obstacle.code = KVG_OK;
     if (!goes_back && !(kvg_departure_check_unblocked(drive, &drive->obstacle) && fits(drive)))
         return false;
-    if (self->failed_holds > 0 && self->desk->long_visits > 0)
-        kvg_fail(&drive->obstacle, KVG_UNAVAILABLE,
-                 "the switch is blocked (running): %zu scans, transactions or calls have not ended",
-                 (size_t)self->desk->long_visits);
     return drive->backlog.keys.count <= MOST_BACKLOG_TO_PAUSE &&
            kvg_monotonic_us() >= drive->next_swap_at_us &&
            kvg_drive_is_settled(drive, goes_back ? KVG_TWIN_COPIED : KVG_TWIN_VERIFIED) &&
@@ -253,8 +256,16 @@ bool kvg_departure_try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena,
     if (!kvg_departure_sync_schema(drive, arena, err))
         return false;
     const uint64_t began_us = kvg_monotonic_us();
-    if (!kvg_departure_close_desk(drive, (uint64_t)FIRST_PAUSE_LIMIT_US << doublings))
+    const kvg_desk *desk = drive->departure.desk;
+    if (!kvg_departure_close_desk(drive, (uint64_t)FIRST_PAUSE_LIMIT_US << doublings)) {
         kvg_departure_open_desk(drive);
+    } else if (desk->long_visits > 0 && !has_waited_out(drive, goes_back)) {
+        /* One has turned out to be long, so the hold goes on. */
+        kvg_timer_stop(&drive->pause_limit);
+        drive->failed_swaps--;
+        drive->next_swap_at_us = 0;
+        return drive->departure.keeps_holding = admit(drive, KVG_ADMITS_BRIEF);
+    }
     bool counts_agree = false;
     const bool ok =
         catch_up(drive, phase, arena, err) &&

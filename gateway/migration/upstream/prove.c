@@ -246,14 +246,15 @@ void kvg_departure_withdraw_proof(kvg_drive *drive)
     forget_shapes(drive);
 }
 
-void kvg_departure_list_blockers(const kvg_drive *drive, kvg_blockers *out)
+/* Those under which no switch is even tried. */
+static bool list_firm_blockers(const kvg_drive *drive, kvg_blockers *out)
 {
     const kvg_departure *self = &drive->departure;
     const kvg_migration *migration = drive->migration;
     memset(out->counts, 0, sizeof out->counts);
     if (migration == NULL || migration->proof == NULL || !kvg_migration_is_live(migration) ||
         migration->phase >= KVG_PHASE_SWITCHED)
-        return;
+        return false;
     pthread_mutex_lock(&drive->engine->commit_lock);
     *out = migration->proof->found;
     pthread_mutex_unlock(&drive->engine->commit_lock);
@@ -268,12 +269,22 @@ void kvg_departure_list_blockers(const kvg_drive *drive, kvg_blockers *out)
         (self->patrol_began_us < self->bypassed_us ||
          self->patrol_ended_us < self->bypassed_us + drive->wish.quiet_us))
         kvg_blockers_add(out, KVG_BLOCKER_WRITES, text);
+    return true;
+}
+
+void kvg_departure_list_blockers(const kvg_drive *drive, kvg_blockers *out)
+{
+    const kvg_departure *self = &drive->departure;
+    if (list_firm_blockers(drive, out) && self->failed_holds > 0 && self->desk->long_visits > 0)
+        kvg_blockers_add(
+            out, KVG_BLOCKER_RUNNING,
+            "a scan, a transaction or a call has not ended while new ones were held back");
 }
 
 bool kvg_departure_check_unblocked(const kvg_drive *drive, kvg_error *err)
 {
     kvg_blockers blockers;
-    kvg_departure_list_blockers(drive, &blockers);
+    list_firm_blockers(drive, &blockers);
     for (size_t kind = KVG_BLOCKER_KINDS; kind-- > 0;) {
         if (blockers.counts[kind] > 0 && !(drive->wish.overrides >> kind & 1))
             return kvg_fail(err, KVG_UNAVAILABLE, "the switch is blocked (%s): %s",

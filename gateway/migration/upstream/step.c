@@ -3,12 +3,13 @@
 #include "gateway/migration/drive.h"
 #include "gateway/routing/pattern.h"
 
-enum { PUSH_EVERY_US = 1000 * 1000, INSPECT_EVERY_US = 500 * 1000 };
+enum { PUSH_EVERY_US = 1000 * 1000, INSPECT_EVERY_US = 500 * 1000, HOST_PATIENCE_US = 5 * 1000 * 1000 };
 
 void kvg_departure_begin(kvg_drive *drive)
 {
     kvg_migration *migration = drive->migration;
     drive->departure.desk = kvg_desk_of(drive->engine, migration->source->upstream_of);
+    drive->departure.hosted_us = kvg_monotonic_us();
     /* One that has copied nothing has missed nothing. */
     if (!migration->has_claimed_target)
         drive->recheck.due_since_us = drive->recheck.owed = 0;
@@ -218,20 +219,26 @@ bool kvg_departure_undo(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 bool kvg_departure_keep_in_step(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
     const kvg_arena_mark mark = kvg_arena_save(arena);
-    const bool ok = kvg_departure_gather(drive, false, arena, err) &&
-                    kvg_drive_review(drive, arena, err) && push_if_due(drive, arena, err) &&
-                    kvg_departure_follow(drive, arena, err) &&
-                    kvg_departure_walk(drive, arena, err);
+    if (!kvg_departure_gather(drive, false, arena, err) || !kvg_drive_review(drive, arena, err))
+        return false;
+    /* A definition may be refused for records that have yet to flow back. */
+    kvg_error later;
+    const bool has_pushed = push_if_due(drive, arena, err);
+    const bool ok = kvg_departure_follow(drive, arena, has_pushed ? err : &later) &&
+                    kvg_departure_walk(drive, arena, has_pushed ? err : &later);
     kvg_arena_rewind(arena, mark);
-    return ok;
+    return has_pushed && ok;
 }
 
 static bool work(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
     kvg_departure *self = &drive->departure;
+    /* It starts just after the migration, and stops just before. */
     if (self->desk->host == NULL)
-        return kvg_fail(err, KVG_UNAVAILABLE, "the %s listener is not running",
+        return kvg_monotonic_us() - self->hosted_us < HOST_PATIENCE_US ||
+               kvg_fail(err, KVG_UNAVAILABLE, "the %s listener is not running",
                         drive->migration->source->type_name);
+    self->hosted_us = kvg_monotonic_us();
     if (!look_at_target(drive, err))
         return false;
     kvg_drive_enrol(drive);
@@ -257,8 +264,7 @@ bool kvg_departure_step(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 
     kvg_fiber_mutex_lock(&self->desk->mutex);
     const bool ok = work(drive, arena, err),
-               in_order =
-                   ok && self->has_census && self->homed_for == drive->engine->routing->generation;
+               in_order = ok && self->desk->host != NULL && self->has_census && self->homed_for == drive->engine->routing->generation;
     if (!ok)
         self->watched_since_us = 0;
     kvg_error later;

@@ -30,7 +30,6 @@ typedef struct {
     kvg_bytes from;
     /* Set by the sweep. */
     kvg_table_size seen;
-    uint64_t read_us;
     bool more;
 } sweep;
 
@@ -56,7 +55,7 @@ static bool sweep_ours(sweep *self, kvg_error *err)
     if (!kvg_transfer_scan(&drive->session, self->cargo.twin, self->cargo.layout, KVG_SIDE_LEAD,
                            request, self->arena, &page, err))
         return false;
-    const uint64_t now_us = kvg_engine_now_us(drive->engine), began_us = kvg_monotonic_us();
+    const uint64_t now_us = kvg_engine_now_us(drive->engine);
     kvg_pair pairs[KVG_PAIRS_AT_ONCE];
     for (size_t i = 0; i < page.count; i++) {
         const kvg_record *record = &page.rows[i].record;
@@ -68,7 +67,6 @@ static bool sweep_ours(sweep *self, kvg_error *err)
     self->seen.records = page.count;
     if (!kvg_cargo_read_theirs(drive, &self->cargo, pairs, page.count, self->arena, err))
         return false;
-    self->read_us = kvg_monotonic_us() - began_us;
     return resolve(self, pairs, page.count, err) &&
            (!(self->more = page.more) ||
             kvg_key_successor(page.rows[page.count - 1].key, self->arena, &self->from, err));
@@ -119,11 +117,9 @@ static bool take_listed(sweep *self, kvg_pair *pairs, size_t count, bool has_rec
 static bool sweep_theirs(sweep *self, kvg_error *err)
 {
     kvg_listing listing = {self->from, self->limits.max_rows, .max_bytes = self->limits.max_bytes};
-    const uint64_t began_us = kvg_monotonic_us();
     if (!self->drive->departure.calls->list(self->drive->migration->source->store,
                                             &self->cargo.subject, &listing, self->arena, err))
         return false;
-    self->read_us = kvg_monotonic_us() - began_us;
     const size_t count = drop_repeats(listing.pairs, listing.count);
     for (size_t done = 0; done < count; done += KVG_PAIRS_AT_ONCE) {
         if (!take_listed(self, listing.pairs + done,
@@ -134,6 +130,19 @@ static bool sweep_theirs(sweep *self, kvg_error *err)
     self->more = listing.more;
     self->from = listing.cursor;
     return true;
+}
+
+/* Only the pages of one sweep are alike enough to tell that the server has slowed down. */
+static void spend(const sweep *self, uint64_t took_us)
+{
+    kvg_pace *pace = &self->drive->pace;
+    const bool is_typical = self->more && self->seen.records > 0;
+    if (!self->more)
+        pace->usual_read_us = 0;
+    kvg_pace_spend(pace, &self->drive->wish, self->seen,
+                   is_typical ? took_us * KVG_MIN(self->limits.max_rows, (size_t)KVG_PAIRS_AT_ONCE) / self->seen.records
+                              : (uint64_t)pace->usual_read_us,
+                   kvg_monotonic_us());
 }
 
 /* Goes through a page from *position, and leaves that empty at the collection's end. *done grows by
@@ -149,9 +158,10 @@ static bool walk(kvg_drive *drive, const kvg_cargo *cargo, purpose why, kvg_buff
         return false;
     if (drive->departure.desk->admits != KVG_ADMITS_NONE)
         kvg_pace_limit_page(&drive->wish, &self.limits);
+    const uint64_t began_us = kvg_monotonic_us();
     if (!(is_ours ? sweep_ours(&self, err) : sweep_theirs(&self, err)))
         return false;
-    kvg_pace_spend(&drive->pace, &drive->wish, self.seen, self.read_us, kvg_monotonic_us());
+    spend(&self, kvg_monotonic_us() - began_us);
     drive->worked = true;
     if (!is_ours) {
         done->records += self.seen.records;

@@ -14,6 +14,7 @@ enum {
     KVG_TNT_FIRST_USER_SPACE = 512,
     KVG_TNT_SYSTEM_SPACES = 24,
     KVG_TNT_TRIGGER_SLOTS = 4096,
+    KVG_TNT_SLOW_CALL_SLOTS = 4096,
 };
 
 /* One for the service; any thread uses it. */
@@ -25,6 +26,13 @@ typedef struct {
     atomic_bool read_only, has_connect_triggers, has_disconnect_triggers, has_auth_triggers;
     /* By a space's id, so another may share its slot, which costs that one only speed. */
     atomic_bool has_triggers[KVG_TNT_TRIGGER_SLOTS];
+
+    _Atomic uint64_t application; /* How often the init script has been started. */
+
+    /* In front of a real server. Its version is 0 until it is known. */
+    _Atomic uint32_t upstream_version;
+    atomic_bool has_passed_calls;
+    atomic_bool slow_calls[KVG_TNT_SLOW_CALL_SLOTS]; /* By a hash of the name. */
 
     kvg_tnt_events events;
     kvg_tnt_roster roster;
@@ -80,6 +88,7 @@ bool kvg_tnt_deny(const kvg_session *session, const char *right, const char *obj
                   const char *name, kvg_error *err);
 
 /* The protocol's own collections. */
+#define KVG_TNT_SYSTEM KVG_LITERAL("system/tarantool/")
 #define KVG_TNT_RECORDS KVG_LITERAL("system/tarantool/records")
 #define KVG_TNT_SCHEMA_SPACE KVG_LITERAL("system/tarantool/_schema")
 

@@ -40,3 +40,17 @@ bool kvg_tnt_login(kvg_session *session, const kvg_tnt_request *request,
                                     kvg_tnt_label_of(request->text).text)
                      : kvg_tnt_fail(err, CREDS_MISMATCH));
 }
+
+bool kvg_tnt_login_secret(kvg_session *session, const kvg_tnt_request *request,
+                          const uint8_t salt[KVG_TNT_SALT_BYTES],
+                          uint8_t out[KVG_TNT_SCRAMBLE_BYTES])
+{
+    const kvg_user *user = kvg_user_find(session, request->text);
+    kvg_bytes scramble;
+    kvg_error told_by_the_login;
+    if (user == NULL || user->disabled || user->verifier.size != KVG_VERIFIER_BYTES ||
+        !read_scramble(request->tuple, &scramble, &told_by_the_login))
+        return false;
+    kvg_tnt_mask(scramble.data, salt, user->verifier.data, out);
+    return kvg_tnt_scramble_matches(scramble.data, salt, user->verifier.data);
+}

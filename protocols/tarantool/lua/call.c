@@ -288,8 +288,8 @@ const luaL_Reg kvg_tnt_call_functions[] = {{"push", push}, {"sync", sync}, {NULL
 
 /* ---- On a worker ---- */
 
-static bool authorize(const kvg_tnt_context *context, const kvg_tnt_request *request,
-                      kvg_error *err)
+bool kvg_tnt_authorize_call(const kvg_tnt_context *context, const kvg_tnt_request *request,
+                            kvg_error *err)
 {
     kvg_session *session = context->session;
     if (request->type == KVG_TNT_EVAL)
@@ -334,7 +334,7 @@ bool kvg_tnt_lua_call(kvg_tnt_lua *lua, const kvg_tnt_context *context,
         offsetof(kvg_tnt_request, key),         offsetof(kvg_tnt_request, operations),
         offsetof(kvg_tnt_request, space_name),  offsetof(kvg_tnt_request, index_name),
         offsetof(kvg_tnt_request, after_tuple), offsetof(kvg_tnt_request, after_position)};
-    if (!authorize(context, request, err))
+    if (!kvg_tnt_authorize_call(context, request, err))
         return false;
     const size_t borrowed_count = kvg_tnt_is_statement(request->type) ? KVG_COUNT(BORROWED) : 2;
     const kvg_bytes login = kvg_tnt_user_name(context->session);

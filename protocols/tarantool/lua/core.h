@@ -14,7 +14,7 @@ extern const luaL_Reg kvg_tnt_system_functions[]; /* Clocks, the log, hashes. */
 /* Each of these is in the file of its name. */
 extern const luaL_Reg kvg_tnt_call_functions[], kvg_tnt_digest_functions[],
     kvg_tnt_extension_functions[], kvg_tnt_instance_functions[], kvg_tnt_process_functions[],
-    kvg_tnt_text_functions[], kvg_tnt_transaction_functions[];
+    kvg_tnt_text_functions[], kvg_tnt_transaction_functions[], kvg_tnt_upstream_functions[];
 
 /* The name, which no space can have, on which KVG_RIGHT_ADMIN is the right to send code. */
 #define KVG_TNT_CODE KVG_TNT_PREFIX "\x01"

@@ -92,17 +92,30 @@ static void time_out(kvg_timer *timer)
     end_wait(KVG_CONTAINER(timer, kvg_tnt_fiber, timer));
 }
 
-void kvg_tnt_kill_fibers(kvg_tnt_lua *lua)
+static void kill_fibers(kvg_tnt_lua *lua, const kvg_tnt_fiber *spared)
 {
-    lua->deadline_us = 1;
     kvg_tnt_fiber *fiber;
     LIST_FOREACH (fiber, &lua->fibers, link) {
+        if (fiber == spared)
+            continue;
         fiber->killed = kvg_tnt_stopping;
         end_wait(fiber);
     }
     /* Compiled code would not see the hook. */
     luaJIT_setmode(lua->L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_FLUSH);
+}
+
+void kvg_tnt_kill_fibers(kvg_tnt_lua *lua)
+{
+    lua->deadline_us = 1;
+    kill_fibers(lua, NULL);
     luaJIT_setmode(lua->L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
+}
+
+size_t kvg_tnt_kill_other_fibers(const kvg_tnt_fiber *spared)
+{
+    kill_fibers(spared->lua, spared);
+    return spared->lua->fiber_count - 1;
 }
 
 /* ---- Life ---- */

@@ -34,6 +34,13 @@ struct kvg_tnt_fiber {
     bool errors_as_text; /* In what is being encoded. */
     bool has_switched;   /* To another user, for good. */
 
+    /* For an errand about a real server: which, and whether about what it follows or what it leads.
+     */
+    struct {
+        const kvg_store *store;
+        bool follows;
+    } upstream;
+
     const char *killed; /* Why it must end, which it cannot catch. */
     bool sandboxed;
     unsigned callback_depth; /* Of Lua that C has called while it uses the arena. */
@@ -56,7 +63,8 @@ struct kvg_tnt_fiber {
     X(null) X(new_integer) X(new_extension) X(serialize) X(new_error) X(describe_error) X(raised)  \
     X(string_methods) X(bounded_string_methods) X(sessions) X(find_procedure) X(compile)           \
     X(refresh) X(tell_session) X(write_scripted) X(end_transaction) X(describe_view)               \
-    X(run_init) X(run_program) X(reload) X(follow_role) X(shut_down) X(run_formula) X(find_missing)
+    X(run_init) X(run_program) X(reload) X(follow_role) X(shut_down) X(run_formula) X(find_missing) \
+    X(open_box) X(ask)
 // clang-format on
 #define KVG_TNT_EXPORT_NUMBER(name) KVG_TNT_EXPORT_##name,
 typedef enum { KVG_TNT_EXPORT_NAMES(KVG_TNT_EXPORT_NUMBER) KVG_TNT_EXPORTS } kvg_tnt_export;
@@ -149,5 +157,7 @@ void kvg_tnt_fiber_committed(kvg_tnt_fiber *fiber);
 
 /* Kills every fiber, and those to come. */
 void kvg_tnt_kill_fibers(kvg_tnt_lua *lua);
+/* Kills those that there are now, but for this one, and returns how many they are. */
+size_t kvg_tnt_kill_other_fibers(const kvg_tnt_fiber *spared);
 
 extern const luaL_Reg kvg_tnt_fiber_functions[];

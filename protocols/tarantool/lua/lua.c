@@ -5,6 +5,7 @@
 
 #include "gateway/base/clock.h"
 #include "gateway/base/log.h"
+#include "gateway/engine/upstream.h"
 #include "protocols/tarantool/lua/core.h"
 
 const kvg_tnt_lua_settings kvg_tnt_lua_defaults = {.eval_timeout_us = 10 * KVG_SECOND_US,
@@ -15,6 +16,11 @@ const kvg_tnt_lua_settings kvg_tnt_lua_defaults = {.eval_timeout_us = 10 * KVG_S
 typedef struct {
     kvg_tnt_lua *lua;
     kvg_tnt_export export;
+    const char *verb; /* This and the rest of the group are for `ask`. */
+    kvg_bytes argument;
+    const kvg_store *upstream;
+    kvg_buffer *out;
+
     kvg_error err;
     bool done;
 } errand;
@@ -25,7 +31,11 @@ static int call_export(lua_State *L)
     if (e->lua->exports[KVG_TNT_EXPORT_null] == 0)
         kvg_tnt_load_scripts(L);
     kvg_tnt_push_export(L, e->export);
-    lua_call(L, 0, 0);
+    lua_pushstring(L, e->verb);
+    kvg_tnt_push_bytes(L, e->argument);
+    lua_call(L, 2, 1);
+    if (e->out != NULL && lua_isstring(L, -1))
+        kvg_buffer_put(e->out, kvg_tnt_check_bytes(L, -1));
     return 0;
 }
 
@@ -40,19 +50,34 @@ static void run_errand(void *argument)
                            &session, &e->err)) ||
         !kvg_tnt_fiber_begin(&fiber, lua, session, &e->err))
         return;
+    fiber.upstream.store = e->upstream;
+    fiber.upstream.follows = e->upstream != NULL && strcmp(e->verb, "push") == 0;
+    if (e->upstream != NULL || e->export == KVG_TNT_EXPORT_open_box)
+        kvg_session_use_copy(session);
     e->done = lua_cpcall(fiber.L, call_export, e) == 0 ||
               kvg_fail(&e->err, KVG_INVALID, "%s", lua_tostring(fiber.L, -1) ?: "unknown error");
     kvg_tnt_fiber_end(&fiber);
     e->done = e->done && kvg_fiber_await_durable(lua->hold, &e->err);
 }
 
+static bool await(errand *e, kvg_error *err)
+{
+    if (!kvg_fiber_call(e->lua->loop, run_errand, e, err))
+        return false;
+    *err = e->err;
+    return e->done && (e->out == NULL || !e->out->failed || kvg_fail_memory(err));
+}
+
 static bool await_errand(kvg_tnt_lua *lua, kvg_tnt_export export, kvg_error *err)
 {
-    errand e = {lua, export, .done = false};
-    if (!kvg_fiber_call(lua->loop, run_errand, &e, err))
-        return false;
-    *err = e.err;
-    return e.done;
+    return await(&(errand){lua, export, .done = false}, err);
+}
+
+bool kvg_tnt_lua_ask(kvg_tnt_lua *lua, const char *verb, kvg_bytes argument,
+                     const kvg_store *upstream, kvg_buffer *out, kvg_error *err)
+{
+    return await(&(errand){lua, KVG_TNT_EXPORT_ask, verb, argument, upstream, out, .done = false},
+                 err);
 }
 
 static void run_notice(void *argument)
@@ -127,7 +152,8 @@ void kvg_tnt_lua_attach(kvg_tnt_lua *lua, const kvg_service_env *env)
 bool kvg_tnt_lua_start(kvg_tnt_lua *lua, const kvg_service_env *env, kvg_error *err)
 {
     kvg_tnt_lua_attach(lua, env);
-    return await_errand(lua, KVG_TNT_EXPORT_run_init, err);
+    return await_errand(lua, KVG_TNT_EXPORT_open_box, err) &&
+           await_errand(lua, KVG_TNT_EXPORT_run_init, err);
 }
 
 void kvg_tnt_lua_launch(kvg_tnt_lua *lua, kvg_tnt_program *program)

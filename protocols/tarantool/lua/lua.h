@@ -28,13 +28,18 @@ void kvg_tnt_lua_find_missing(const char *path, void (*tell)(const char *sentenc
 /* The arguments are borrowed. It runs nothing yet. */
 kvg_tnt_lua *kvg_tnt_lua_new(kvg_tnt_box *box, kvg_loop *loop, const kvg_tnt_lua_settings *settings,
                              kvg_error *err);
-/* Blocks while it opens the box and runs the init script to its end. */
+/* Blocks while it opens the box and, unless a real server has the application, runs the init script
+ * to its end. */
 bool kvg_tnt_lua_start(kvg_tnt_lua *lua, const kvg_service_env *env, kvg_error *err);
 /* Instead: starts the script that the command line names, whose box.cfg opens the box. */
 void kvg_tnt_lua_launch(kvg_tnt_lua *lua, kvg_tnt_program *program);
 /* Blocks while it runs the init script again, if that or a file that it has required has changed.
  */
 bool kvg_tnt_lua_reload(kvg_tnt_lua *lua, kvg_error *err);
+/* Parks while a verb of script/host_upstream.lua runs, and appends what it returns to `out`, which
+ * may be NULL. With an `upstream`, it works on the copy of that one's spaces. */
+bool kvg_tnt_lua_ask(kvg_tnt_lua *lua, const char *verb, kvg_bytes argument,
+                     const kvg_store *upstream, kvg_buffer *out, kvg_error *err);
 /* Ends every fiber that is still running `grace_us` from now, and meanwhile gives box.shutdown's
  * watchers and box.ctl.on_shutdown's triggers their time. Blocks. Call it once. */
 void kvg_tnt_lua_interrupt(kvg_tnt_lua *lua, uint64_t grace_us);
@@ -64,4 +69,7 @@ struct kvg_tnt_sender {
  * context that can have a transaction lends Lua its session until the end. */
 bool kvg_tnt_lua_call(kvg_tnt_lua *lua, const kvg_tnt_context *context,
                       const kvg_tnt_request *request, const kvg_tnt_sender *sender, kvg_error *err);
+/* That check alone. */
+bool kvg_tnt_authorize_call(const kvg_tnt_context *context, const kvg_tnt_request *request,
+                            kvg_error *err);
 void kvg_tnt_lua_end_session(kvg_tnt_lua *lua, uint64_t session);

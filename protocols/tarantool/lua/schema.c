@@ -1,5 +1,6 @@
 #include <xxhash.h>
 
+#include "gateway/engine/upstream.h"
 #include "protocols/tarantool/box/rekey.h"
 #include "protocols/tarantool/box/sequence.h"
 #include "protocols/tarantool/box/system.h"
@@ -82,7 +83,8 @@ static int create_space(lua_State *L)
 }
 
 /* id_by_name(name) -> nothing, or an id far above the counter's for a space that the counter cannot
- * number, as it is shared with other gateways and the counter is not, or the other way round. */
+ * number, as it is shared with other gateways and the counter is not, or the other way round, or as
+ * a real server gives ids too. */
 static int id_by_name(lua_State *L)
 {
     enum { LEAST_ID = 1 << 30, IDS = 1 << 29 };
@@ -91,7 +93,8 @@ static int id_by_name(lua_State *L)
     kvg_error err;
     if (!kvg_tnt_full_name(kvg_tnt_check_bytes(L, 1), context->arena, &name, &err))
         return kvg_tnt_raise(L, &err);
-    if (kvg_catalog_is_beside_system(context->session, name))
+    if (kvg_catalog_is_beside_system(context->session, name) &&
+        !kvg_upstream_leads_some(context->session))
         return 0;
     lua_pushnumber(L, (lua_Number)(LEAST_ID + XXH3_64bits(name.data, name.size) % IDS));
     return 1;

@@ -77,7 +77,7 @@ static void push_core(lua_State *L, kvg_tnt_lua *lua)
         kvg_tnt_data_functions,      kvg_tnt_user_functions,        kvg_tnt_schema_functions,
         kvg_tnt_system_functions,    kvg_tnt_call_functions,        kvg_tnt_digest_functions,
         kvg_tnt_extension_functions, kvg_tnt_instance_functions,    kvg_tnt_process_functions,
-        kvg_tnt_text_functions,      kvg_tnt_transaction_functions,
+        kvg_tnt_text_functions,      kvg_tnt_transaction_functions, kvg_tnt_upstream_functions,
     };
     lua_newtable(L);
     const int core = lua_gettop(L);

@@ -120,6 +120,56 @@ void kvg_tnt_put_part(kvg_buffer *out, const kvg_tnt_part *part, const kvg_mp_it
         kvg_key_descend(out, start);
 }
 
+static bool decode_integer(const kvg_tnt_part *part, kvg_bytes *in, kvg_buffer *out)
+{
+    uint64_t natural;
+    int64_t negative;
+    if (kvg_key_read_uint(in, &natural))
+        kvg_mp_put_uint(out, natural);
+    else if (kvg_key_read_negative(in, &negative))
+        kvg_mp_put_int(out, negative);
+    else
+        return false;
+    if ((part->type & ~KVG_TNT_INTEGER) == 0)
+        return true;
+    /* Some servers take only a double for a `double`. */
+    return (part->type & KVG_TNT_NUMBER) == KVG_TNT_NUMBER && in->size > 0 &&
+           in->data[0] == WHOLE && kvg_mp_advance(in, 1);
+}
+
+static bool decode_part(const kvg_tnt_part *part, kvg_bytes *in, kvg_buffer *out)
+{
+    if (part->descending || in->size == 0)
+        return false;
+    const uint8_t tag = in->data[0];
+    if (tag > TAG_HUGE_NEGATIVE && tag < TAG_HUGE)
+        return decode_integer(part, in, out);
+    *in = kvg_bytes_after(*in, 1);
+    kvg_buffer bytes = kvg_buffer_in(out->arena);
+    if (tag == TAG_UUID && in->size >= KVG_TNT_UUID_BYTES) {
+        kvg_mp_put_ext(out, KVG_TNT_EXT_UUID, kvg_bytes_of(in->data, KVG_TNT_UUID_BYTES));
+        return kvg_mp_advance(in, KVG_TNT_UUID_BYTES);
+    }
+    if (!(tag == TAG_BINARY || (tag == TAG_STRING && part->collator == NULL)) ||
+        !kvg_key_read_bytes(in, &bytes))
+        return false;
+    (tag == TAG_STRING ? kvg_mp_put_str : kvg_mp_put_bin)(out, kvg_buffer_bytes(&bytes));
+    out->failed |= bytes.failed;
+    return true;
+}
+
+bool kvg_tnt_decode_key(const kvg_tnt_index *index, kvg_bytes key, kvg_buffer *out)
+{
+    const size_t start = out->size;
+    kvg_mp_put_array(out, index->part_count);
+    bool ok = true;
+    for (uint32_t i = 0; ok && i < index->part_count; i++)
+        ok = decode_part(&index->parts[i], &key, out);
+    if (!ok)
+        out->size = start;
+    return ok;
+}
+
 /* Encodes the first `count` parts from `values`, and leaves the last in *last. */
 static inline bool encode_parts(const kvg_tnt_index *index, kvg_bytes values, uint32_t count,
                                 bool nulls, kvg_arena *arena, kvg_bytes *out, kvg_mp_item *last,

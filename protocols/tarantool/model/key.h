@@ -27,6 +27,10 @@ static inline kvg_buffer kvg_tnt_key_buffer(kvg_arena *arena)
 /* `value` is null, or of a kind that the part admits. */
 void kvg_tnt_put_part(kvg_buffer *out, const kvg_tnt_part *part, const kvg_mp_item *value);
 
+/* Appends the array that a client would send for a whole key. False, having appended nothing, for
+ * one that cannot be told from its bytes, or only with effort. `out` has an arena. */
+bool kvg_tnt_decode_key(const kvg_tnt_index *index, kvg_bytes key, kvg_buffer *out);
+
 /* Whether `key`, a client's array, names at most one record of the index. */
 bool kvg_tnt_key_is_exact(const kvg_tnt_index *index, kvg_bytes key);
 /* Encodes the key of a get, update or delete, which must be whole and have no null. */

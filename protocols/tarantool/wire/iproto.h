@@ -10,6 +10,8 @@
 #include "protocols/tarantool/wire/errors.h"
 
 #define KVG_TNT_VERSION "3.3.0"
+#define KVG_TNT_VERSION_ID(major, minor, patch) ((uint32_t)(major) << 16 | (minor) << 8 | (patch))
+#define KVG_TNT_OWN_VERSION KVG_TNT_VERSION_ID(3, 3, 0)
 
 enum {
     KVG_TNT_MAX_PACKET_BYTES = INT32_MAX,
@@ -108,10 +110,14 @@ static inline bool kvg_tnt_is_array(kvg_bytes value)
            (value.data[0] >> 4 == 0x9 || value.data[0] >> 1 == 0xdc >> 1);
 }
 
-void kvg_tnt_put_greeting(kvg_buffer *out, const char *uuid,
+void kvg_tnt_put_greeting(kvg_buffer *out, const char *uuid, uint32_t version,
                           const uint8_t salt[KVG_TNT_SALT_BYTES]);
 
-/* chap-sha1, in constant time. `verifier` is the SHA-1 of the SHA-1 of the password. */
+/* chap-sha1. `verifier` is the SHA-1 of the SHA-1 of the password. The mask turns the SHA-1 of the
+ * password into the scramble, and back. The check takes constant time. */
+void kvg_tnt_mask(const uint8_t in[KVG_TNT_SCRAMBLE_BYTES], const uint8_t salt[KVG_TNT_SALT_BYTES],
+                  const uint8_t verifier[KVG_TNT_SCRAMBLE_BYTES],
+                  uint8_t out[KVG_TNT_SCRAMBLE_BYTES]);
 bool kvg_tnt_scramble_matches(const uint8_t scramble[KVG_TNT_SCRAMBLE_BYTES],
                               const uint8_t salt[KVG_TNT_SALT_BYTES],
                               const uint8_t verifier[KVG_TNT_SCRAMBLE_BYTES]);
@@ -122,7 +128,10 @@ typedef struct {
 } kvg_tnt_reply_to;
 
 void kvg_tnt_put_ok(kvg_buffer *out, kvg_tnt_reply_to to);
-void kvg_tnt_put_id(kvg_buffer *out, kvg_tnt_reply_to to);
+/* Offers the features that this version of Tarantool has too. */
+void kvg_tnt_put_id(kvg_buffer *out, kvg_tnt_reply_to to, uint32_t version);
+/* A reply that a real server has given. */
+void kvg_tnt_put_reply(kvg_buffer *out, kvg_tnt_reply_to to, uint32_t code, kvg_bytes body);
 /* Writes a reply of `count` values but for the values themselves, and returns where their
  * `size_bytes` go, or NULL if memory ran out. `position` is left out if it is empty. */
 uint8_t *kvg_tnt_put_data(kvg_buffer *out, kvg_tnt_reply_to to, size_t count, size_t size_bytes,
@@ -132,6 +141,9 @@ uint8_t *kvg_tnt_put_data(kvg_buffer *out, kvg_tnt_reply_to to, size_t count, si
 void kvg_tnt_put_chunk(kvg_buffer *out, kvg_tnt_reply_to to, kvg_bytes value);
 /* `value` is empty if the key has none. */
 void kvg_tnt_put_event(kvg_buffer *out, kvg_bytes key, kvg_bytes value);
+
+/* Moves `map`, whose keys are numbers, to the value of its member. */
+bool kvg_tnt_enter_member(kvg_bytes *map, uint64_t wanted);
 
 /* An error and its causes, in a reply or as the extension: {0: [{0: type, 1: file, 2: line,
  * 3: message, 4: errno, 5: code, 6: {field: value}}, ...]}. */

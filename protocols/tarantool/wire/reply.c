@@ -4,8 +4,9 @@ enum { DATA = 0x30, MESSAGE = 0x31, POSITION = 0x35, ERROR_STACK = 0x52 };
 enum { VERSION = 0x54, FEATURES = 0x55, AUTH_TYPE = 0x5b };
 enum { FRAME_TYPE, FRAME_FILE, FRAME_LINE, FRAME_MESSAGE, FRAME_ERRNO, FRAME_CODE, FRAME_FIELDS };
 enum { EVENT_KEY = 0x57, EVENT_DATA = 0x58, EVENT = 76, CHUNK = 128 };
-/* Streams, transactions, errors as values, watchers, pagination, names and WATCH_ONCE. */
-enum { PROTOCOL_VERSION = 6, FEATURE_COUNT = 7 };
+/* Streams, transactions, errors as values, watchers, pagination, names and WATCH_ONCE. The
+ * protocol's version is that of the last. */
+enum { FEATURE_COUNT = 7 };
 enum { ERROR_FLAG = 0x8000, SIZE_BYTES = 5, HEAD_BYTES = 28, DATA_HEAD_BYTES = 7 };
 
 /* ce SIZE 83 | 00 ce CODE | 01 cf SYNC | 05 ce SCHEMA */
@@ -54,14 +55,25 @@ void kvg_tnt_put_ok(kvg_buffer *out, kvg_tnt_reply_to to)
     end_reply(out, start, to, 0);
 }
 
-void kvg_tnt_put_id(kvg_buffer *out, kvg_tnt_reply_to to)
+void kvg_tnt_put_reply(kvg_buffer *out, kvg_tnt_reply_to to, uint32_t code, kvg_bytes body)
 {
     const size_t start = begin_reply(out);
+    kvg_buffer_put(out, body);
+    end_reply(out, start, to, code);
+}
+
+void kvg_tnt_put_id(kvg_buffer *out, kvg_tnt_reply_to to, uint32_t version)
+{
+    /* 2.11 brought pagination, and 3.0 the last two. */
+    const unsigned count = version >= KVG_TNT_VERSION_ID(3, 0, 0)    ? FEATURE_COUNT
+                           : version >= KVG_TNT_VERSION_ID(2, 11, 0) ? FEATURE_COUNT - 2
+                                                                     : FEATURE_COUNT - 3;
+    const size_t start = begin_reply(out);
     kvg_mp_put_map(out, 3);
-    put_number_field(out, VERSION, PROTOCOL_VERSION);
+    put_number_field(out, VERSION, count - 1);
     kvg_mp_put_uint(out, FEATURES);
-    kvg_mp_put_array(out, FEATURE_COUNT);
-    for (unsigned feature = 0; feature < FEATURE_COUNT; feature++)
+    kvg_mp_put_array(out, count);
+    for (unsigned feature = 0; feature < count; feature++)
         kvg_mp_put_uint(out, feature);
     put_text_field(out, AUTH_TYPE, KVG_LITERAL("chap-sha1"));
     end_reply(out, start, to, 0);
@@ -104,8 +116,7 @@ void kvg_tnt_put_event(kvg_buffer *out, kvg_bytes key, kvg_bytes value)
     end_reply(out, start, (kvg_tnt_reply_to){0}, EVENT);
 }
 
-/* Moves `map` to the value of its member. */
-static bool enter_member(kvg_bytes *map, uint64_t wanted)
+bool kvg_tnt_enter_member(kvg_bytes *map, uint64_t wanted)
 {
     uint32_t count = 0;
     kvg_mp_read_map(map, &count);
@@ -117,8 +128,8 @@ static bool enter_member(kvg_bytes *map, uint64_t wanted)
 
 bool kvg_tnt_read_error_message(kvg_bytes stack, kvg_bytes *out)
 {
-    return enter_member(&stack, 0) && kvg_mp_read_array(&stack, &(uint32_t){0}) &&
-           enter_member(&stack, FRAME_MESSAGE) && kvg_mp_read_str(&stack, out);
+    return kvg_tnt_enter_member(&stack, 0) && kvg_mp_read_array(&stack, &(uint32_t){0}) &&
+           kvg_tnt_enter_member(&stack, FRAME_MESSAGE) && kvg_mp_read_str(&stack, out);
 }
 
 static size_t begin_error(kvg_buffer *out, kvg_bytes message)

@@ -149,6 +149,8 @@ local function save(user)
     end
 end
 
+kernel.save_user, kernel.OF_CREATOR = save, OF_CREATOR
+
 local function position_in(list, test)
     for at, item in ipairs(list) do
         if test(item) then
@@ -378,6 +380,8 @@ local function name_and_id(object_type, object)
     end
     return '?', '?'
 end
+
+kernel.privilege_name = name_and_id
 
 -- As Tarantool would list them: {type, name, id, bits}, by type and then by id.
 function kernel.list_grants(user)

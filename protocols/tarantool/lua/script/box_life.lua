@@ -2,7 +2,7 @@
 -- stopping.
 local core, kernel, operator = ...
 
-local SCHEMA_SPACE, FOLLOWING_S = 272, 0.2
+local SCHEMA_SPACE, FOLLOWING_S, STOPPING_S = 272, 0.2, 5
 
 function kernel.refresh_spaces()
     for id in pairs(kernel.copy(kernel.definitions)) do
@@ -106,8 +106,15 @@ function kernel.run_chunk(chunk, ...)
     end
 end
 
-local function run_init()
-    kernel.open_box()
+-- What Lua had before the application, while that runs.
+local before
+
+local function start_application()
+    if before then
+        return
+    end
+    before = {globals = kernel.copy(operator.globals), modules = kernel.copy(package.loaded),
+        path = package.path}
     if core.init ~= '' then
         kernel.search_in(core.init:match('^(.*)/') or '.')
         io.stdout:setvbuf('line')
@@ -117,7 +124,60 @@ local function run_init()
             error('the init script failed: ' .. fault, 0)
         end
     end
+    core.count_start()
+end
+
+function kernel.restore(members, as_before)
+    for name in pairs(kernel.copy(members)) do
+        rawset(members, name, nil)
+    end
+    for name, value in pairs(as_before) do
+        rawset(members, name, value)
+    end
+end
+
+-- For when a real server takes it back. The next start is like the first.
+local function stop_application()
+    if not before then
+        return
+    end
+    local deadline = kernel.deadline_of(STOPPING_S)
+    repeat
+        for list in pairs(kernel.copy(kernel.trigger_lists)) do
+            kernel.remove_triggers(list, function() return true end)
+        end
+        local left = core.kill_others()
+        core.wait(0.001)
+    until left == 0 or kernel.now() > deadline
+    kernel.restore(operator.globals, before.globals)
+    kernel.restore(package.loaded, before.modules)
+    package.path, before = before.path, nil
+    kernel.forget_files()
+    collectgarbage() -- Which closes its files and sockets.
+end
+
+local function run_init()
+    if not core.whose_application() then
+        start_application()
+    end
     kernel.has_started = true
+end
+
+-- After a reload of the routes. Returns whether it was running, and still is.
+function kernel.review_application()
+    local is_servers, is_migrating = core.whose_application()
+    local was_running = before ~= nil
+    if not is_migrating then
+        (is_servers and stop_application or start_application)()
+    end
+    return was_running and before ~= nil
+end
+
+local VERBS = {start_application = start_application, stop_application = stop_application}
+
+local function ask(verb, argument)
+    local done, result = pcall(VERBS[verb] or kernel.host('upstream')[verb], argument)
+    return done and result or not done and error(tostring(result), 0) or nil
 end
 
 -- They run side by side, as each may wait for something.
@@ -140,8 +200,10 @@ end
 core.export{
     refresh = kernel.refresh,
     follow_role = follow_role,
+    open_box = function() kernel.open_box() end,
     run_init = run_init,
+    ask = ask,
     shut_down = shut_down,
     run_program = function() kernel.host('program')() end,
-    find_missing = function(path) return unpack(kernel.host('check')(path)) end,
+    find_missing = function(path) return unpack(kernel.host('check').survey(path).findings) end,
 }

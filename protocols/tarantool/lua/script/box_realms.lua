@@ -194,6 +194,13 @@ local function find_untrusted(declared, name)
     return func, object
 end
 
+-- Whether a client could call it with no application running.
+function kernel.is_defined(name)
+    return (pcall(find_untrusted, nil, name))
+end
+
+kernel.client_realm = client
+
 -- Returns whether it is trusted, the user to run it as, the function, and for a method its object.
 local function find_procedure(name)
     local declared = kernel.functions[name]

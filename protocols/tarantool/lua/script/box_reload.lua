@@ -56,6 +56,10 @@ function kernel.run_file(path)
     kernel.run_chunk(assert(loadfile(path)))
 end
 
+function kernel.forget_files()
+    files = {}
+end
+
 local function find_stale()
     local stale = {}
     local function spoil(key)
@@ -105,6 +109,10 @@ local function retire(doomed)
 end
 
 local function reload()
+    kernel.reloads = (kernel.reloads or 0) + 1
+    if not kernel.review_application() then
+        return
+    end
     local stale, sources, modules = find_stale(), {}, {}
     if next(stale) == nil then
         return
@@ -128,12 +136,7 @@ local function reload()
     for key, file in pairs(stale) do
         files[key], package.loaded[key] = file, modules[key]
     end
-    for name in pairs(kernel.copy(operator.globals)) do
-        rawset(operator.globals, name, nil)
-    end
-    for name, value in pairs(globals) do
-        rawset(operator.globals, name, value)
-    end
+    kernel.restore(operator.globals, globals)
     error('the init script failed, and its earlier functions stay: ' .. fault, 0)
 end
 

@@ -133,6 +133,8 @@ local function has_rules(definition)
     return found and true or nil
 end
 
+realm.has_rules = has_rules
+
 -- The effect on stored tuples is 'none', 'terms' or 'keys'. An unchanged definition costs nothing,
 -- since scripts set their formats at every start. Returns whether it has changed.
 function realm.save_definition(definition, effect)

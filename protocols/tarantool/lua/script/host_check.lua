@@ -1,5 +1,5 @@
--- Reads a script, and the files that it requires, for modules and parts of box that are not there.
--- It runs none of them, so it sees only names that are written out.
+-- Reads a script, and the files that it requires, for modules and parts of box that are not there,
+-- and for what it defines. It runs none of them, so it sees only names that are written out.
 local _, kernel, realm = ...
 
 -- Those whose members are the application's own.
@@ -33,7 +33,7 @@ local function read_tokens(source)
     return tokens
 end
 
-local function built_in(name)
+local function operators_module(name)
     if package.loaded[name] or package.preload[name] then
         return require(name)
     end
@@ -42,16 +42,33 @@ end
 -- Code that only asks whether something is there does not need it.
 local ASKING = kernel.set_of('then and or == ~= =')
 
-local function examine(path, seen, tell)
-    local file = io.open(path, 'rb')
-    local tokens = read_tokens(file and file:read('*a') or '')
-    if file then
-        file:close()
+local util = require('jit.util')
+
+local READS_GLOBAL = bit.band(util.funcbc(loadstring('return g'), 1), 0xff)
+local SETS_GLOBAL = bit.band(util.funcbc(loadstring('g = nil'), 2), 0xff)
+
+-- Adds the globals that a function, or one inside it, reads or sets by the given instruction.
+local function add_globals(func, opcode, found)
+    for at = 1, util.funcinfo(func).bytecodes - 1 do
+        local instruction = util.funcbc(func, at)
+        if bit.band(instruction, 0xff) == opcode then
+            found[util.funck(func, -1 - bit.rshift(instruction, 16))] = true
+        end
     end
+    for at = 1, util.funcinfo(func).gcconsts do
+        local constant = util.funck(func, -at)
+        if type(constant) == 'proto' then
+            add_globals(constant, opcode, found)
+        end
+    end
+    return found
+end
+
+-- Calls tell(line, sentence), and required(name, line) for each module that `built_in` lacks.
+local function examine(tokens, roots, built_in, required, tell)
     local function word(at)
         return tokens[at] and not tokens[at].is_string and tokens[at].text or ''
     end
-    local roots = {box = {name = 'box', value = realm.box}}
 
     local function check_require(at)
         local given = tokens[at + (word(at + 1) == '(' and 2 or 1)]
@@ -59,17 +76,14 @@ local function examine(path, seen, tell)
             return
         end
         local name = given.text
-        local module, found = built_in(name), package.searchpath(name, package.path)
+        local module = built_in(name)
         if module then
             local is_whole = word(at + (word(at + 1) == '(' and 4 or 2)):find('^[^.(:]?[%w_]*$')
             if word(at - 1) == '=' and is_whole and word(at - 3) == 'local' then
                 roots[word(at - 2)] = {name = name, value = module}
             end
-        elseif found and not seen[found] then
-            seen[found] = true
-            examine(found, seen, tell)
-        elseif not (found or package.searchpath(name, package.cpath)) then
-            tell(path, given.line, ("there is no module '%s'"):format(name))
+        else
+            required(name, given.line)
         end
     end
 
@@ -78,10 +92,10 @@ local function examine(path, seen, tell)
         while word(at + 1) == '.' and type(value) == 'table' and not OPEN[name] do
             at, name = at + 2, name .. '.' .. word(at + 2)
             local exists, member = pcall(function() return OPEN[name] or value[word(at)] end)
-            if not exists or rawequal(member, realm.box.execute)
+            if not exists or rawequal(member, roots.box.value.execute)
                 or (rawequal(member, nil) and word(at + 1) == '(') then
                 return not (exists and ASKING[word(at + 1)])
-                    and tell(path, tokens[at].line, ('kvgate does not support %s'):format(name))
+                    and tell(tokens[at].line, ('kvgate does not support %s'):format(name))
             end
             value = member
         end
@@ -101,11 +115,61 @@ local function examine(path, seen, tell)
     end
 end
 
-return function(path)
-    local findings = {}
-    kernel.search_in(path:match('^(.*)/') or '.')
-    examine(path, {}, function(file, line, sentence)
-        table.insert(findings, ('%s:%d: %s'):format(file, line, sentence))
-    end)
-    return findings
+local function survey_file(path, found)
+    local file = io.open(path, 'rb')
+    local tokens = read_tokens(file and file:read('*a') or '')
+    if file then
+        file:close()
+    end
+    found.files[path] = true
+    for _, token in ipairs(tokens) do
+        found.words[token.text] = true
+    end
+    add_globals(loadfile(path) or loadstring(''), SETS_GLOBAL, found.globals)
+    local function tell(line, sentence)
+        table.insert(found.findings, ('%s:%d: %s'):format(path, line, sentence))
+    end
+    examine(tokens, {box = {name = 'box', value = realm.box}}, operators_module, function(name, line)
+        local other = package.searchpath(name, package.path)
+        if other and not found.files[other] then
+            survey_file(other, found)
+        elseif not (other or package.searchpath(name, package.cpath)) then
+            tell(line, ("there is no module '%s'"):format(name))
+        end
+    end, tell)
 end
+
+local check = {}
+
+-- The sentences on what is missing, and the sets of the globals that it sets and of all its words.
+function check.survey(path)
+    local found, search_path = {findings = {}, globals = {}, words = {}, files = {}}, package.path
+    kernel.search_in(path:match('^(.*)/') or '.')
+    survey_file(path, found)
+    package.path = search_path
+    return found
+end
+
+-- Why a client could not send this code, or nil. is_global(name) is for the application's.
+function check.vet(text, is_global)
+    local client, chunk = kernel.client_realm, load(text, '=eval', 't')
+    local objection
+    local function tell(_, sentence)
+        objection = objection or sentence
+    end
+    local roots = {box = {name = 'box', value = client.box}}
+    for _, name in ipairs{'os', 'debug'} do
+        roots[name] = {name = name, value = client.globals[name]}
+    end
+    examine(read_tokens(chunk and text or ''), roots, function(name) return client.modules[name] end,
+        function(name) tell(0, ("a client's code has no module '%s'"):format(name)) end, tell)
+    local own = chunk and add_globals(chunk, SETS_GLOBAL, {})
+    for name in pairs(chunk and add_globals(chunk, READS_GLOBAL, {}) or {}) do
+        if client.globals[name] == nil and not is_global(name) and not own[name] then
+            tell(0, ("a client's code has no global '%s'"):format(name))
+        end
+    end
+    return objection
+end
+
+return check
