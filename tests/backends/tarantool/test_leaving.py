@@ -11,6 +11,7 @@ from tests.gateway.app.commands import kvgate
 from tests.gateway.migration import support as migration
 from tests.support.gateway import until
 
+LT, GT = 3, 6
 ODD = """
 box.once('odd', function()
     local function make(name, parts, options, kind)
@@ -106,7 +107,9 @@ def test_changes_of_schema_follow_both_ways(real, before):
     server = real(ITEMS + ODD)
     gateway = before(server, ITEMS + ODD).start()
     drive_to(gateway, "verified")
-    run(gateway, """
+    run(
+        gateway,
+        """
         box.space.hashed:truncate()
         box.space.fleeting:truncate()
         box.space.numbers:drop()
@@ -114,13 +117,19 @@ def test_changes_of_schema_follow_both_ways(real, before):
         box.schema.space.create('named', {id = 900}):create_index('primary',
             {parts = {{1, 'string', collation = 'unicode_ci'}}})
         box.space.nested:rename('deep')
-        box.space.items:create_index('text', {parts = {2, 'string'}})""")
+        box.space.items:create_index('text', {parts = {2, 'string'}})""",
+    )
     drive_to(gateway, "switched")
-    assert run(gateway, """
+    assert run(
+        gateway,
+        """
         local space = box.space
         return space.hashed:len(), space.fleeting:len(), space.numbers == nil, space.named:len(),
-            space.deep:len(), space.items.index.text:get('v7')""") == [0, 0, True, 0, 1, [7, "v7"]]
-    run(gateway, """
+            space.deep:len(), space.items.index.text:get('v7')""",
+    ) == [0, 0, True, 0, 1, [7, "v7"]]
+    run(
+        gateway,
+        """
         box.once('v2', function()
             local fresh = box.schema.space.create('fresh', {format = {{'id', 'unsigned'}}})
             fresh:create_index('primary', {sequence = true})
@@ -135,7 +144,8 @@ def test_changes_of_schema_follow_both_ways(real, before):
             box.schema.user.grant('new', 'read', 'space', 'fresh')
             box.schema.user.drop('reader')
             box.schema.user.passwd('app', 'changed')
-        end)""")
+        end)""",
+    )
     drive_to(gateway, "verified")
     assert server.eval("""
         local space = box.space
@@ -149,7 +159,10 @@ def test_changes_of_schema_follow_both_ways(real, before):
 
 
 def test_tuples_that_have_swapped_unique_values_far_apart_flow_back(real, before):
-    script = ITEMS + "box.space.items:create_index('text', {parts = {2, 'string'}, if_not_exists = true})"
+    script = (
+        ITEMS
+        + "box.space.items:create_index('text', {parts = {2, 'string'}, if_not_exists = true})"
+    )
     server = real(script)
     gateway = before(server, script).start()
     drive_to(gateway, "switched")
@@ -164,7 +177,9 @@ def test_tuples_that_have_swapped_unique_values_far_apart_flow_back(real, before
 
 
 def test_the_application_runs_on_one_side_at_a_time(real, before):
-    script = ITEMS + """
+    script = (
+        ITEMS
+        + """
         ticking = true
         require('fiber').create(function()
             require('fiber').self():name('ticker')
@@ -173,8 +188,11 @@ def test_the_application_runs_on_one_side_at_a_time(real, before):
                 pcall(require('fiber').sleep, 0.01)
             end
         end)"""
+    )
     server = real(script)
-    gateway = before(server, script + "io.open('starts', 'a'):write('x'):flush()").start()
+    gateway = before(
+        server, script + "local f = io.open('starts', 'a') f:write('x') f:close()"
+    ).start()
     starts, ticks = gateway.folder / "starts", "return box.space.items:get(0)[2]"
     ask(gateway, "switched", quiet="1h", override=True)
     assert await_blocker(gateway, "writes", "the fiber 'ticker' writes to the space 'items'")
@@ -197,21 +215,31 @@ def test_an_init_script_that_fails_rolls_the_switch_back(real, before):
     server = real(ITEMS)
     gateway = before(server, ITEMS + "box.space.items:replace{1, 'half way'} error('oops')").start()
     ask(gateway, "switched")
-    migration.await_status(gateway, lambda status: "oops" in (status["error"] or ""), phase="verified")
-    assert run(gateway, "return _TARANTOOL:sub(1, 1), box.space.items:get(1)") == ["2", [1, "half way"]]
+    migration.await_status(
+        gateway, lambda status: "oops" in (status["error"] or ""), phase="verified"
+    )
+    assert run(gateway, "return _TARANTOOL:sub(1, 1), box.space.items:get(1)") == [
+        "2",
+        [1, "half way"],
+    ]
     (gateway.folder / "init.lua").write_text(ITEMS)
     drive_to(gateway, "switched")
 
 
 def test_triggers_block_the_switch_and_are_passed_over_once_overridden(real, before):
-    script = ITEMS + """
+    script = (
+        ITEMS
+        + """
         box.schema.space.create('audit', {if_not_exists = true}):create_index('primary', {if_not_exists = true})
         box.space.items:on_replace(function() box.space.audit:upsert({1, 1}, {{'+', 2, 1}}) fired = true end)"""
+    )
     server = real(script)
     gateway = before(server, script).start()
     ask(gateway, "switched")
     await_blocker(gateway, "triggers", "the space 'items' would fire again")
-    migration.await_status(gateway, lambda status: "triggers" in (status["error"] or ""), phase="verified")
+    migration.await_status(
+        gateway, lambda status: "triggers" in (status["error"] or ""), phase="verified"
+    )
     assert "would fire again" in kvgate("migrate", "plan", gateway.config_path).stdout
     drive_to(gateway, "switched", override=["triggers"])
     run(gateway, "box.space.items:replace{1, 'once'}")
@@ -220,7 +248,14 @@ def test_triggers_block_the_switch_and_are_passed_over_once_overridden(real, bef
 
 
 def test_what_kvgate_would_answer_otherwise_or_not_at_all_blocks_the_switch(real, before):
-    server = real(ITEMS + ODD + "function forgotten() end")
+    server = real(
+        ITEMS
+        + ODD
+        + """
+        function forgotten() end
+        box.schema.space.create('bag'):create_index('primary', {type = 'hash', parts = {1, 'string'}})
+        for key = 1, 100 do box.space.bag:insert{'k' .. key} end"""
+    )
     gateway = before(server, ITEMS + ODD).start()
     drive_to(gateway, "verified")
     with connect(gateway, **APP) as client:
@@ -230,17 +265,17 @@ def test_what_kvgate_would_answer_otherwise_or_not_at_all_blocks_the_switch(real
         client.eval("return double(box.space.items:len())")
         with pytest.raises(tarantool.DatabaseError):
             client.call("mistyped")
-        client.select("items", 50, iterator="LT", limit=5)
+        client.select("items", 50, iterator=LT, limit=5)
         client.select("hashed", limit=5)
         client.select("counted", "a", index="tags")
         status = migration.await_status(gateway, lambda status: status["sampled_reads"] >= 3)
         assert status["blockers"] == []
 
-        client.select("hashed", 4096, iterator="GT", limit=5000)
+        client.select("bag", "k1", iterator=GT)
         client.call("forgotten")
         client.eval("return require('fio').cwd()")
         client.execute("select 1")
-    await_blocker(gateway, "differences", "GT on the index 'primary' of 'hashed'")
+    await_blocker(gateway, "differences", "GT on the index 'primary' of 'bag'")
     for text in "a call of 'forgotten'", "no module 'fio'", "SQL":
         await_blocker(gateway, "unserved", text)
     ask(gateway, "switched", override=["differences"])

@@ -82,8 +82,15 @@ class Shoppers:
 
     def await_work(self):
         before = self.steps.copy()
-        until(lambda: self.faults or all(self.steps[name] > before[name] + 5 for name in
-                                         ("order", "pay", "count", "swap", "read")))
+        until(
+            lambda: (
+                self.faults
+                or all(
+                    self.steps[name] > before[name] + 5
+                    for name in ("order", "pay", "count", "swap", "read")
+                )
+            )
+        )
         assert self.faults == []
 
     def __enter__(self):
@@ -133,7 +140,11 @@ def test_off_back_and_off_again_with_crashes(real, before):
         server.kill()
         server.start()
         shoppers.await_work()
-        for phase, where in ("switched", "kvgate"), ("verified", "tarantool"), ("switched", "kvgate"):
+        for phase, where in (
+            ("switched", "kvgate"),
+            ("verified", "tarantool"),
+            ("switched", "kvgate"),
+        ):
             # The first try is cut short, wherever it has got to.
             ask(gateway, phase)
             gateway.crash_and_restart()
