@@ -14,6 +14,7 @@ bool kvg_catalog_measure(kvg_session *session, kvg_collection *collection, kvg_t
         return false;
     const kvg_layout *layout = collection->layout;
     if (!kvg_session_authorize(session, layout, KVG_RIGHT_READ, err) ||
+        !kvg_session_check_not_upstream(session, layout->info.name, err) ||
         !kvg_layout_store(layout)->calls->measure(layout->table, out, err))
         return false;
     kvg_session_saw(session, layout, kvg_layout_changed_at(layout));

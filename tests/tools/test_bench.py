@@ -60,8 +60,8 @@ def test_a_migration_has_its_figures(tmp_path):
     command = [sys.executable, "-m", "tools.benchmark", "--kvgate", KVGATE, "--folder", tmp_path]
     said = subprocess.check_output([*command, *options], cwd=ROOT, text=True)
     rows = [line.split(" | ") for line in said.splitlines() if line.startswith("| `")]
-    assert [row[0] for row in rows] == ["| `write`", "| `fsync`"]
-    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[1:4])
+    assert [row[0] for row in rows] == ["| `memory`", "| `memory`", "| `tarantool`"]
+    assert all(float(cell.replace(",", "")) > 0 for row in rows for cell in row[2:5])
 
 
 def test_many_buckets_have_their_figures(tmp_path):

@@ -1,4 +1,4 @@
-"""Migrates a route from `memory` to `log` under load, and times it as its clients see it."""
+"""Migrates a route from `memory` or Tarantool to `log` under load, as its clients see it."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import astuple, dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -26,26 +26,32 @@ POLL_S = 0.005
 
 
 class Gateway:
-    def __init__(self, folder: Path, durability: str) -> None:
-        self.path, self.durability = folder / "kvgate.yaml", durability
+    def __init__(self, folder: Path, durability: str, source: Server | None = None) -> None:
+        """`source` is a Tarantool, which then stands in for `memory`."""
+        self.path, self.durability, self.source = folder / "kvgate.yaml", durability, source
         self.port, self.admin = servers.free_port(), servers.free_port()
         self.write({})
 
     def write(self, migrate: dict[str, object]) -> None:
         route = {"match": "*", "store": "old"} | ({"migrate": migrate} if migrate else {})
-        config = {
-            "listen": {"tarantool": self.port, "admin": self.admin},
-            "stores": {
-                name: {"type": kind, "durability": self.durability}
-                for name, kind in (("old", "memory"), ("new", "log"))
-            },
-            "routes": [route],
-            "tarantool": {"init": str(servers.HERE / "schema.lua")},
+        stores = {
+            name: {"type": kind, "durability": self.durability}
+            for name, kind in (("old", "memory"), ("new", "log"))
         }
+        config: dict[str, object] = {
+            "listen": {"tarantool": self.port, "admin": self.admin},
+            "stores": stores,
+            "routes": [route],
+        }
+        if self.source is None:
+            config["tarantool"] = {"init": str(servers.HERE / "schema.lua")}
+        else:
+            stores["old"] = {"type": "tarantool", "address": f"127.0.0.1:{self.source.port}"}
         self.path.write_text(json.dumps(config))
 
     def ask(self, server: Server, **migrate: object) -> None:
-        self.write({"to": "new", **migrate} if migrate else {})
+        quiet = {} if self.source is None else {"quiet": "100ms"}
+        self.write({"to": "new", **quiet, **migrate} if migrate else {})
         os.kill(server.pid, signal.SIGHUP)
 
     def wait(self, condition: Callable[[list[Any]], object]) -> list[Any]:
@@ -132,18 +138,26 @@ def run(setup: Setup, gateway: Gateway, server: Server, seed: int) -> Figures:
     )
 
 
-def row(setup: Setup, durability: str) -> str:
-    with tempfile.TemporaryDirectory("", "migration", setup.folder) as folder:
-        gateway = Gateway(Path(folder), durability)
+def row(setup: Setup, kind: str, durability: str) -> str:
+    with ExitStack() as stack:
+        folder, behind = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory("", name, setup.folder)))
+            for name in ("migration", "source")
+        )
+        source = None
+        if kind == "tarantool":
+            launch = servers.tarantool(durability, setup.records, setup.database_core, behind)
+            source = stack.enter_context(launch)
+        gateway = Gateway(folder, durability, source)
         command = [setup.kvgate, "serve", gateway.path]
-        with servers.running(
-            command, setup.server_core, gateway.port, Path(folder), "info: ready"
-        ) as server:
-            drive(setup, server, "tarantool-put", PIPELINED, 0, 0)
-            runs = [astuple(run(setup, gateway, server, seed)) for seed in range(setup.runs)]
+        server = stack.enter_context(
+            servers.running(command, setup.server_core, gateway.port, folder, "info: ready")
+        )
+        drive(setup, server, "tarantool-put", PIPELINED, 0, 0)
+        runs = [astuple(run(setup, gateway, server, seed)) for seed in range(setup.runs)]
     it = Figures(*map(statistics.median, zip(*runs, strict=True)))
     return (
-        f"| `{durability}` | {it.copied_a_second:,.0f} | {it.verified_a_second:,.0f} "
+        f"| `{kind}` | `{durability}` | {it.copied_a_second:,.0f} | {it.verified_a_second:,.0f} "
         f"| {it.writes_a_second:,.0f} | {it.pause_ms:.2f} ms | {it.worst_ms:.1f} ms "
         f"| {it.quiet_p99_us:,.0f} µs | {it.capped_p99_us / max(it.quiet_p99_us, 1):.2f}x |"
     )
@@ -152,15 +166,16 @@ def row(setup: Setup, durability: str) -> str:
 def measure(setup: Setup) -> str:
     return "\n".join(
         [
-            "### Migration from `memory` to `log`",
+            "### Migration to `log`",
             "",
             f"{setup.records:,} records, while {LOAD.connections} connections update random ones. "
             "The gateway's worker and the migration share one core.",
             "",
-            "| Durability | Copied a second | Verified a second | Clients' writes a second "
+            "| From | Durability | Copied a second | Verified a second | Clients' writes a second "
             "| Pause at the switch | Slowest reply around it | Usual p99 "
             f"| p99 at {CAP_A_SECOND:,} records/s |",
-            "| --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |",
-            *(row(setup, durability) for durability in ("write", "fsync")),
+            "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |",
+            *(row(setup, "memory", durability) for durability in ("write", "fsync")),
+            row(setup, "tarantool", "write"),
         ]
     )

@@ -131,7 +131,7 @@ def tarantool(durability: str, records: int, core: int, folder: Path) -> Iterato
             memtx_memory = {2**28 + records * 512}, readahead = {2**20},
         }})
         {(HERE / "schema.lua").read_text()}
-        box.schema.user.grant('guest', 'read,write,execute', 'universe')
+        box.schema.user.grant('guest', 'super')
         box.cfg({{ listen = '127.0.0.1:{port}' }})
         """
     )

@@ -1,6 +1,5 @@
 """kvgate in front of a real Tarantool, with no migration."""
 
-
 import msgpack
 import pytest
 import tarantool
@@ -150,7 +149,12 @@ def test_an_outage_is_told_apart_from_a_lost_answer_and_names_no_address(real, b
             untried = refusal(client.replace, "items", [1, "untried"])
             assert (lost.code, untried.code) == (78, 116)
             assert "127.0.0.1" not in lost.message + untried.message
-            until(lambda: "out of service" in request(gateway.ports["admin"], "GET", "/api/status")[1].decode())
+            until(
+                lambda: (
+                    "out of service"
+                    in request(gateway.ports["admin"], "GET", "/api/status")[1].decode()
+                )
+            )
             breaker.mend()
             until(lambda: works(client.replace, "items", [2, "back"]))
         gateway.stop()
@@ -214,7 +218,9 @@ def test_the_servers_spaces_cannot_be_hidden_or_reached_round_it(real, before):
 def test_what_it_cannot_do_is_refused_at_load(before, change, words):
     gateway = before({"type": "tarantool", "address": "127.0.0.1:1"})
     for key, members in change.items():
-        (gateway.config["routes"][0] if key == "route" else gateway.config.setdefault(key, {})).update(members)
+        (
+            gateway.config["routes"][0] if key == "route" else gateway.config.setdefault(key, {})
+        ).update(members)
     gateway.write_config()
     done = kvgate("check", gateway.config_path)
     assert done.returncode == 1 and words in done.stderr, done
