@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tarantool
@@ -139,21 +140,19 @@ def test_readers_of_a_replica_see_transactions_whole(cluster):
     primary = fill(create(cluster.add().start()), 1, 1000, "0")
     replica = cluster.add(primary).start()
     rewrite = """
-        for round = 1, 60 do
-            box.begin()
-            for key = 1, 1000 do box.space.items:replace{key, tostring(round)} end
-            box.commit()
-        end"""
-    writer = threading.Thread(target=lua, args=(primary, rewrite))
-    writer.start()
+        box.begin()
+        for key = 1, 1000 do box.space.items:replace{key, tostring(...)} end
+        box.commit()"""
     seen = set()
-    with connected(replica) as client:
+    with ThreadPoolExecutor(1) as writer, connected(replica) as client:
+        # A request a round, as each request has a limit on its time.
+        rounds = writer.submit(lambda: [lua(primary, rewrite, n) for n in range(1, 61)])
         while seen != {"60"}:
+            assert not rounds.done() or rounds.result()
             for index in "primary", "by_text":
                 found = client.select("items", index=index).data
                 seen = {text for _, text in found}
                 assert (len(found), len(seen)) == (1000, 1)
-    writer.join()
 
 
 class Vandal(Breaker):
