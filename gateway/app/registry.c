@@ -6,6 +6,7 @@
 #include "backends/memory/memory.h"
 #include "backends/postgres/postgres.h"
 #include "backends/redis/redis.h"
+#include "backends/riak/riak.h"
 #include "backends/ring/ring.h"
 #include "backends/tarantool/tarantool.h"
 #include "gateway/engine/shared.h"
@@ -45,7 +46,7 @@ static const kvg_model SHARED_MODEL = {.name = KVG_SHARED_MODEL,
 static const kvg_store_type *const STORE_TYPES[] = {
     &kvg_memory_store_type,    &kvg_log_store_type,       &kvg_redis_store_type,
     &kvg_postgres_store_type,  &kvg_ring_store_type,      &kvg_cache_store_type,
-    &kvg_tarantool_store_type, &kvg_aerospike_store_type,
+    &kvg_tarantool_store_type, &kvg_aerospike_store_type, &kvg_riak_store_type,
 };
 
 const kvg_registry kvg_app_registry = {

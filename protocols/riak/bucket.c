@@ -5,10 +5,11 @@
 #include "gateway/engine/access.h"
 #include "gateway/engine/cluster.h"
 #include "protocols/riak/model/refusal.h"
+#include "protocols/riak/upstream/host.h"
+#include "protocols/riak/upstream/translate.h"
+#include "protocols/riak/wire/native_state.h"
 
-#define PREFIX KVG_LITERAL("riak/")
 #define TYPE_LAYERS KVG_LITERAL("system/riak/types")
-#define BUCKET_LAYERS KVG_LITERAL("system/riak/buckets")
 
 bool kvg_riak_bucket_name(kvg_riak_client *client, const kvg_riak_type *type, kvg_bytes name,
                           kvg_arena *arena, kvg_riak_bucket *out, kvg_error *err)
@@ -17,19 +18,22 @@ bool kvg_riak_bucket_name(kvg_riak_client *client, const kvg_riak_type *type, kv
         return kvg_fail(err, KVG_TOO_LARGE, "a bucket's name may have %d bytes",
                         KVG_RIAK_MAX_BUCKET_BYTES);
     *out = (kvg_riak_bucket){.client = client, .arena = arena, .type = type, .name = name};
-    kvg_buffer collection = kvg_buffer_in(arena);
-    kvg_buffer_put(&collection, PREFIX);
-    kvg_buffer_put(&collection, type->name);
-    kvg_buffer_put_byte(&collection, '/');
-    kvg_buffer_put(&collection, name);
-    return kvg_buffer_finish(&collection, &out->collection, err);
+    if (!kvg_riak_collection_name(type->name, name, arena, &out->collection, err))
+        return false;
+    if (client->is_visiting)
+        out->upstream = kvg_upstream_leading(client->session, out->collection);
+    return true;
 }
 
 /* For a type, this asks about the bare start of its buckets' names, which only a pattern that
  * covers them all matches. */
 static bool require(const kvg_riak_bucket *bucket, uint32_t rights, kvg_error *err)
 {
-    return kvg_session_require(bucket->client->session, bucket->collection, rights, err);
+    kvg_session *session = bucket->client->session;
+    /* What an upstream has does not depend on the store that its copy is in. */
+    return (bucket->upstream != NULL &&
+            (kvg_session_rights(session, bucket->collection) & rights) == rights) ||
+           kvg_session_require(session, bucket->collection, rights, err);
 }
 
 /* A replica must not answer from what it has so far, as it would with "not found". */
@@ -59,9 +63,15 @@ static level own_level(const kvg_riak_bucket *bucket)
 
 static bool run_on_layer(const kvg_riak_bucket *bucket, level at, kvg_op *op, kvg_error *err)
 {
-    op->key = at == OF_TYPE ? bucket->type->name : kvg_bytes_after(bucket->collection, PREFIX.size);
-    return kvg_riak_run_system(bucket->client, at == OF_TYPE ? TYPE_LAYERS : BUCKET_LAYERS, op,
-                               bucket->arena, err);
+    op->key = at == OF_TYPE ? bucket->type->name
+                            : kvg_bytes_after(bucket->collection, KVG_RIAK_PREFIX.size);
+    return kvg_riak_run_system(bucket->client, at == OF_TYPE ? TYPE_LAYERS : KVG_RIAK_BUCKET_LAYERS,
+                               op, bucket->arena, err);
+}
+
+bool kvg_riak_run_on_own_layer(const kvg_riak_bucket *bucket, kvg_op *op, kvg_error *err)
+{
+    return run_on_layer(bucket, own_level(bucket), op, err);
 }
 
 /* Each is empty if nothing was set. */
@@ -93,9 +103,24 @@ static bool props_under(const kvg_riak_bucket *bucket, level top, kvg_riak_props
     return true;
 }
 
+static bool apply_upstream_props(kvg_riak_bucket *bucket, kvg_error *err)
+{
+    json_t *theirs = json_object();
+    kvg_bytes layer;
+    const bool ok = kvg_riak_upstream_read_props(bucket, theirs, err) &&
+                    kvg_riak_layer_write(theirs, bucket->arena, &layer, err);
+    json_decref(theirs);
+    bucket->props.datatype = KVG_RIAK_NO_DATATYPE;
+    if (ok)
+        kvg_riak_props_apply(&bucket->props, layer);
+    return ok;
+}
+
 static bool load_props(kvg_riak_bucket *bucket, kvg_error *err)
 {
-    bucket->knows_props = bucket->knows_props || props_under(bucket, LEVELS, &bucket->props, err);
+    bucket->knows_props =
+        bucket->knows_props || (props_under(bucket, LEVELS, &bucket->props, err) &&
+                                (bucket->upstream == NULL || apply_upstream_props(bucket, err)));
     return bucket->knows_props;
 }
 
@@ -114,10 +139,18 @@ json_t *kvg_riak_show_props(kvg_riak_bucket *bucket, kvg_error *err)
     json_t *props = json_object();
     if (kvg_riak_layer_read(bucket->type->layer, props, err) &&
         kvg_riak_layer_read(layers[OF_TYPE], props, err) &&
-        kvg_riak_layer_read(layers[OF_BUCKET], props, err))
+        kvg_riak_layer_read(layers[OF_BUCKET], props, err) &&
+        (bucket->upstream == NULL || kvg_riak_upstream_read_props(bucket, props, err)))
         return props;
     json_decref(props);
     return NULL;
+}
+
+static bool change_layer(const kvg_riak_bucket *bucket, kvg_op *op, kvg_error *err)
+{
+    const bool ok = kvg_riak_run_on_own_layer(bucket, op, err);
+    kvg_riak_host_note_props(bucket->client, bucket->collection);
+    return ok;
 }
 
 bool kvg_riak_set_props(kvg_riak_bucket *bucket, json_t *changes, kvg_error *err)
@@ -127,19 +160,26 @@ bool kvg_riak_set_props(kvg_riak_bucket *bucket, json_t *changes, kvg_error *err
         return false;
     if (at == OF_TYPE && kvg_riak_bucket_is_untyped(bucket))
         return kvg_fail(err, KVG_INVALID, "only the configuration changes the default bucket type");
-    if (!kvg_riak_props_check(changes, err))
+    if (!kvg_riak_props_check(changes, err) ||
+        (bucket->upstream != NULL && !kvg_riak_upstream_set_props(bucket, changes, err)))
         return false;
+    if (bucket->upstream != NULL && json_object_size(changes) == 0)
+        return true;
+    if (!bucket->client->is_visiting &&
+        kvg_upstream_leading(bucket->client->session, bucket->collection) != NULL)
+        return kvg_fail(err, KVG_UNSUPPORTED, "an upstream has this type, so change it there");
     kvg_riak_props_update update = {.edit = kvg_riak_props_edit};
     if (!props_under(bucket, at, &update.base, err))
         return false;
     return kvg_riak_layer_write(changes, bucket->arena, &update.changes, err) &&
-           run_on_layer(bucket, at, &(kvg_op){.kind = KVG_OP_EDIT, .edit = &update.edit}, err);
+           change_layer(bucket, &(kvg_op){.kind = KVG_OP_EDIT, .edit = &update.edit}, err);
 }
 
 bool kvg_riak_reset_props(kvg_riak_bucket *bucket, kvg_error *err)
 {
     return require(bucket, KVG_RIGHT_ADMIN, err) && require_primary(bucket, KVG_RIGHT_ADMIN, err) &&
-           run_on_layer(bucket, own_level(bucket), &(kvg_op){.kind = KVG_OP_DELETE}, err);
+           (bucket->upstream == NULL || kvg_riak_upstream_reset_props(bucket, err)) &&
+           change_layer(bucket, &(kvg_op){.kind = KVG_OP_DELETE}, err);
 }
 
 /* ---- Objects ---- */
@@ -149,10 +189,8 @@ bool kvg_riak_ask_quorum(kvg_riak_bucket *bucket, kvg_riak_quorum_id id, kvg_ria
 {
     if (quorum == KVG_RIAK_DEFAULT)
         return true;
-    if (id < KVG_RIAK_WRITE_QUORUMS) {
-        bucket->asked |= 1U << id;
-        bucket->quorums[id] = quorum;
-    }
+    bucket->asked |= 1U << id;
+    bucket->quorums[id] = quorum;
     bucket->reads_primary |=
         (id == KVG_RIAK_PR && quorum != 0) || (id == KVG_RIAK_R && quorum == KVG_RIAK_ALL);
     if (quorum <= 1 || kvg_riak_quorum_word(quorum) != NULL)
@@ -198,6 +236,8 @@ bool kvg_riak_get(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_object *out, 
 {
     const uint64_t start_us = kvg_monotonic_us();
     *out = (kvg_riak_object){0};
+    if (bucket->upstream != NULL)
+        return kvg_riak_upstream_get(bucket, key, out, err);
     kvg_op op = {.kind = KVG_OP_GET, .key = key};
     if ((bucket->reads_primary && !require_primary(bucket, KVG_RIGHT_READ, err)) ||
         !kvg_riak_bucket_find(bucket, &op.collection, err) ||
@@ -261,7 +301,10 @@ static bool run_edit(kvg_riak_bucket *bucket, kvg_bytes key, const kvg_edit *edi
 bool kvg_riak_store(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_put *put, kvg_riak_object *out,
                     kvg_error *err)
 {
-    if (!load_props(bucket, err))
+    if (bucket->upstream != NULL)
+        return kvg_riak_upstream_store(bucket, key, put, out, err);
+    if (!load_props(bucket, err) ||
+        !kvg_riak_content_adopt(&put->content, KVG_RIAK_MAX_GIVEN_STATE_BYTES, bucket->arena, err))
         return false;
     put->edit = kvg_riak_put_edit;
     put->policy = kvg_riak_props_policy(&bucket->props);

@@ -15,6 +15,16 @@
 
 enum { KVG_RIAK_MAX_BUCKET_BYTES = 30000 };
 
+#define KVG_RIAK_BUCKET_LAYERS KVG_LITERAL("system/riak/buckets")
+
+/* What a request asks of a cluster beside its quorums, which only an upstream has a use for. */
+typedef struct {
+    uint64_t timeout_ms; /* 0 for none. */
+    struct {
+        bool given, value;
+    } basic_quorum, notfound_ok;
+} kvg_riak_tuning;
+
 /* Lasts for one request. */
 typedef struct {
     kvg_riak_client *client;
@@ -22,11 +32,13 @@ typedef struct {
     const kvg_riak_type *type;
     kvg_bytes name;       /* Empty to stand for the type as a whole. */
     kvg_bytes collection; /* Its name, or for a type the start of its buckets' names. */
+    kvg_store *upstream;  /* That has it, if the client is visiting (upstream/relay.h). */
     bool knows_props;
     kvg_riak_props props;
     bool reads_primary;
     unsigned asked; /* A bit for each of `quorums` that the request has given. */
-    kvg_riak_quorum quorums[KVG_RIAK_WRITE_QUORUMS];
+    kvg_riak_quorum quorums[KVG_RIAK_QUORUMS];
+    kvg_riak_tuning tuning;
 } kvg_riak_bucket;
 
 /* Only names the bucket, which need not exist. Fails with KVG_TOO_LARGE. */
@@ -49,6 +61,8 @@ bool kvg_riak_load_props(kvg_riak_bucket *bucket, kvg_error *err);
 json_t *kvg_riak_show_props(kvg_riak_bucket *bucket, kvg_error *err);
 bool kvg_riak_set_props(kvg_riak_bucket *bucket, json_t *changes, kvg_error *err);
 bool kvg_riak_reset_props(kvg_riak_bucket *bucket, kvg_error *err);
+/* Runs `op` on the record of its own layer. Checks no right. */
+bool kvg_riak_run_on_own_layer(const kvg_riak_bucket *bucket, kvg_op *op, kvg_error *err);
 
 /* ---- Objects ---- */
 
@@ -75,6 +89,7 @@ bool kvg_riak_check_writable(const kvg_riak_bucket *bucket, kvg_error *err);
  * takes the right to read too. They fail with KVG_UNSUPPORTED in a bucket with commit hooks. */
 bool kvg_riak_store(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_put *put, kvg_riak_object *out,
                     kvg_error *err);
+/* Not for a bucket that an upstream has. */
 bool kvg_riak_change_datatype(kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_update *update,
                               kvg_riak_object *out, kvg_error *err);
 

@@ -2,13 +2,18 @@
 #pragma once
 
 #include "gateway/engine/protocol.h"
+#include "gateway/engine/upstream.h"
 #include "gateway/net/relay.h"
 #include "protocols/riak/meter.h"
-#include "protocols/riak/settings.h"
+#include "protocols/riak/model/settings.h"
+
+typedef struct kvg_riak_host kvg_riak_host;
 
 typedef struct {
     kvg_service_env env;
     const kvg_riak_settings *settings;
+    kvg_riak_host *host;
+    kvg_store *_Atomic other_kvgate; /* An upstream that has shown a vclock like ours. */
     _Atomic uint64_t pb_connections;
     _Atomic uint64_t stops_at_us; /* Monotonic. When long requests must end; 0 for never. */
     kvg_riak_meters meters[];     /* One set for each worker. */
@@ -22,6 +27,8 @@ typedef struct {
     kvg_session *session;
     kvg_session *trusted; /* For the properties, on which users have no grants. */
     kvg_relay *relay;     /* To the primary, once it has forwarded something. */
+    bool is_visiting;     /* Its request may reach an upstream (upstream/relay.h). */
+    kvg_visit visit;
 } kvg_riak_client;
 
 /* On the worker that will serve it. `hold` is borrowed. */

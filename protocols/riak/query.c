@@ -5,6 +5,8 @@
 #include "gateway/ir/key.h"
 #include "gateway/net/fiber.h"
 #include "protocols/riak/model/index.h"
+#include "protocols/riak/upstream/translate.h"
+#include "protocols/riak/wire/term_codec.h"
 
 enum { PAGE_ROWS = 500, PAGE_BYTES = 256 * 1024 };
 
@@ -17,6 +19,7 @@ void kvg_riak_query_close(kvg_riak_query *query)
 {
     kvg_riak_pattern_close(query->pattern);
     kvg_buffer_free(&query->position);
+    kvg_buffer_free(&query->continuation);
 }
 
 bool kvg_riak_query_index(kvg_riak_query *query, kvg_bytes index, kvg_bytes first, kvg_bytes last,
@@ -26,6 +29,9 @@ bool kvg_riak_query_index(kvg_riak_query *query, kvg_bytes index, kvg_bytes firs
     query->by_index = true;
     if (!kvg_riak_index_name(index, arena, &index, err))
         return false;
+    query->asked.index = index;
+    query->asked.first = first;
+    query->asked.last = last;
     if (kvg_bytes_equal(index, KVG_LITERAL("$bucket")))
         return true;
     if (kvg_bytes_equal(index, KVG_LITERAL("$key"))) {
@@ -55,24 +61,70 @@ bool kvg_riak_query_match(kvg_riak_query *query, kvg_bytes pattern, kvg_error *e
     if (kvg_riak_index_is_integer(query->index))
         return kvg_fail(err, KVG_INVALID,
                         "Can not use term regular expressions on integer queries");
+    query->asked.pattern = pattern;
     return kvg_riak_pattern_open(pattern, query->bucket->arena, &query->pattern, err);
+}
+
+/* A continuation is the Erlang term Key, or {Term, Key}. */
+static bool read_position(const kvg_riak_query *query, kvg_bytes continuation, kvg_bytes *out,
+                          kvg_error *err)
+{
+    kvg_arena *arena = query->bucket->arena;
+    kvg_riak_term last, parts[2];
+    if (!kvg_text_read_base64(continuation, arena, &continuation, err) ||
+        !kvg_riak_term_from_erlang(continuation, arena, &last, err))
+        return false;
+    if (kvg_riak_term_split(last, parts, 2) != 2) {
+        parts[0].body = query->asked.first;
+        parts[1] = last;
+    }
+    if (parts[1].kind != KVG_RIAK_BINARY)
+        return kvg_fail(err, KVG_INVALID, "it names no key");
+    kvg_riak_entry entry = {query->index, parts[0].body};
+    kvg_range of_term = {0};
+    if (entry.name.size > 0 && !(kvg_riak_entry_check(&entry, arena, err) &&
+                                 kvg_riak_index_range(entry, entry, arena, &of_term, err)))
+        return false;
+    kvg_buffer position = kvg_buffer_in(arena);
+    kvg_buffer_put(&position, of_term.begin);
+    kvg_buffer_put(&position, parts[1].body);
+    return kvg_buffer_finish(&position, out, err);
 }
 
 bool kvg_riak_query_resume(kvg_riak_query *query, kvg_bytes continuation, kvg_error *err)
 {
-    kvg_arena *arena = query->bucket->arena;
     kvg_bytes position;
+    query->asked.continuation = continuation;
     if (continuation.size == 0)
         return true;
-    if (!kvg_text_read_base64(continuation, arena, &position, err))
-        return kvg_fail(err, err->code, "Invalid continuation: %s", err->message);
+    if (!read_position(query, continuation, &position, err))
+        return kvg_fail(err, err->code == KVG_NO_MEMORY ? KVG_NO_MEMORY : KVG_INVALID,
+                        "Invalid continuation: %s", err->message);
     return kvg_bytes_compare(position, query->range.begin) < 0 ||
-           kvg_key_successor(position, arena, &query->range.begin, err);
+           kvg_key_successor(position, query->bucket->arena, &query->range.begin, err);
+}
+
+bool kvg_riak_query_count_hit(kvg_riak_query *query, kvg_riak_hit hit, kvg_error *err)
+{
+    if (--query->wanted > 0)
+        return true;
+    kvg_buffer built = kvg_buffer_in(query->bucket->arena);
+    const kvg_riak_term term = {
+        kvg_riak_index_is_integer(query->index) ? KVG_RIAK_INTEGER : KVG_RIAK_BINARY, hit.term};
+    if (query->index.size > 0)
+        kvg_riak_term_put_pair(&built, term, kvg_riak_text_of(hit.key));
+    else
+        kvg_riak_term_put(&built, kvg_riak_text_of(hit.key));
+    kvg_riak_term last;
+    if (!kvg_riak_term_finish(&built, &last, err))
+        return false;
+    kvg_riak_term_to_erlang(&query->continuation, last);
+    return !query->continuation.failed || kvg_fail_memory(err);
 }
 
 void kvg_riak_query_put_continuation(const kvg_riak_query *query, kvg_buffer *out)
 {
-    kvg_text_put_base64(out, kvg_buffer_bytes(&query->position));
+    kvg_text_put_base64(out, kvg_buffer_bytes(&query->continuation));
 }
 
 /* ---- Pages ---- */
@@ -123,11 +175,9 @@ static bool take_row(kvg_riak_query *query, kvg_collection *collection, const kv
     if (wanted && query->pattern != NULL &&
         !kvg_riak_pattern_find(query->pattern, hit.term, query->bucket->arena, &wanted, err))
         return false;
-    if (wanted) {
+    if (wanted)
         out->hits[out->count++] = hit;
-        query->wanted--;
-    }
-    return true;
+    return !wanted || kvg_riak_query_count_hit(query, hit, err);
 }
 
 static bool next_keys(kvg_riak_query *query, page *out, kvg_error *err)
@@ -190,7 +240,8 @@ static bool next_buckets(kvg_riak_query *query, page *out, kvg_error *err)
     if (out->hits == NULL)
         return false;
     for (size_t i = 0; i < count; i++) {
-        bool shown = kvg_session_rights(session, infos[i]->name) & KVG_RIGHT_READ;
+        bool shown = kvg_session_rights(session, infos[i]->name) & KVG_RIGHT_READ &&
+                     kvg_upstream_leading(session, infos[i]->name) == NULL;
         if (shown && !has_live_key(type, infos[i]->name, &shown, err))
             return false;
         if (shown &&
@@ -220,6 +271,11 @@ bool kvg_riak_query_run(kvg_riak_query *query, uint64_t timeout_ms, kvg_riak_rea
     const uint64_t start_us = kvg_monotonic_us();
     kvg_riak_meter_record(
         client->meters, query->by_index ? KVG_RIAK_INDEX_QUERIES : KVG_RIAK_LISTINGS, 0, start_us);
+    if (bucket->name.size > 0 && bucket->upstream != NULL)
+        return kvg_riak_upstream_query(query, timeout_ms, reader, err);
+    if (bucket->name.size == 0 && client->is_visiting &&
+        !kvg_riak_upstream_buckets(query, reader, err))
+        return false;
     const kvg_arena_mark mark = kvg_arena_save(bucket->arena);
     for (;;) {
         page found = {0};

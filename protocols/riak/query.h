@@ -25,7 +25,12 @@ typedef struct {
     bool done;
     bool by_index; /* It was asked for as an index query, be that `$key` or `$bucket`. */
     kvg_riak_pattern *pattern;
-    kvg_buffer position; /* Of the last row that it looked at. */
+    kvg_buffer position;     /* Of the last row that it looked at. */
+    kvg_buffer continuation; /* Once it has had all that it wanted. */
+    struct {
+        kvg_bytes index, first, last, pattern, continuation;
+        bool sorted;
+    } asked; /* For an upstream. */
 } kvg_riak_query;
 
 /* All of a bucket's keys, or of a type's buckets that the user may read. End every query with
@@ -41,8 +46,12 @@ bool kvg_riak_query_index(kvg_riak_query *query, kvg_bytes index, kvg_bytes firs
 bool kvg_riak_query_match(kvg_riak_query *query, kvg_bytes pattern, kvg_error *err);
 /* Then to what follows the continuation of an earlier query. Accepts an empty one. */
 bool kvg_riak_query_resume(kvg_riak_query *query, kvg_bytes continuation, kvg_error *err);
-/* For a query that has had all that it wanted. It is base64, on both interfaces. */
+/* For a query that has had all that it wanted. It is base64, on both interfaces, of the last hit
+ * as Riak encodes that, so a client can go on paging when a migration switches. */
 void kvg_riak_query_put_continuation(const kvg_riak_query *query, kvg_buffer *out);
+
+/* Lowers `wanted`. */
+bool kvg_riak_query_count_hit(kvg_riak_query *query, kvg_riak_hit hit, kvg_error *err);
 
 typedef struct kvg_riak_reader kvg_riak_reader;
 struct kvg_riak_reader {

@@ -3,10 +3,25 @@
 #include <stdlib.h>
 
 #include "gateway/net/fiber.h"
+#include "gateway/net/http_origin.h"
 #include "protocols/riak/http/router.h"
 #include "protocols/riak/model/index.h"
 #include "protocols/riak/pb/connection.h"
 #include "protocols/riak/types.h"
+#include "protocols/riak/upstream/host.h"
+
+static bool configure(const kvg_setting *section, kvg_arena *arena, const void **out,
+                      kvg_error *err)
+{
+    kvg_riak_settings *settings = KVG_NEW(arena, kvg_riak_settings, 1, err);
+    *out = settings;
+    return settings != NULL &&
+           kvg_setting_check_map(section, (const char *const[]){"bucket_types", "hosts", NULL},
+                                 err) &&
+           kvg_riak_configure_types(section, arena, settings, err) &&
+           kvg_http_configure_hosts(kvg_setting_find(section, "hosts"), arena, &settings->hosts,
+                                    err);
+}
 
 typedef struct {
     kvg_riak_service *service;
@@ -38,12 +53,19 @@ static bool start(const kvg_service_env *env, const void *settings, void **out, 
     service->env = *env;
     service->settings = settings;
     adoption job = {.service = service, .err = err};
-    if (!kvg_fiber_call(env->workers[0], adopt_types, &job, err) || !job.ok) {
+    if (!kvg_fiber_call(env->workers[0], adopt_types, &job, err) || !job.ok ||
+        !kvg_riak_host_open(service, err)) {
         free(service);
         return false;
     }
     *out = service;
     return true;
+}
+
+static void stop(void *service)
+{
+    kvg_riak_host_close(service);
+    free(service);
 }
 
 static void interrupt(void *service, uint64_t grace_us)
@@ -78,9 +100,9 @@ const kvg_protocol kvg_riak_protocol = {
     .endpoint_types = ENDPOINT_TYPES,
     .endpoint_type_count = KVG_COUNT(ENDPOINT_TYPES),
     .tls_on_request = &ENDPOINT_TYPES[1],
-    .configure = kvg_riak_configure,
+    .configure = configure,
     .check_none_hidden = kvg_riak_types_check,
     .start = start,
-    .stop = free,
+    .stop = stop,
     .interrupt = interrupt,
 };

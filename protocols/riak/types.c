@@ -2,6 +2,7 @@
 
 #include "gateway/base/msgpack.h"
 #include "protocols/riak/bucket.h"
+#include "protocols/riak/upstream/host.h"
 
 #define DECLARED KVG_LITERAL("system/riak/declared")
 
@@ -24,7 +25,11 @@ bool kvg_riak_type_find(kvg_riak_client *client, kvg_bytes name, kvg_arena *aren
     if (*out != NULL || name.size > KVG_RIAK_MAX_TYPE_NAME_BYTES)
         return true;
     kvg_op get = {.kind = KVG_OP_GET, .key = name};
-    if (!kvg_riak_run_system(client, DECLARED, &get, arena, err))
+    bool is_adopted = false;
+    if (!kvg_riak_run_system(client, DECLARED, &get, arena, err) ||
+        (!was_created(get.result.record.value) && client->is_visiting &&
+         !kvg_riak_adopt_type(client, name, arena, &is_adopted, err)) ||
+        (is_adopted && !kvg_riak_run_system(client, DECLARED, &get, arena, err)))
         return false;
     if (!was_created(get.result.record.value))
         return true;

@@ -9,7 +9,8 @@
 
 #include "protocols/riak/client.h"
 
-/* *out is NULL if there is no such type. It lasts as long as `arena`. Checks no right. */
+/* *out is NULL if there is no such type. It lasts as long as `arena`. One that only an upstream
+ * has is created here. Checks no right. */
 bool kvg_riak_type_find(kvg_riak_client *client, kvg_bytes name, kvg_arena *arena,
                         const kvg_riak_type **out, kvg_error *err);
 

@@ -13,7 +13,7 @@ from tools.benchmark.measure import Setup, drive
 from tools.benchmark.servers import Server
 
 # The type of store for each of the load generator's protocols.
-UPSTREAMS = {"tarantool": "tarantool", "aerospike": "aerospike"}
+UPSTREAMS = {"tarantool": "tarantool", "riak_pb": "riak", "aerospike": "aerospike"}
 ALONE = Shape(1, 1)
 MOST_RECORDS = 100_000
 

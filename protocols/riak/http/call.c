@@ -2,6 +2,8 @@
 
 #include <stdarg.h>
 
+#include "protocols/riak/wire/native_clock.h"
+
 bool kvg_riak_answer(kvg_riak_call *call, int status, const char *type, const char *format, ...)
 {
     enum { MOST_BYTES = 2 * KVG_ERROR_MESSAGE_BYTES }; /* It may quote any amount of the request. */
@@ -34,11 +36,17 @@ bool kvg_riak_parameter(kvg_riak_call *call, const char *name, kvg_bytes *out)
                              call->err);
 }
 
-bool kvg_riak_flag(kvg_riak_call *call, const char *name, bool *out)
+static bool is_given(const kvg_riak_call *call, const char *name)
 {
     const kvg_bytes value = kvg_http_query_value(call->request->query, name);
-    if (value.data == NULL || kvg_text_is(value, "default"))
+    return value.data != NULL && !kvg_text_is(value, "default");
+}
+
+bool kvg_riak_flag(kvg_riak_call *call, const char *name, bool *out)
+{
+    if (!is_given(call, name))
         return true;
+    const kvg_bytes value = kvg_http_query_value(call->request->query, name);
     *out = kvg_text_is(value, "true");
     return *out || kvg_text_is(value, "false") ||
            kvg_fail(call->err, KVG_INVALID, "%s query parameter must be true or false", name);
@@ -66,27 +74,29 @@ bool kvg_riak_check_tuning(kvg_riak_call *call)
         if (!read_quorum(call, id))
             return false;
     const kvg_bytes timeout = kvg_http_query_value(call->request->query, "timeout");
-    if (timeout.data != NULL && !kvg_text_read_number(timeout, &call->timeout_ms))
+    if (timeout.data != NULL && !kvg_text_read_number(timeout, &call->bucket.tuning.timeout_ms))
         return kvg_fail(call->err, KVG_INVALID, "Bad timeout value \"%.*s\"", KVG_PRINT(timeout));
     bool as_is = false;
-    return kvg_riak_flag(call, "notfound_ok", &(bool){0}) &&
-           kvg_riak_flag(call, "basic_quorum", &(bool){0}) && kvg_riak_flag(call, "asis", &as_is) &&
-           (!as_is || kvg_riak_refuse_as_is(call->err));
+    kvg_riak_tuning *tuning = &call->bucket.tuning;
+    tuning->notfound_ok.given = is_given(call, "notfound_ok");
+    tuning->basic_quorum.given = is_given(call, "basic_quorum");
+    return kvg_riak_flag(call, "notfound_ok", &tuning->notfound_ok.value) &&
+           kvg_riak_flag(call, "basic_quorum", &tuning->basic_quorum.value) &&
+           kvg_riak_flag(call, "asis", &as_is) && (!as_is || kvg_riak_refuse_as_is(call->err));
 }
 
 /* ---- Clocks and paths ---- */
 
-bool kvg_riak_read_clock(kvg_riak_call *call, const char *what, kvg_bytes text,
+bool kvg_riak_read_clock(kvg_riak_call *call, const char *what, kvg_bytes text, kvg_bytes *token,
                          const kvg_riak_clock **out)
 {
     *out = NULL;
     if (text.size == 0)
         return true;
     kvg_error *err = call->err;
-    kvg_bytes encoded;
-    if (!kvg_text_read_base64(text, call->arena, &encoded, err))
+    if (!kvg_text_read_base64(text, call->arena, token, err))
         return kvg_fail(err, err->code, "Invalid %s: %s", what, err->message);
-    return kvg_riak_clock_take_back(what, encoded, call->arena, out, err);
+    return kvg_riak_clock_take_back(what, *token, call->arena, out, err);
 }
 
 void kvg_riak_put_path(kvg_buffer *out, kvg_riak_url_style style, kvg_bytes bucket, kvg_bytes key)

@@ -24,7 +24,6 @@ typedef struct {
     kvg_bytes key;         /* Empty if the URL names none. */
     const kvg_bytes *rest; /* The unescaped segments that are the resource's to read. */
     size_t rest_count;
-    uint64_t timeout_ms; /* 0 for none. Set by kvg_riak_check_tuning. */
     kvg_error *err;
     bool answered;
 } kvg_riak_call;
@@ -56,11 +55,11 @@ bool kvg_riak_refuse(kvg_riak_call *call, int status, const char *cause);
 bool kvg_riak_parameter(kvg_riak_call *call, const char *name, kvg_bytes *out);
 /* Leaves *out alone if the parameter is absent. */
 bool kvg_riak_flag(kvg_riak_call *call, const char *name, bool *out);
-/* Takes the quorums and the time-out, and checks the other parameters that tune a cluster. */
+/* Gives the bucket the quorums, the time-out and the other parameters that tune a cluster. */
 bool kvg_riak_check_tuning(kvg_riak_call *call);
 
 /* Reads a clock that a client hands back as `what`. *out is NULL if `text` is empty. */
-bool kvg_riak_read_clock(kvg_riak_call *call, const char *what, kvg_bytes text,
+bool kvg_riak_read_clock(kvg_riak_call *call, const char *what, kvg_bytes text, kvg_bytes *token,
                          const kvg_riak_clock **out);
 
 /* Appends the path of a bucket, or with a `key` that is not empty, of an object. */

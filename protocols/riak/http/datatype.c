@@ -1,19 +1,30 @@
 /* The resources of data types, and of the counters that came before them. */
 #include "protocols/riak/http/call.h"
 #include "protocols/riak/model/integer.h"
+#include "protocols/riak/upstream/translate.h"
 #include "protocols/riak/wire/datatype_json.h"
 
-/* Appends the data type's value as JSON. Fails with KVG_ABSENT if the object holds none. */
-static bool put_value(kvg_riak_call *call, const kvg_riak_object *object, kvg_riak_kind kind,
-                      kvg_riak_clock *context, kvg_buffer *out)
+static bool view_of(kvg_riak_call *call, const kvg_riak_object *object, kvg_riak_kind kind,
+                    kvg_riak_view *out)
 {
-    kvg_riak_crdt state;
-    bool found;
-    if (!kvg_riak_object_state(object, kind, call->arena, &state, &found, call->err))
-        return false;
-    *context = state.clock;
-    return found ? kvg_riak_value_to_json(&state.root, call->arena, out, call->err)
-                 : kvg_fail(call->err, KVG_ABSENT, "not found");
+    out->token = (kvg_bytes){0};
+    return kvg_riak_object_state(object, kind, call->arena, &out->state, &out->found, call->err);
+}
+
+static bool fetch(kvg_riak_call *call, kvg_riak_kind kind, kvg_riak_view *out)
+{
+    kvg_riak_object object;
+    return call->bucket.upstream != NULL
+               ? kvg_riak_upstream_fetch(&call->bucket, call->key, kind, out, call->err)
+               : kvg_riak_get(&call->bucket, call->key, &object, call->err) &&
+                     view_of(call, &object, kind, out);
+}
+
+/* Appends the data type's value as JSON. Fails with KVG_ABSENT if there is none. */
+static bool put_value(kvg_riak_call *call, const kvg_riak_view *view, kvg_buffer *out)
+{
+    return view->found ? kvg_riak_value_to_json(&view->state.root, call->arena, out, call->err)
+                       : kvg_fail(call->err, KVG_ABSENT, "not found");
 }
 
 /* A failure to show a write must not pass for a failure to make it. */
@@ -23,13 +34,25 @@ static bool fail_to_show(kvg_riak_call *call)
            kvg_fail(call->err, KVG_OUTCOME_UNKNOWN, "%s", call->err->message);
 }
 
-static bool show(kvg_riak_call *call, const kvg_riak_object *object, bool with_context, int status)
+/* `out` is optional. */
+static bool apply(kvg_riak_call *call, kvg_riak_update *edit, kvg_riak_view *out)
+{
+    kvg_riak_bucket *bucket = &call->bucket;
+    if (bucket->upstream != NULL)
+        return kvg_riak_upstream_update(bucket, call->key, edit, out, call->err);
+    kvg_riak_object object;
+    return kvg_riak_change_datatype(bucket, call->key, edit, out != NULL ? &object : NULL,
+                                    call->err) &&
+           (out == NULL || view_of(call, &object, edit->change->label.kind, out) ||
+            fail_to_show(call));
+}
+
+static bool show(kvg_riak_call *call, const kvg_riak_view *view, bool with_context, int status)
 {
     const kvg_riak_kind kind = call->bucket.props.datatype;
     kvg_buffer body = kvg_buffer_in(call->arena);
     kvg_buffer_printf(&body, "{\"type\":\"%s\",\"value\":", kvg_riak_kind_name(kind));
-    kvg_riak_clock context;
-    if (!put_value(call, object, kind, &context, &body)) {
+    if (!put_value(call, view, &body)) {
         if (call->err->code != KVG_ABSENT)
             return fail_to_show(call);
         return kvg_riak_answer(call, 404, KVG_RIAK_JSON, "{\"type\":\"%s\",\"error\":\"notfound\"}",
@@ -37,7 +60,7 @@ static bool show(kvg_riak_call *call, const kvg_riak_object *object, bool with_c
     }
     if (with_context && kvg_riak_kind_has_context(kind)) {
         kvg_buffer_put(&body, KVG_LITERAL(",\"context\":\""));
-        kvg_riak_clock_put_base64(&body, context, call->arena);
+        kvg_riak_clock_put_base64(&body, view->state.clock, view->token, call->arena);
         kvg_buffer_put_byte(&body, '"');
     }
     kvg_buffer_put_byte(&body, '}');
@@ -52,19 +75,18 @@ static bool update(kvg_riak_call *call, bool with_context)
     kvg_riak_change change;
     kvg_riak_update edit = {.change = &change};
     kvg_bytes context;
-    kvg_riak_object object;
+    kvg_riak_view view;
     if (!kvg_riak_flag(call, "returnbody", &returns_body) ||
         !kvg_riak_change_from_json(call->request->body, call->bucket.props.datatype, call->arena,
                                    &change, &context, call->err) ||
-        !kvg_riak_read_clock(call, "context", context, &edit.context) ||
+        !kvg_riak_read_clock(call, "context", context, &edit.token, &edit.context) ||
         (creates_key && !kvg_riak_random_token(call->arena, &call->key, call->err)) ||
-        !kvg_riak_change_datatype(&call->bucket, call->key, &edit, returns_body ? &object : NULL,
-                                  call->err))
+        !apply(call, &edit, returns_body ? &view : NULL))
         return false;
     if (creates_key)
         kvg_riak_add_location(call);
     if (returns_body)
-        return show(call, &object, with_context, creates_key ? 201 : 200);
+        return show(call, &view, with_context, creates_key ? 201 : 200);
     kvg_http_reply(call->request, creates_key ? 201 : 204, NULL, (kvg_bytes){0});
     return true;
 }
@@ -97,12 +119,11 @@ bool kvg_riak_http_datatype(kvg_riak_call *call)
                                "Bucket datatype 'undefined' is not a supported type.\n");
     if (call->request->method == KVG_HTTP_POST)
         return update(call, with_context);
-    kvg_riak_object object;
-    return kvg_riak_get(bucket, call->key, &object, call->err) &&
-           show(call, &object, with_context, 200);
+    kvg_riak_view view;
+    return fetch(call, bucket->props.datatype, &view) && show(call, &view, with_context, 200);
 }
 
-static bool add_to_counter(kvg_riak_call *call, kvg_riak_object *out)
+static bool add_to_counter(kvg_riak_call *call, kvg_riak_view *out)
 {
     if (!kvg_riak_check_writable(&call->bucket, call->err) ||
         !kvg_riak_load_props(&call->bucket, call->err))
@@ -117,22 +138,20 @@ static bool add_to_counter(kvg_riak_call *call, kvg_riak_object *out)
     if (!kvg_riak_integer_read(amount, call->arena, &change.payload, call->err))
         return call->err->code == KVG_INVALID &&
                kvg_riak_refuse(call, 400, "The body must be an integer.");
-    return kvg_riak_change_datatype(&call->bucket, call->key, &(kvg_riak_update){.change = &change},
-                                    out, call->err);
+    return apply(call, &(kvg_riak_update){.change = &change}, out);
 }
 
 bool kvg_riak_http_counter(kvg_riak_call *call)
 {
     const bool reads = call->request->method & KVG_HTTP_READS;
     bool shows = reads;
-    kvg_riak_object object;
-    if (!kvg_riak_check_tuning(call) ||
-        (reads ? !kvg_riak_get(&call->bucket, call->key, &object, call->err)
-               : !kvg_riak_flag(call, "returnvalue", &shows) ||
-                     !add_to_counter(call, shows ? &object : NULL)))
+    kvg_riak_view view;
+    if (!kvg_riak_check_tuning(call) || (reads ? !fetch(call, KVG_RIAK_COUNTER, &view)
+                                               : !kvg_riak_flag(call, "returnvalue", &shows) ||
+                                                     !add_to_counter(call, shows ? &view : NULL)))
         return false;
     kvg_buffer body = kvg_buffer_in(call->arena);
-    if (shows && !put_value(call, &object, KVG_RIAK_COUNTER, &(kvg_riak_clock){0}, &body))
+    if (shows && !put_value(call, &view, &body))
         return fail_to_show(call);
     kvg_http_reply_buffer(call->request, shows ? 200 : 204, shows ? KVG_RIAK_TEXT : NULL, &body);
     return true;

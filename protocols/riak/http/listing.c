@@ -117,7 +117,7 @@ static bool send_hits(kvg_riak_call *call, layout *form, kvg_riak_query *query)
     form->reader = (kvg_riak_reader){take_page, send_page};
     form->call = call;
     form->query = query;
-    if (!kvg_riak_query_run(query, call->timeout_ms, &form->reader, call->err)) {
+    if (!kvg_riak_query_run(query, call->bucket.tuning.timeout_ms, &form->reader, call->err)) {
         /* A stream says that it timed out in its last document. One document cannot. */
         if (call->err->code != KVG_TIMEOUT || form->shape == ONE_DOCUMENT)
             return false;
@@ -206,11 +206,12 @@ static bool read_paging(kvg_riak_call *call, kvg_riak_query *query)
     return kvg_riak_query_resume(query, position, call->err);
 }
 
-static bool read_layout(kvg_riak_call *call, const kvg_riak_query *query, layout *form)
+static bool read_layout(kvg_riak_call *call, kvg_riak_query *query, layout *form)
 {
     bool streams = false;
     if (!index_flag(call, "return_terms", &form->with_terms) ||
-        !index_flag(call, "stream", &streams) || !index_flag(call, "pagination_sort", &(bool){0}))
+        !index_flag(call, "stream", &streams) ||
+        !index_flag(call, "pagination_sort", &query->asked.sorted))
         return false;
     form->with_terms &= query->index.size > 0 && call->rest_count == 3;
     form->list = form->with_terms ? "results" : "keys";

@@ -1,6 +1,7 @@
 /* The resource that runs a MapReduce job. */
 #include "protocols/riak/http/call.h"
-#include "protocols/riak/mapreduce/job.h"
+#include "protocols/riak/model/refusal.h"
+#include "protocols/riak/upstream/job.h"
 #include "protocols/riak/wire/term_codec.h"
 
 typedef struct {
@@ -8,7 +9,9 @@ typedef struct {
     kvg_riak_call *call;
     const char *type;
     kvg_bytes boundary;
-    kvg_buffer body; /* On the heap, since the job rewinds the arena. */
+    kvg_riak_bucket where;
+    const kvg_error *lacked; /* Why only an upstream can run the job, or NULL. */
+    kvg_buffer body;         /* On the heap, since the job rewinds the arena. */
 } reply;
 
 static bool put_results(kvg_riak_outlet *outlet, size_t phase, kvg_riak_term results,
@@ -48,7 +51,10 @@ static bool run(reply *self, const kvg_riak_job *job)
     const bool nests = !streams && job->kept_count > 1;
     if (nests)
         kvg_buffer_put_byte(&self->body, '[');
-    if (!kvg_riak_job_run(job, call->client, call->arena, &self->outlet, call->err))
+    if (self->where.upstream != NULL
+            ? !kvg_riak_job_relay_json(&self->where, self->lacked, call->request->body,
+                                       &self->outlet, call->err)
+            : !kvg_riak_job_run(job, call->client, call->arena, &self->outlet, call->err))
         return call->err->code == KVG_TIMEOUT &&
                kvg_riak_answer(call, 500, KVG_RIAK_JSON, "{\"error\":\"timeout\"}");
     if (streams)
@@ -89,8 +95,17 @@ bool kvg_riak_http_mapreduce(kvg_riak_call *call)
         !kvg_riak_term_from_json(request->body, call->arena, &written, call->err))
         return false;
     kvg_riak_job job;
-    const bool ok = kvg_riak_job_read(written, call->arena, &job, call->err) ? run(&self, &job)
-                                                                             : refuse_job(call);
+    const bool is_read = kvg_riak_job_read(written, call->arena, &job, call->err);
+    const kvg_error refusal = is_read ? (kvg_error){0} : *call->err;
+    self.lacked = is_read ? NULL : &refusal;
+    bool ok =
+        kvg_riak_job_place(&job, self.lacked, call->client, call->arena, &self.where, call->err) &&
+        (is_read || self.where.upstream != NULL) && run(&self, &job);
+    /* Over Protocol Buffers an upstream does not say whether it is the code that it lacks. */
+    if (!ok && !is_read && call->err->code == KVG_PROTOCOL &&
+        call->err->protocol_code == KVG_RIAK_FAILED)
+        *call->err = refusal;
+    ok = ok || (!is_read && refuse_job(call));
     kvg_riak_job_close(&job);
     kvg_buffer_free(&self.body);
     return ok;

@@ -25,7 +25,7 @@ static bool version_of(const kvg_riak_object *object, kvg_arena *arena, kvg_http
 static void add_clock(kvg_riak_call *call, const kvg_riak_object *object)
 {
     kvg_buffer clock = kvg_buffer_in(call->arena);
-    kvg_riak_clock_put_base64(&clock, object->clock, call->arena);
+    kvg_riak_clock_put_base64(&clock, object->clock, object->token, call->arena);
     kvg_http_add_header_buffer(call->request, "X-Riak-Vclock", &clock);
 }
 
@@ -204,9 +204,10 @@ static bool write_object(kvg_riak_call *call, kvg_riak_content content, kvg_riak
     kvg_riak_put put = {.content = content};
     write_condition wanted = {.condition.check = check_write, .request = request};
     if (!kvg_riak_read_clock(call, "X-Riak-Vclock", kvg_http_find(request, "x-riak-vclock"),
-                             &put.seen) ||
+                             &put.token, &put.seen) ||
         !kvg_riak_read_clock(call, "X-Riak-If-Not-Modified",
-                             kvg_http_find(request, "x-riak-if-not-modified"), &wanted.unmodified))
+                             kvg_http_find(request, "x-riak-if-not-modified"), &(kvg_bytes){0},
+                             &wanted.unmodified))
         return false;
     if (wanted.unmodified != NULL || kvg_http_is_conditional(request))
         put.condition = &wanted.condition;

@@ -4,6 +4,7 @@
 #include "protocols/riak/http/forward.h"
 #include "protocols/riak/model/refusal.h"
 #include "protocols/riak/types.h"
+#include "protocols/riak/upstream/relay.h"
 
 enum { MAX_SEGMENTS = 64 };
 
@@ -156,8 +157,6 @@ static bool dispatch(kvg_riak_call *call)
     if (url.count > 2 && kvg_bytes_equal(segments[0], KVG_LITERAL("types"))) {
         call->style = KVG_RIAK_URL_TYPES;
         type_name = segments[1];
-        if (!kvg_riak_type_find(call->client, type_name, call->arena, &type, call->err))
-            return false;
         url = (path){segments + 2, url.count - 2};
     } else if (url.count > 0 && kvg_bytes_equal(segments[0], KVG_LITERAL("riak"))) {
         call->style = KVG_RIAK_URL_RIAK;
@@ -172,6 +171,14 @@ static bool dispatch(kvg_riak_call *call)
         return kvg_riak_refuse(call, 404, "There is no such resource.");
     if (!kvg_http_allow(call->request, found->methods))
         return true;
+    const bool is_long =
+        found->resource == kvg_riak_http_keys || found->resource == kvg_riak_http_buckets ||
+        found->resource == kvg_riak_http_index || found->resource == kvg_riak_http_walk ||
+        found->resource == kvg_riak_http_mapreduce;
+    if (!kvg_riak_visit(call->client, is_long, call->err) ||
+        (call->style == KVG_RIAK_URL_TYPES &&
+         !kvg_riak_type_find(call->client, type_name, call->arena, &type, call->err)))
+        return false;
     if (type == NULL)
         return refuse_unknown_type(call, found, type_name);
     call->key = named.key;
@@ -269,6 +276,7 @@ static bool serve_here(kvg_riak_call *call)
 {
     kvg_session_enter(call->client->session);
     const bool answered = (log_in(call) && dispatch(call)) || call->answered;
+    kvg_riak_end_visit(call->client);
     if (!answered)
         kvg_riak_client_note_failure(call->client, call->err);
     kvg_session_leave(call->client->session);

@@ -76,7 +76,7 @@ static bool gather_links(walk *self, const kvg_riak_object *object, const step *
 static void put_object(kvg_riak_call *at, const kvg_riak_object *object, kvg_buffer *out)
 {
     kvg_buffer_put(out, KVG_LITERAL("X-Riak-Vclock: "));
-    kvg_riak_clock_put_base64(out, object->clock, at->arena);
+    kvg_riak_clock_put_base64(out, object->clock, object->token, at->arena);
     kvg_buffer_put(out, KVG_LITERAL("\r\nLocation: "));
     kvg_riak_put_path(out, at->style, at->bucket.name, at->key);
     for (size_t i = 0; object->count > 1 && i < object->count; i++) {

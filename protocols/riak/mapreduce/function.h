@@ -42,3 +42,6 @@ bool kvg_riak_stage_find_type(const kvg_riak_stage *stage, kvg_bytes name,
 
 /* Fails with KVG_RIAK_PHASE_FAILED. */
 bool kvg_riak_stage_fail(const kvg_riak_stage *stage, kvg_riak_term input, const char *why);
+
+/* Whether it reads the objects that its inputs name. */
+bool kvg_riak_function_reads(const kvg_riak_function *function);

@@ -198,15 +198,19 @@ static bool read_query(const reading *r, kvg_riak_term query)
     if (query.body.size == 0)
         job->phases[job->phase_count++] =
             (kvg_riak_phase){.function = &kvg_riak_input_function, .keep = true};
+    bool is_supported = true;
     for (kvg_riak_term phase; kvg_riak_term_next(&query.body, &phase); job->phase_count++) {
         if (job->phase_count == KVG_RIAK_MAX_PHASES)
             return kvg_fail(r->err, KVG_TOO_LARGE, "a job may have %d phases", KVG_RIAK_MAX_PHASES);
-        if (!read_phase(r, phase, query.body.size == 0, &job->phases[job->phase_count]))
+        if (read_phase(r, phase, query.body.size == 0, &job->phases[job->phase_count]))
+            continue;
+        if (r->err->code != KVG_UNSUPPORTED)
             return false;
+        is_supported = false;
     }
     for (size_t i = 0; i < job->phase_count; i++)
         job->kept_count += job->phases[i].keep;
-    return true;
+    return is_supported;
 }
 
 bool kvg_riak_job_read(kvg_riak_term request, kvg_arena *arena, kvg_riak_job *out, kvg_error *err)
@@ -221,7 +225,8 @@ bool kvg_riak_job_read(kvg_riak_term request, kvg_arena *arena, kvg_riak_job *ou
         return kvg_fail(err, KVG_INVALID,
                         "The post body was missing the \"inputs\" or \"query\" field.");
     const reading r = {out, arena, err};
-    return read_inputs(&r, inputs) && read_query(&r, query);
+    const bool has_inputs = read_inputs(&r, inputs);
+    return (has_inputs || err->code == KVG_UNSUPPORTED) && read_query(&r, query) && has_inputs;
 }
 
 void kvg_riak_job_close(kvg_riak_job *job)

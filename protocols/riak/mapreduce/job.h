@@ -35,8 +35,8 @@ typedef struct {
 } kvg_riak_job;
 
 /* Reads a job as JSON has it, or as Erlang's client does. The job points into `request`. Fails with
- * KVG_INVALID or KVG_TOO_LARGE, or with KVG_UNSUPPORTED for other code than that module's. End the
- * job with kvg_riak_job_close either way. */
+ * KVG_INVALID or KVG_TOO_LARGE, or with KVG_UNSUPPORTED for other code than that module's. Its
+ * `kept_count` is then right too. End the job with kvg_riak_job_close either way. */
 bool kvg_riak_job_read(kvg_riak_term request, kvg_arena *arena, kvg_riak_job *out, kvg_error *err);
 void kvg_riak_job_close(kvg_riak_job *job);
 
@@ -48,7 +48,7 @@ struct kvg_riak_outlet {
     /* As a kvg_riak_reader's. */
     bool (*send)(kvg_riak_outlet *outlet);
     bool streams;
-    const kvg_client *client; /* A long job is ended if this hangs up. */
+    const kvg_client *client; /* Optional. A long job is ended if this hangs up. */
 };
 
 /* Takes the right to read each bucket that it reaches. Fails as kvg_riak_query_run does, with

@@ -159,7 +159,7 @@ static bool map_identity(kvg_riak_stage *stage, kvg_riak_term input)
     put_text(&out, "bucket", found.target.bucket);
     put_text(&out, "key", found.target.key);
     const member clock = begin_member(&out, "vclock", KVG_RIAK_BINARY);
-    kvg_riak_clock_put_base64(&out, found.object.clock, stage->arena);
+    kvg_riak_clock_put_base64(&out, found.object.clock, found.object.token, stage->arena);
     end_member(&out, clock);
     const member values = begin_member(&out, "values", KVG_RIAK_LIST);
     for (size_t i = 0; i < found.object.count; i++)
@@ -196,3 +196,11 @@ static bool follow_links(kvg_riak_stage *stage, kvg_riak_term input)
 }
 
 const kvg_riak_function kvg_riak_link_function = {"link", follow_links, NULL};
+
+bool kvg_riak_function_reads(const kvg_riak_function *function)
+{
+    const kvg_riak_function *map = kvg_riak_map_functions;
+    while (map->name != NULL && map != function)
+        map++;
+    return map == function || function == &kvg_riak_link_function;
+}

@@ -141,8 +141,9 @@ static bool send_results(kvg_riak_reader *reader)
     const kvg_riak_run_of_job *run = (const kvg_riak_run_of_job *)reader;
     /* A job may have nothing to send for long, and so no send that fails. One that is short is left
      * to end, for a client that has only closed its sending side. */
-    return run->outlet->send(run->outlet) && (kvg_monotonic_us() - run->start_us < KVG_SECOND_US ||
-                                              !kvg_client_has_hung_up(run->outlet->client));
+    return run->outlet->send(run->outlet) &&
+           (kvg_monotonic_us() - run->start_us < KVG_SECOND_US || run->outlet->client == NULL ||
+            !kvg_client_has_hung_up(run->outlet->client));
 }
 
 static bool feed_keys(kvg_riak_run_of_job *run)

@@ -31,6 +31,13 @@ bool kvg_riak_clock_descends(kvg_riak_clock clock, kvg_riak_clock other)
     return true;
 }
 
+int kvg_riak_dot_compare_actors(const void *left, const void *right)
+{
+    const kvg_riak_dot *a = left;
+    const kvg_riak_dot *b = right;
+    return (a->actor > b->actor) - (a->actor < b->actor);
+}
+
 bool kvg_riak_clock_join(kvg_riak_clock a, kvg_riak_clock b, kvg_arena *arena, kvg_riak_clock *out,
                          kvg_error *err)
 {
@@ -107,25 +114,14 @@ bool kvg_riak_clock_read(kvg_bytes *in, kvg_arena *arena, kvg_riak_clock *out, k
     return true;
 }
 
-void kvg_riak_clock_put_base64(kvg_buffer *out, kvg_riak_clock clock, kvg_arena *arena)
+void kvg_riak_clock_put_base64(kvg_buffer *out, kvg_riak_clock clock, kvg_bytes token,
+                               kvg_arena *arena)
 {
     kvg_buffer encoded = kvg_buffer_in(arena);
-    kvg_riak_clock_write(&encoded, clock);
-    kvg_text_put_base64(out, kvg_buffer_bytes(&encoded));
+    if (token.size == 0)
+        kvg_riak_clock_write(&encoded, clock);
+    kvg_text_put_base64(out, token.size > 0 ? token : kvg_buffer_bytes(&encoded));
     out->failed |= encoded.failed;
-}
-
-bool kvg_riak_clock_take_back(const char *what, kvg_bytes given, kvg_arena *arena,
-                              const kvg_riak_clock **out, kvg_error *err)
-{
-    *out = NULL;
-    if (given.size == 0)
-        return true;
-    kvg_riak_clock *clock = KVG_NEW(arena, kvg_riak_clock, 1, err);
-    if (clock == NULL || !kvg_riak_clock_read(&given, arena, clock, err))
-        return kvg_fail(err, err->code, "Invalid %s: %s", what, err->message);
-    *out = clock;
-    return true;
 }
 
 void kvg_riak_dot_write(kvg_buffer *out, kvg_riak_clock clock, kvg_riak_dot dot)

@@ -8,10 +8,15 @@
  *     life of the key, or from another key, covers nothing.
  *  2. Counters are microseconds of the engine's clock, so they also stay ahead of writes that a
  *     store without durability has lost.
- *  3. A client's clock is only compared, never stored. */
+ *  3. A client's clock is only compared, never stored.
+ *
+ * What is copied from another server has *foreign* actors (wire/native_clock.h). No write is made
+ * as one, so what that server's clients have seen never covers a write that was made here. */
 #pragma once
 
 #include "gateway/base/buffer.h"
+
+#define KVG_RIAK_FOREIGN (UINT64_C(1) << 63) /* A bit of an actor. */
 
 enum { KVG_RIAK_MAX_ACTORS = 1024, KVG_RIAK_TOKEN_BYTES = 22 };
 
@@ -43,6 +48,9 @@ static inline bool kvg_riak_dot_is_later(kvg_riak_dot a, kvg_riak_dot b)
     return a.counter != b.counter ? a.counter > b.counter : a.actor > b.actor;
 }
 
+/* For qsort, on dots or on what starts with one. */
+int kvg_riak_dot_compare_actors(const void *left, const void *right);
+
 /* What either covers. Fails with KVG_TOO_LARGE past KVG_RIAK_MAX_ACTORS. */
 bool kvg_riak_clock_join(kvg_riak_clock a, kvg_riak_clock b, kvg_arena *arena, kvg_riak_clock *out,
                          kvg_error *err);
@@ -58,10 +66,9 @@ bool kvg_riak_clock_tick(kvg_riak_clock *clock, uint64_t actor, uint64_t now_us,
 void kvg_riak_clock_write(kvg_buffer *out, kvg_riak_clock clock);
 bool kvg_riak_clock_read(kvg_bytes *in, kvg_arena *arena, kvg_riak_clock *out, kvg_error *err);
 
-void kvg_riak_clock_put_base64(kvg_buffer *out, kvg_riak_clock clock, kvg_arena *arena);
-/* Reads one that a client hands back as `what`. *out is NULL if `given` is empty. */
-bool kvg_riak_clock_take_back(const char *what, kvg_bytes given, kvg_arena *arena,
-                              const kvg_riak_clock **out, kvg_error *err);
+/* Appends the upstream's `token` if there is one, and otherwise the clock. */
+void kvg_riak_clock_put_base64(kvg_buffer *out, kvg_riak_clock clock, kvg_bytes token,
+                               kvg_arena *arena);
 
 /* A dot that `clock` covers is two integers: its actor's position there, and its age, which
  * is how far its counter is below the clock's. */

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "protocols/riak/model/hll.h"
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/model/refusal.h"
 
@@ -20,6 +19,16 @@ const char *kvg_riak_kind_name(kvg_riak_kind kind)
         [KVG_RIAK_MEMBER] = "member",
     };
     return names[kind];
+}
+
+const char *kvg_riak_field_module(kvg_riak_kind kind)
+{
+    static const char *const modules[] = {
+        [KVG_RIAK_COUNTER] = "riak_dt_emcntr", [KVG_RIAK_SET] = "riak_dt_orswot",
+        [KVG_RIAK_MAP] = "riak_dt_map",        [KVG_RIAK_REGISTER] = "riak_dt_lwwreg",
+        [KVG_RIAK_FLAG] = "riak_dt_od_flag",
+    };
+    return modules[kind];
 }
 
 bool kvg_riak_kind_may_hold(kvg_riak_kind parent, kvg_riak_kind child)
@@ -56,16 +65,16 @@ bool kvg_riak_change_check_depth(unsigned depth, kvg_error *err)
            kvg_fail(err, KVG_TOO_LARGE, "fields may nest %d deep", KVG_RIAK_MAX_DEPTH - 1);
 }
 
-static int compare_changes(const void *left, const void *right)
+int kvg_riak_compare_by_label(const void *left, const void *right)
 {
-    return kvg_riak_label_compare(&((const kvg_riak_change *)left)->label,
-                                  &((const kvg_riak_change *)right)->label);
+    return kvg_riak_label_compare(left, right);
 }
 
 void kvg_riak_change_sort(kvg_riak_change *change)
 {
     if (change->child_count > 1)
-        qsort(change->children, change->child_count, sizeof *change->children, compare_changes);
+        qsort(change->children, change->child_count, sizeof *change->children,
+              kvg_riak_compare_by_label);
 }
 
 static bool is_alive(const kvg_riak_node *node)
@@ -207,16 +216,11 @@ static bool step_children(const updating *u, node_step *step, const kvg_riak_cha
 
 static bool fail_not_present(const kvg_riak_label *label, kvg_error *err)
 {
-    static const char *const modules[] = {
-        [KVG_RIAK_COUNTER] = "riak_dt_emcntr", [KVG_RIAK_SET] = "riak_dt_orswot",
-        [KVG_RIAK_MAP] = "riak_dt_map",        [KVG_RIAK_REGISTER] = "riak_dt_lwwreg",
-        [KVG_RIAK_FLAG] = "riak_dt_od_flag",
-    };
     if (label->kind == KVG_RIAK_MEMBER)
         return kvg_fail_protocol(err, KVG_RIAK_FAILED, "{precondition,{not_present,<<\"%.*s\">>}}",
                                  KVG_PRINT(label->name));
     return kvg_fail_protocol(err, KVG_RIAK_FAILED, "{precondition,{not_present,{<<\"%.*s\">>,%s}}}",
-                             KVG_PRINT(label->name), modules[label->kind]);
+                             KVG_PRINT(label->name), kvg_riak_field_module(label->kind));
 }
 
 static bool remove_from(const updating *u, const kvg_riak_change *change, kvg_riak_node *node)
@@ -255,9 +259,8 @@ static bool add_to_counter(const updating *u, kvg_bytes step, kvg_riak_node *nod
     return true;
 }
 
-/* At the lowest precision among the marks' and `precision`. */
-static bool unite_sketches(const kvg_riak_node *hll, unsigned precision, kvg_arena *arena,
-                           kvg_riak_sketch *out, kvg_error *err)
+bool kvg_riak_hll_sketch(const kvg_riak_node *hll, unsigned precision, kvg_arena *arena,
+                         kvg_riak_sketch *out, kvg_error *err)
 {
     for (size_t i = 0; i < hll->mark_count; i++)
         precision = KVG_MIN(precision, kvg_riak_sketch_precision(hll->marks[i].payload));
@@ -272,7 +275,7 @@ static bool sketch_with(const updating *u, const kvg_riak_change *change, const 
                         kvg_bytes *out)
 {
     kvg_riak_sketch sketch;
-    if (!unite_sketches(hll, change->precision, u->arena, &sketch, u->err))
+    if (!kvg_riak_hll_sketch(hll, change->precision, u->arena, &sketch, u->err))
         return false;
     for (size_t i = 0; i < change->child_count; i++)
         kvg_riak_sketch_add(&sketch, change->children[i].label.name);
@@ -344,7 +347,7 @@ bool kvg_riak_counter_value(const kvg_riak_node *counter, kvg_arena *arena, kvg_
 bool kvg_riak_hll_value(const kvg_riak_node *hll, kvg_arena *arena, uint64_t *out, kvg_error *err)
 {
     kvg_riak_sketch sketch;
-    if (!unite_sketches(hll, KVG_RIAK_MOST_PRECISION, arena, &sketch, err))
+    if (!kvg_riak_hll_sketch(hll, KVG_RIAK_MOST_PRECISION, arena, &sketch, err))
         return false;
     *out = kvg_riak_sketch_estimate(&sketch);
     return true;

@@ -18,6 +18,7 @@
 #pragma once
 
 #include "protocols/riak/model/clock.h"
+#include "protocols/riak/model/hll.h"
 
 enum { KVG_RIAK_MAX_DEPTH = 128 }; /* Of nodes below the root. */
 
@@ -36,6 +37,8 @@ typedef enum {
 
 /* "counter", "set" and so on; "undefined" for no datatype. */
 const char *kvg_riak_kind_name(kvg_riak_kind kind);
+/* The name of the Erlang module that Riak has for a map's field of this kind. */
+const char *kvg_riak_field_module(kvg_riak_kind kind);
 bool kvg_riak_kind_may_hold(kvg_riak_kind parent, kvg_riak_kind child);
 
 /* Children are sorted by this, and no two of a node have the same. */
@@ -59,6 +62,9 @@ struct kvg_riak_node {
     uint32_t mark_count;
     uint32_t child_count;
 };
+
+/* For qsort, on what starts with a label. */
+int kvg_riak_compare_by_label(const void *left, const void *right);
 
 /* Empty is zeroed but for root.label.kind. */
 typedef struct {
@@ -98,6 +104,9 @@ bool kvg_riak_crdt_update(kvg_riak_crdt *state, const kvg_riak_change *change,
 
 bool kvg_riak_counter_value(const kvg_riak_node *counter, kvg_arena *arena, kvg_bytes *out,
                             kvg_error *err);
+/* The union of its marks, at the lowest precision among theirs and `precision`. */
+bool kvg_riak_hll_sketch(const kvg_riak_node *hll, unsigned precision, kvg_arena *arena,
+                         kvg_riak_sketch *out, kvg_error *err);
 bool kvg_riak_hll_value(const kvg_riak_node *hll, kvg_arena *arena, uint64_t *out, kvg_error *err);
 kvg_bytes kvg_riak_register_value(const kvg_riak_node *node);
 

@@ -9,7 +9,7 @@ static const char *const STATE_TYPES[] = {
     [KVG_RIAK_HLL] = "application/riak_hll",
 };
 
-static kvg_riak_kind kind_of(const kvg_riak_content *content)
+kvg_riak_kind kvg_riak_content_kind(const kvg_riak_content *content)
 {
     if (kvg_bytes_start_with(content->type, KVG_LITERAL("application/riak_")))
         for (kvg_riak_kind kind = KVG_RIAK_COUNTER; kind <= KVG_RIAK_HLL; kind++)
@@ -32,7 +32,7 @@ static bool apply_put(const kvg_edit *edit, kvg_edit_call *call, kvg_error *err)
         return false;
 
     /* A state that cannot be read would fail every later update of this key. */
-    const kvg_riak_kind kind = kind_of(&put->content);
+    const kvg_riak_kind kind = kvg_riak_content_kind(&put->content);
     if (kind != KVG_RIAK_NO_DATATYPE &&
         !kvg_riak_crdt_read(put->content.value, kind, call->arena, &(kvg_riak_crdt){0}, err))
         return false;
@@ -52,7 +52,7 @@ bool kvg_riak_object_state(const kvg_riak_object *object, kvg_riak_kind kind, kv
     for (size_t i = 0; i < object->count; i++) {
         const kvg_riak_content *content = &object->siblings[i].content;
         kvg_riak_crdt state;
-        if (kind_of(content) != kind)
+        if (kvg_riak_content_kind(content) != kind)
             continue;
         if (!kvg_riak_crdt_read(content->value, kind, arena, &state, err) ||
             (*found && !kvg_riak_crdt_merge(out, &state, arena, &state, err)))
@@ -79,7 +79,8 @@ static bool apply_update(const kvg_edit *edit, kvg_edit_call *call, kvg_error *e
     /* The new state replaces those that it merged, and the tombstones. Other values stay. */
     size_t kept = 0;
     for (size_t i = 0; i < object.count; i++)
-        if (!object.siblings[i].content.deleted && kind_of(&object.siblings[i].content) != kind)
+        if (!object.siblings[i].content.deleted &&
+            kvg_riak_content_kind(&object.siblings[i].content) != kind)
             object.siblings[kept++] = object.siblings[i];
     object.count = kept;
 

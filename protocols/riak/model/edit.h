@@ -8,6 +8,9 @@
 #include "protocols/riak/model/crdt.h"
 #include "protocols/riak/model/object.h"
 
+/* The data type that its content type names, if any. */
+kvg_riak_kind kvg_riak_content_kind(const kvg_riak_content *content);
+
 /* A pure test of the object as a read would show it. It fails to refuse the write. */
 typedef struct kvg_riak_condition kvg_riak_condition;
 struct kvg_riak_condition {
@@ -21,6 +24,7 @@ typedef struct {
     kvg_riak_content content;
     /* The clock that the writer read. Without one a put has seen nothing, and a delete all. */
     const kvg_riak_clock *seen;
+    kvg_bytes token; /* The same, as the writer gave it. */
     kvg_riak_policy policy;
     const kvg_riak_condition *condition; /* Optional. */
 } kvg_riak_put;
@@ -31,6 +35,7 @@ typedef struct {
     kvg_edit edit;
     kvg_riak_change *change;       /* Its kind is the data type's. */
     const kvg_riak_clock *context; /* Optional. */
+    kvg_bytes token;               /* The same, as the writer gave it. */
 } kvg_riak_update;
 
 extern const kvg_edit kvg_riak_update_edit;

@@ -13,7 +13,7 @@ static size_t registers_at(unsigned precision)
 }
 
 /* That of a hash which has no 1 after its register's bits. */
-static unsigned highest_value(unsigned precision)
+unsigned kvg_riak_sketch_highest(unsigned precision)
 {
     return HASH_BITS - precision + 1;
 }
@@ -32,12 +32,12 @@ bool kvg_riak_sketch_is_valid(kvg_bytes stored)
     if (is_dense(stored)) {
         for (size_t at = 1; at < stored.size; at++)
             highest = KVG_MAX(highest, stored.data[at]);
-        return highest <= highest_value(precision);
+        return highest <= kvg_riak_sketch_highest(precision);
     }
     bool valid = (stored.size - 1) % ENTRY_BYTES == 0 && stored.size <= registers_at(precision);
     for (size_t at = 1; valid && at < stored.size; at += ENTRY_BYTES)
         valid = kvg_load_be16(stored.data + at) < registers_at(precision) &&
-                stored.data[at + 2] <= highest_value(precision);
+                stored.data[at + 2] <= kvg_riak_sketch_highest(precision);
     return valid;
 }
 
@@ -51,8 +51,8 @@ bool kvg_riak_sketch_open(unsigned precision, kvg_arena *arena, kvg_riak_sketch 
 static void add_hash(kvg_riak_sketch *sketch, uint64_t hash)
 {
     const uint64_t rest = hash << sketch->precision;
-    const unsigned value =
-        rest != 0 ? (unsigned)__builtin_clzll(rest) + 1 : highest_value(sketch->precision);
+    const unsigned value = rest != 0 ? (unsigned)__builtin_clzll(rest) + 1
+                                     : kvg_riak_sketch_highest(sketch->precision);
     uint8_t *kept = &sketch->registers[hash >> (HASH_BITS - sketch->precision)];
     *kept = (uint8_t)KVG_MAX(*kept, value);
 }

@@ -28,6 +28,8 @@ static inline unsigned kvg_riak_sketch_precision(kvg_bytes stored)
 bool kvg_riak_sketch_open(unsigned precision, kvg_arena *arena, kvg_riak_sketch *out,
                           kvg_error *err);
 void kvg_riak_sketch_add(kvg_riak_sketch *sketch, kvg_bytes member);
+/* The highest that a register can hold. */
+unsigned kvg_riak_sketch_highest(unsigned precision);
 /* Adds the members of a stored sketch, whose precision is no lower. */
 void kvg_riak_sketch_absorb(kvg_riak_sketch *sketch, kvg_bytes stored);
 bool kvg_riak_sketch_store(const kvg_riak_sketch *sketch, kvg_arena *arena, kvg_bytes *out,

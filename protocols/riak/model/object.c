@@ -119,6 +119,7 @@ bool kvg_riak_object_read(kvg_bytes value, kvg_arena *arena, kvg_riak_object *ou
         return fail_corrupt(err);
     if (!kvg_riak_clock_read(&value, arena, &out->clock, err))
         return err->code == KVG_INVALID && fail_corrupt(err);
+    out->token = (kvg_bytes){0};
     out->count = items - 1;
     out->siblings = KVG_NEW(arena, kvg_riak_sibling, out->count, err);
     if (out->siblings == NULL)
@@ -127,6 +128,37 @@ bool kvg_riak_object_read(kvg_bytes value, kvg_arena *arena, kvg_riak_object *ou
         if (!read_sibling(&value, out->clock, &out->siblings[i]))
             return fail_corrupt(err);
     return true;
+}
+
+/* `added` is optional, and follows the object's own siblings. */
+static bool write_object(const kvg_riak_object *object, kvg_riak_clock clock,
+                         const kvg_riak_sibling *added, kvg_arena *arena, kvg_bytes *value,
+                         kvg_error *err)
+{
+    /* Sized once, so that a large value is copied once. */
+    size_t most_bytes =
+        (clock.count + 1) * DOT_BYTES + (added ? most_bytes_of(&added->content) : 0);
+    for (size_t i = 0; i < object->count; i++)
+        most_bytes += most_bytes_of(&object->siblings[i].content);
+    kvg_buffer out = kvg_buffer_in(arena);
+    kvg_buffer_reserve(&out, most_bytes);
+    kvg_mp_put_array(&out, 1 + object->count + (added != NULL));
+    kvg_riak_clock_write(&out, clock);
+    for (size_t i = 0; i < object->count; i++)
+        write_sibling(&out, clock, &object->siblings[i]);
+    if (added != NULL)
+        write_sibling(&out, clock, added);
+    if (out.size > KVG_MAX_VALUE_BYTES)
+        return kvg_fail(err, KVG_TOO_LARGE,
+                        "an object's siblings may have %d bytes together; resolve them first",
+                        KVG_MAX_VALUE_BYTES);
+    return kvg_buffer_finish(&out, value, err);
+}
+
+bool kvg_riak_object_write(const kvg_riak_object *object, kvg_arena *arena, kvg_bytes *out,
+                           kvg_error *err)
+{
+    return write_object(object, object->clock, NULL, arena, out, err);
 }
 
 bool kvg_riak_object_is_live(const kvg_riak_object *object)
@@ -217,14 +249,15 @@ bool kvg_riak_object_load(const kvg_edit_call *call, kvg_riak_object *out, kvg_e
 
 uint64_t kvg_riak_object_actor(const kvg_riak_object *object, const kvg_edit_call *call)
 {
-    /* An earlier life of this key began at an earlier time, so it had another sum. */
-    if (object->clock.count == 0)
-        return XXH3_64bits(call->key.data, call->key.size) + call->now_us;
-    kvg_riak_dot latest = object->clock.dots[0];
-    for (size_t i = 1; i < object->clock.count; i++)
-        if (kvg_riak_dot_is_later(object->clock.dots[i], latest))
+    kvg_riak_dot latest = {0};
+    for (size_t i = 0; i < object->clock.count; i++)
+        if (!(object->clock.dots[i].actor & KVG_RIAK_FOREIGN) &&
+            kvg_riak_dot_is_later(object->clock.dots[i], latest))
             latest = object->clock.dots[i];
-    return latest.actor;
+    /* An earlier life of this key began at an earlier time, so it had another sum. */
+    return latest.counter != 0
+               ? latest.actor
+               : (XXH3_64bits(call->key.data, call->key.size) + call->now_us) & ~KVG_RIAK_FOREIGN;
 }
 
 bool kvg_riak_object_store(const kvg_riak_object *object, const kvg_riak_content *content,
@@ -239,27 +272,11 @@ bool kvg_riak_object_store(const kvg_riak_object *object, const kvg_riak_content
     kvg_riak_clock clock = object->clock;
     kvg_riak_sibling added = {.content = *content};
     if (!kvg_riak_clock_tick(&clock, kvg_riak_object_actor(object, call), call->now_us, call->arena,
-                             &added.dot, err))
+                             &added.dot, err) ||
+        !write_object(object, clock, &added, call->arena, &call->value, err))
         return false;
-
-    /* Sized once, so that a large value is copied once. */
-    size_t most_bytes = (clock.count + 1) * DOT_BYTES + most_bytes_of(content);
-    for (size_t i = 0; i < object->count; i++)
-        most_bytes += most_bytes_of(&object->siblings[i].content);
-    kvg_buffer out = kvg_buffer_in(call->arena);
-    kvg_buffer_reserve(&out, most_bytes);
-    kvg_mp_put_array(&out, 2 + object->count);
-    kvg_riak_clock_write(&out, clock);
-    for (size_t i = 0; i < object->count; i++)
-        write_sibling(&out, clock, &object->siblings[i]);
-    write_sibling(&out, clock, &added);
-    if (out.size > KVG_MAX_VALUE_BYTES)
-        return kvg_fail(err, KVG_TOO_LARGE,
-                        "an object's siblings may have %d bytes together; resolve them first",
-                        KVG_MAX_VALUE_BYTES);
-
     call->action = KVG_EDIT_PUT;
     if (content->deleted && !kvg_riak_object_is_live(object))
         call->expiry = call->now_us + KVG_RIAK_TOMBSTONE_US;
-    return kvg_buffer_finish(&out, &call->value, err);
+    return true;
 }

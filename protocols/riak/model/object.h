@@ -36,11 +36,15 @@ typedef struct {
 typedef struct {
     kvg_riak_dot dot;
     kvg_riak_content content;
+    kvg_bytes vtag; /* An upstream's own, in what it has just sent. Never stored. */
 } kvg_riak_sibling;
 
 static inline void kvg_riak_put_vtag(kvg_buffer *out, const kvg_riak_sibling *sibling)
 {
-    kvg_riak_put_token(out, sibling->dot.counter, sibling->dot.actor);
+    if (sibling->vtag.size > 0)
+        kvg_buffer_put(out, sibling->vtag);
+    else
+        kvg_riak_put_token(out, sibling->dot.counter, sibling->dot.actor);
 }
 
 typedef struct {
@@ -55,6 +59,7 @@ typedef struct {
     kvg_riak_clock clock;
     kvg_riak_sibling *siblings; /* Oldest first. */
     size_t count;
+    kvg_bytes token; /* An upstream's own vclock, in what it has just sent. Never stored. */
 } kvg_riak_object;
 
 /* The object points into `value`. Fails with KVG_CORRUPT. */
@@ -62,6 +67,10 @@ bool kvg_riak_object_read(kvg_bytes value, kvg_arena *arena, kvg_riak_object *ou
 
 /* Appends the value of an object whose clock is the dot of its one sibling. */
 void kvg_riak_object_write_one(kvg_buffer *out, const kvg_riak_sibling *only);
+
+/* For an object that has a sibling. Fails with KVG_TOO_LARGE. */
+bool kvg_riak_object_write(const kvg_riak_object *object, kvg_arena *arena, kvg_bytes *out,
+                           kvg_error *err);
 
 /* Whether it has a sibling that is not a tombstone. */
 bool kvg_riak_object_is_live(const kvg_riak_object *object);
@@ -91,7 +100,7 @@ void kvg_riak_object_pick_latest(kvg_riak_object *object);
 
 /* The object that the edit starts from. */
 bool kvg_riak_object_load(const kvg_edit_call *call, kvg_riak_object *out, kvg_error *err);
-/* The actor of the edit's write: the one that wrote last, or a new one for a new object. */
+/* The actor of the edit's write: the one that wrote here last, or else a new one. */
 uint64_t kvg_riak_object_actor(const kvg_riak_object *object, const kvg_edit_call *call);
 /* Adds a sibling with a new dot, and makes the object the edit's outcome. Fails with
  * KVG_RIAK_FAILED past KVG_RIAK_MAX_SIBLINGS, or KVG_TOO_LARGE. */

@@ -150,7 +150,7 @@ static json_t *as_boolean(json_t *value)
     return value;
 }
 
-static bool check_implemented(const json_t *changes, kvg_error *err)
+bool kvg_riak_props_check_implemented(const json_t *changes, kvg_error *err)
 {
     const json_t *index = json_object_get(changes, "search_index");
     if (json_is_true(json_object_get(changes, "search")) ||
@@ -186,7 +186,7 @@ bool kvg_riak_props_check(json_t *changes, kvg_error *err)
                     (text.size == 0 ||
                      kvg_fail_protocol(err, KVG_RIAK_BAD_PROPERTIES, "%.*s}", KVG_PRINT(text)));
     kvg_buffer_free(&faults);
-    return ok && check_implemented(changes, err);
+    return ok && kvg_riak_props_check_implemented(changes, err);
 }
 
 bool kvg_riak_props_check_change(const kvg_riak_props *before, const kvg_riak_props *after,

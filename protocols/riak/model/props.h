@@ -47,6 +47,8 @@ json_t *kvg_riak_props_defaults(bool named_type);
  * KVG_RIAK_BAD_PROPERTIES or KVG_INVALID, or with KVG_UNSUPPORTED for a feature that is not
  * implemented. */
 bool kvg_riak_props_check(json_t *changes, kvg_error *err);
+/* Only the last of those. */
+bool kvg_riak_props_check_implemented(const json_t *changes, kvg_error *err);
 /* Checks that the properties agree with each other, and that `after` keeps what cannot change from
  * `before`. Fails with KVG_RIAK_BAD_PROPERTIES. */
 bool kvg_riak_props_check_change(const kvg_riak_props *before, const kvg_riak_props *after,

@@ -8,6 +8,7 @@
 #include "protocols/riak/model/refusal.h"
 #include "protocols/riak/pb/request.h"
 #include "protocols/riak/ring.h"
+#include "protocols/riak/upstream/relay.h"
 
 enum {
     MAX_FRAME_BYTES = KVG_MAX_VALUE_BYTES,
@@ -35,7 +36,6 @@ typedef struct {
 typedef struct {
     kvg_riak_request request;
     connection *from;
-    kvg_bytes frame;
     kvg_riak_errand errand;
 } exchange;
 
@@ -87,7 +87,7 @@ static bool log_in(kvg_riak_request *request)
 
 static bool reply_with(kvg_riak_request *request, kvg_bytes first, kvg_bytes second)
 {
-    kvg_buffer *out = kvg_conn_output(request->conn);
+    kvg_buffer *out = request->out;
     const size_t frame = kvg_riak_pb_begin_reply(request);
     kvg_riak_pb_put_bytes(out, 1, first);
     if (second.size > 0)
@@ -180,18 +180,41 @@ static bool admit(connection *self, unsigned code, kvg_error *err)
                     secure ? "" : ". This listener has no TLS, which Riak's clients need for that");
 }
 
+static bool read_request(kvg_riak_request *request, unsigned code)
+{
+    request->reply_code = MESSAGES[code].reply_code != 0 ? MESSAGES[code].reply_code : code + 1;
+    return (MESSAGES[code].handle != NULL || fail_unknown_code(code, request->err)) &&
+           kvg_riak_pb_read(kvg_riak_pb_body_of(request->frame), MESSAGES[code].name,
+                            MESSAGES[code].shape, &request->message, request->err);
+}
+
 static bool dispatch(exchange *x)
 {
     kvg_riak_request *request = &x->request;
-    if (x->frame.size < KVG_RIAK_PB_HEAD_BYTES)
+    kvg_riak_client *client = request->client;
+    if (request->frame.size < KVG_RIAK_PB_HEAD_BYTES)
         return kvg_fail(request->err, KVG_INVALID, "the frame has no message code");
-    const unsigned code = x->frame.data[KVG_RIAK_PB_SIZE_BYTES];
-    request->reply_code = MESSAGES[code].reply_code != 0 ? MESSAGES[code].reply_code : code + 1;
-    return admit(x->from, code, request->err) &&
-           (MESSAGES[code].handle != NULL || fail_unknown_code(code, request->err)) &&
-           kvg_riak_pb_read(kvg_bytes_after(x->frame, KVG_RIAK_PB_HEAD_BYTES), MESSAGES[code].name,
-                            MESSAGES[code].shape, &request->message, request->err) &&
-           MESSAGES[code].handle(request);
+    const unsigned code = kvg_riak_pb_code_of(request->frame);
+    if (!admit(x->from, code, request->err) || !read_request(request, code))
+        return false;
+    /* The codes below and above these are about the connection. */
+    if (code >= KVG_RIAK_PB_GET && code < KVG_RIAK_PB_LOGIN &&
+        !kvg_riak_visit(client, kvg_riak_pb_layout_of(code)->done != 0, request->err))
+        return false;
+    const bool ok = client->is_visiting && kvg_riak_pb_find_upstream(request)
+                        ? kvg_riak_pb_pass_on(request)
+                        : MESSAGES[code].handle(request);
+    kvg_riak_end_visit(client);
+    return ok;
+}
+
+bool kvg_riak_pb_answer_aside(kvg_riak_client *client, kvg_bytes frame, kvg_arena *arena,
+                              kvg_buffer *out, kvg_error *err)
+{
+    kvg_riak_request request = {
+        .out = out, .frame = frame, .client = client, .arena = arena, .err = err};
+    const unsigned code = kvg_riak_pb_code_of(frame);
+    return read_request(&request, code) && MESSAGES[code].handle(&request);
 }
 
 static void put_wording(kvg_buffer *out, const kvg_error *err)
@@ -269,7 +292,7 @@ static bool ask_primary(kvg_riak_errand *errand, kvg_relay *relay, kvg_error *er
     const exchange *x = KVG_CONTAINER(errand, exchange, errand);
     kvg_bytes reply;
     kvg_riak_pb_message error;
-    if (!kvg_relay_ask(relay, x->frame, whole_frame, NULL, x->request.arena, &reply, err))
+    if (!kvg_relay_ask(relay, x->request.frame, whole_frame, NULL, x->request.arena, &reply, err))
         return false;
     if (is_error(reply, &error, err) && kvg_riak_pb_number(&error, ERROR_CODE) == NOT_THE_PRIMARY)
         return kvg_fail(err, KVG_UNAVAILABLE, "the primary has stepped down");
@@ -289,7 +312,8 @@ static void answer(connection *self, kvg_bytes frame, kvg_arena *arena)
     x.request.arena = arena;
     x.request.err = &err;
     x.from = self;
-    x.frame = frame;
+    x.request.frame = frame;
+    x.request.out = kvg_conn_output(self->conn);
     for (bool again = true; again;) {
         kvg_session_enter(session);
         bool ok = dispatch(&x);

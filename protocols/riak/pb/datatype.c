@@ -3,6 +3,7 @@
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/pb/request.h"
 #include "protocols/riak/wire/datatype_pb.h"
+#include "protocols/riak/wire/native_clock.h"
 #include "protocols/riak/wire/object_pb.h"
 
 enum { BUCKET = 1, KEY, TYPE };
@@ -48,7 +49,7 @@ static bool show(kvg_riak_request *request, layout at, kvg_bytes key, kvg_riak_k
     bool found;
     if (!kvg_riak_object_state(object, kind, request->arena, &state, &found, request->err))
         return false;
-    kvg_buffer *out = kvg_conn_output(request->conn);
+    kvg_buffer *out = request->out;
     const size_t frame = kvg_riak_pb_begin_reply(request);
     if (at.new_key != 0 && !kvg_riak_pb_has(&request->message, KEY))
         kvg_riak_pb_put_bytes(out, at.new_key, key);

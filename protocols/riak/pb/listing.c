@@ -62,7 +62,7 @@ static bool take_keys(kvg_riak_reader *reader, const kvg_riak_hit *hits, size_t 
 
 static bool send_page(kvg_riak_reader *reader)
 {
-    return kvg_conn_drain(((listing *)reader)->request->conn);
+    return kvg_riak_pb_send(((listing *)reader)->request);
 }
 
 static listing begin(kvg_riak_request *request, bool streams, unsigned done_field)

@@ -2,6 +2,7 @@
 #include "protocols/riak/model/refusal.h"
 #include "protocols/riak/pb/request.h"
 #include "protocols/riak/ring.h"
+#include "protocols/riak/wire/native_clock.h"
 #include "protocols/riak/wire/object_pb.h"
 
 enum { BUCKET = 1, KEY };
@@ -32,7 +33,7 @@ bool kvg_riak_pb_get(kvg_riak_request *request)
     if (!name_key(request, TYPE, QUORUMS, &key) || !read_clock(request, IF_MODIFIED, &known) ||
         !kvg_riak_get(&request->bucket, key, &object, request->err))
         return false;
-    kvg_buffer *out = kvg_conn_output(request->conn);
+    kvg_buffer *out = request->out;
     const size_t frame = kvg_riak_pb_begin_reply(request);
     if (!kvg_riak_object_is_live(&object)) {
         if (object.count > 0 && kvg_riak_pb_number(message, DELETED_CLOCK))
@@ -96,7 +97,7 @@ bool kvg_riak_pb_put(kvg_riak_request *request)
     if (!store(request, key, &put,
                head || kvg_riak_pb_number(message, RETURN_BODY) ? &object : NULL))
         return false;
-    kvg_buffer *out = kvg_conn_output(request->conn);
+    kvg_buffer *out = request->out;
     const size_t frame = kvg_riak_pb_begin_reply(request);
     if (kvg_riak_object_is_live(&object))
         kvg_riak_object_to_pb(out, &object, !head);
@@ -127,7 +128,7 @@ bool kvg_riak_pb_preflist(kvg_riak_request *request)
     if (!name_key(request, TYPE, (const uint8_t[KVG_RIAK_QUORUMS]){0}, &key) ||
         !kvg_riak_preflist_of(&request->bucket, key, &list, request->err))
         return false;
-    kvg_buffer *out = kvg_conn_output(request->conn);
+    kvg_buffer *out = request->out;
     const size_t frame = kvg_riak_pb_begin_reply(request);
     for (size_t i = 0; i < list.count; i++) {
         const kvg_riak_pb_mark item = kvg_riak_pb_begin(out, 1, 0);

@@ -7,7 +7,7 @@ static bool show(kvg_riak_request *request)
     json_t *props = kvg_riak_show_props(&request->bucket, request->err);
     if (props == NULL)
         return false;
-    kvg_buffer *out = kvg_conn_output(request->conn);
+    kvg_buffer *out = request->out;
     const size_t frame = kvg_riak_pb_begin_reply(request);
     const kvg_riak_pb_mark mark = kvg_riak_pb_begin(out, 1, 0);
     kvg_riak_props_to_pb(out, props);

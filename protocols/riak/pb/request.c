@@ -1,5 +1,6 @@
 #include "protocols/riak/pb/request.h"
 
+#include "protocols/riak/query.h"
 #include "protocols/riak/types.h"
 
 static bool fail_unknown_type(kvg_bytes name, kvg_riak_wording wording, kvg_error *err)
@@ -64,12 +65,18 @@ bool kvg_riak_pb_ask_quorums(kvg_riak_request *request, const uint8_t fields[KVG
 
 size_t kvg_riak_pb_begin_reply(const kvg_riak_request *request)
 {
-    return kvg_riak_pb_begin_frame(kvg_conn_output(request->conn), request->reply_code);
+    return kvg_riak_pb_begin_frame(request->out, request->reply_code);
+}
+
+bool kvg_riak_pb_send(const kvg_riak_request *request)
+{
+    return request->conn != NULL ? kvg_conn_drain(request->conn)
+                                 : request->out->size <= KVG_RIAK_MAX_GATHERED_BYTES;
 }
 
 bool kvg_riak_pb_reply(const kvg_riak_request *request, kvg_bytes fields)
 {
-    kvg_buffer *out = kvg_conn_output(request->conn);
+    kvg_buffer *out = request->out;
     const size_t frame = kvg_riak_pb_begin_reply(request);
     kvg_buffer_put(out, fields);
     kvg_riak_pb_end_frame(out, frame);

@@ -6,7 +6,9 @@
 #include "protocols/riak/wire/protobuf.h"
 
 typedef struct {
-    kvg_conn *conn;
+    kvg_conn *conn; /* NULL for a sample, which no client waits for. */
+    kvg_buffer *out;
+    kvg_bytes frame;
     kvg_riak_client *client;
     kvg_arena *arena;
     kvg_error *err;
@@ -27,6 +29,12 @@ kvg_riak_handler kvg_riak_pb_fold_objects, kvg_riak_pb_mapreduce;
 kvg_riak_handler kvg_riak_pb_fetch_datatype, kvg_riak_pb_update_datatype;
 kvg_riak_handler kvg_riak_pb_get_counter, kvg_riak_pb_update_counter;
 
+/* For a client that is visiting. The first names the request's bucket, and is true if an upstream
+ * has it; the second is then its handler. The third is for a job that has been placed there. */
+bool kvg_riak_pb_find_upstream(kvg_riak_request *request);
+kvg_riak_handler kvg_riak_pb_pass_on;
+bool kvg_riak_pb_pass_on_job(kvg_riak_request *request, const kvg_error *refusal);
+
 /* Each of Riak's services has its own way to say that a bucket type does not exist. */
 typedef enum {
     KVG_RIAK_AS_OBJECTS_DO,
@@ -44,8 +52,10 @@ bool kvg_riak_pb_read_key(kvg_riak_request *request, unsigned field, kvg_bytes *
 /* `fields` has the field of each quorum, or 0. */
 bool kvg_riak_pb_ask_quorums(kvg_riak_request *request, const uint8_t fields[KVG_RIAK_QUORUMS]);
 
-/* Returns where the frame starts, for kvg_riak_pb_end_frame on kvg_conn_output. */
+/* Returns where the frame starts, for kvg_riak_pb_end_frame on request->out. */
 size_t kvg_riak_pb_begin_reply(const kvg_riak_request *request);
+/* Between the frames of a stream. May park. False if the client has gone. */
+bool kvg_riak_pb_send(const kvg_riak_request *request);
 /* A reply with no fields, or with only these, which are encoded already. Both are true. */
 bool kvg_riak_pb_reply(const kvg_riak_request *request, kvg_bytes fields);
 bool kvg_riak_pb_reply_empty(kvg_riak_request *request);

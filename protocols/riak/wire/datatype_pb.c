@@ -1,5 +1,7 @@
 #include "protocols/riak/wire/datatype_pb.h"
 
+#include <stdlib.h>
+
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/wire/protobuf.h"
 
@@ -26,6 +28,31 @@ static unsigned number_of(const kvg_riak_kind kinds[KINDS], kvg_riak_kind kind)
 unsigned kvg_riak_kind_to_pb(kvg_riak_kind kind)
 {
     return number_of(OF_DATATYPES, kind);
+}
+
+kvg_riak_kind kvg_riak_kind_from_pb(uint64_t number)
+{
+    return number >= 1 && number <= KINDS ? OF_DATATYPES[number - 1] : KVG_RIAK_NO_DATATYPE;
+}
+
+static void put_label(kvg_buffer *out, unsigned field, const kvg_riak_label *label)
+{
+    const kvg_riak_pb_mark mark = kvg_riak_pb_begin(out, field, 0);
+    kvg_riak_pb_put_bytes(out, NAME, label->name);
+    kvg_riak_pb_put_number(out, KIND, number_of(OF_FIELDS, label->kind));
+    kvg_riak_pb_end(out, mark);
+}
+
+static bool read_label(kvg_bytes encoded, kvg_riak_label *out, kvg_error *err)
+{
+    kvg_riak_pb_message field;
+    if (!kvg_riak_pb_read(encoded, "MapField", "BN", &field, err))
+        return false;
+    const uint64_t number = kvg_riak_pb_number(&field, KIND);
+    if (number < 1 || number > KINDS)
+        return kvg_fail(err, KVG_INVALID, "a map's field has an unknown type");
+    *out = (kvg_riak_label){kvg_riak_pb_bytes(&field, NAME), OF_FIELDS[number - 1]};
+    return true;
 }
 
 /* ---- Changes ---- */
@@ -66,16 +93,10 @@ static bool read_members(const reading *r, kvg_bytes encoded, kvg_riak_change *o
 static kvg_riak_change *add_field(const reading *r, kvg_bytes encoded, bool remove,
                                   kvg_riak_change *map)
 {
-    kvg_riak_pb_message field;
-    if (!kvg_riak_pb_read(encoded, "MapField", "BN", &field, r->err))
-        return NULL;
-    const uint64_t number = kvg_riak_pb_number(&field, KIND);
-    if (number < 1 || number > KINDS) {
-        kvg_fail(r->err, KVG_INVALID, "a map's field has an unknown type");
-        return NULL;
-    }
-    const kvg_riak_label label = {kvg_riak_pb_bytes(&field, NAME), OF_FIELDS[number - 1]};
-    return kvg_riak_change_add(map, label, remove, r->arena, r->err);
+    kvg_riak_label label;
+    return read_label(encoded, &label, r->err)
+               ? kvg_riak_change_add(map, label, remove, r->arena, r->err)
+               : NULL;
 }
 
 static bool read_change(const reading *r, kvg_bytes encoded, unsigned depth, kvg_riak_change *out);
@@ -143,7 +164,136 @@ bool kvg_riak_change_from_pb(kvg_bytes encoded, kvg_arena *arena, kvg_riak_chang
     return read_change(&(reading){arena, err}, kvg_riak_pb_bytes(&op, field), 0, out);
 }
 
+bool kvg_riak_step_to_pb(kvg_bytes digits, int64_t *out, kvg_error *err)
+{
+    return kvg_riak_integer_narrow(digits, out) ||
+           kvg_fail(err, KVG_TOO_LARGE,
+                    "a counter's step is beyond the 64 bits that an upstream can be sent");
+}
+
+static bool put_change(const kvg_riak_change *change, unsigned field, kvg_buffer *out,
+                       kvg_error *err);
+
+static bool put_part(const kvg_riak_change *child, kvg_buffer *out, kvg_error *err)
+{
+    enum { ADDS = 1, REMOVES };          /* SetOp */
+    enum { FIELD_REMOVES = 1, UPDATES }; /* MapOp */
+    if (child->label.kind == KVG_RIAK_MEMBER) {
+        kvg_riak_pb_put_bytes(out, child->remove ? REMOVES : ADDS, child->label.name);
+        return true;
+    }
+    if (child->remove) {
+        put_label(out, FIELD_REMOVES, &child->label);
+        return true;
+    }
+    const kvg_riak_pb_mark update = kvg_riak_pb_begin(out, UPDATES, 0);
+    put_label(out, LABEL, &child->label);
+    const bool ok = put_change(child, LABEL + number_of(OF_FIELDS, child->label.kind), out, err);
+    kvg_riak_pb_end(out, update);
+    return ok;
+}
+
+static bool put_change(const kvg_riak_change *change, unsigned field, kvg_buffer *out,
+                       kvg_error *err)
+{
+    enum { INCREMENT = 1 };
+    const kvg_riak_kind kind = change->label.kind;
+    if (kind == KVG_RIAK_FLAG) {
+        kvg_riak_pb_put_number(out, field, change->children->remove ? DISABLE : ENABLE);
+        return true;
+    }
+    int64_t step = 0;
+    if (kind == KVG_RIAK_COUNTER && !kvg_riak_step_to_pb(change->payload, &step, err))
+        return false;
+    const kvg_riak_pb_mark mark = kvg_riak_pb_begin(out, field, 0);
+    if (kind == KVG_RIAK_COUNTER)
+        kvg_riak_pb_put_signed(out, INCREMENT, step);
+    if (kind == KVG_RIAK_REGISTER)
+        kvg_buffer_put(out, change->payload);
+    bool ok = true;
+    for (size_t i = 0; ok && i < change->child_count; i++)
+        ok = put_part(&change->children[i], out, err);
+    kvg_riak_pb_end(out, mark);
+    return ok;
+}
+
+bool kvg_riak_change_to_pb(const kvg_riak_change *change, unsigned field, kvg_buffer *out,
+                           kvg_error *err)
+{
+    const kvg_riak_pb_mark op = kvg_riak_pb_begin(out, field, 0);
+    const bool ok = put_change(change, kvg_riak_kind_to_pb(change->label.kind), out, err);
+    kvg_riak_pb_end(out, op);
+    return ok;
+}
+
 /* ---- Values ---- */
+
+static bool read_node(const reading *r, kvg_bytes encoded, unsigned field, unsigned depth,
+                      kvg_riak_node *node);
+
+static bool read_entry(const reading *r, kvg_bytes encoded, unsigned depth, kvg_riak_node *node)
+{
+    kvg_riak_pb_message entry;
+    return kvg_riak_change_check_depth(depth, r->err) &&
+           kvg_riak_pb_read(encoded, "MapEntry", "B", &entry, r->err) &&
+           read_label(kvg_riak_pb_bytes(&entry, LABEL), &node->label, r->err) &&
+           read_node(r, encoded, LABEL + number_of(OF_FIELDS, node->label.kind), depth, node);
+}
+
+static bool read_children(const reading *r, kvg_bytes encoded, unsigned field, unsigned depth,
+                          kvg_riak_node *node)
+{
+    for (kvg_bytes rest = encoded, item; kvg_riak_pb_next(&rest, field, &item);)
+        node->child_count++;
+    kvg_riak_node *children = KVG_NEW(r->arena, kvg_riak_node, node->child_count, r->err);
+    if (children == NULL)
+        return false;
+    kvg_riak_node *next = children;
+    for (kvg_bytes rest = encoded, item; kvg_riak_pb_next(&rest, field, &item); next++) {
+        next->label = (kvg_riak_label){item, KVG_RIAK_MEMBER};
+        if (node->label.kind == KVG_RIAK_MAP && !read_entry(r, item, depth + 1, next))
+            return false;
+    }
+    qsort(children, node->child_count, sizeof *children, kvg_riak_compare_by_label);
+    node->children = children;
+    return true;
+}
+
+static bool read_node(const reading *r, kvg_bytes encoded, unsigned field, unsigned depth,
+                      kvg_riak_node *node)
+{
+    static const kvg_riak_node ENABLED = {.label.kind = KVG_RIAK_MEMBER};
+    const kvg_riak_kind kind = node->label.kind;
+    if (kind == KVG_RIAK_MAP || kind == KVG_RIAK_SET || kind == KVG_RIAK_GSET)
+        return read_children(r, encoded, field, depth, node);
+    char shape[] = "--------";
+    shape[field - 1] = kind == KVG_RIAK_REGISTER ? 'b' : 'n';
+    kvg_riak_pb_message value;
+    kvg_riak_mark *mark = KVG_NEW(r->arena, kvg_riak_mark, 1, r->err);
+    if (mark == NULL ||
+        !kvg_riak_pb_read(encoded, "a value, unless it has a counter beyond 64 bits,", shape,
+                          &value, r->err))
+        return false;
+    *node = (kvg_riak_node){node->label, mark, &ENABLED, .mark_count = 1};
+    mark->dot.counter = 1;
+    if (kind == KVG_RIAK_REGISTER)
+        mark->payload = kvg_riak_pb_bytes(&value, field);
+    else if (kind == KVG_RIAK_FLAG)
+        node->child_count = kvg_riak_pb_number(&value, field) != 0;
+    else
+        node->label.kind = KVG_RIAK_COUNTER;
+    return node->label.kind != KVG_RIAK_COUNTER ||
+           kvg_riak_integer_of(kind == KVG_RIAK_HLL ? (int64_t)kvg_riak_pb_number(&value, field)
+                                                    : kvg_riak_pb_signed(&value, field),
+                               r->arena, &mark->payload, r->err);
+}
+
+bool kvg_riak_value_from_pb(kvg_bytes encoded, kvg_riak_kind kind, unsigned offset,
+                            kvg_arena *arena, kvg_riak_node *out, kvg_error *err)
+{
+    *out = (kvg_riak_node){.label.kind = kind};
+    return read_node(&(reading){arena, err}, encoded, offset + kvg_riak_kind_to_pb(kind), 0, out);
+}
 
 static bool put_node(const reading *r, const kvg_riak_node *node, unsigned field, kvg_buffer *out);
 
@@ -166,10 +316,7 @@ static bool put_entry(const reading *r, const kvg_riak_node *node, unsigned fiel
 {
     const unsigned kind = number_of(OF_FIELDS, node->label.kind);
     const kvg_riak_pb_mark entry = kvg_riak_pb_begin(out, field, 0);
-    const kvg_riak_pb_mark label = kvg_riak_pb_begin(out, LABEL, 0);
-    kvg_riak_pb_put_bytes(out, NAME, node->label.name);
-    kvg_riak_pb_put_number(out, KIND, kind);
-    kvg_riak_pb_end(out, label);
+    put_label(out, LABEL, &node->label);
     const bool ok = put_node(r, node, LABEL + kind, out);
     kvg_riak_pb_end(out, entry);
     return ok;

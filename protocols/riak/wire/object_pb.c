@@ -1,9 +1,11 @@
 #include "protocols/riak/wire/object_pb.h"
 
+#include <stdlib.h>
+
 #include "gateway/base/clock.h"
 #include "gateway/base/msgpack.h"
 #include "protocols/riak/model/index.h"
-#include "protocols/riak/wire/protobuf.h"
+#include "protocols/riak/wire/native_clock.h"
 
 /* RpbContent */
 enum {
@@ -19,6 +21,10 @@ enum {
     INDEXES,
     DELETED,
 };
+
+#define CONTENT_SHAPE "Bbbbbbnnbbn"
+
+enum { CONTENT = 1, CLOCK }; /* Of a reply. */
 
 /* Makes a run of `bin` items of a repeated field, whose messages hold nothing but bytes. */
 static bool read_run(const kvg_riak_pb_message *content, unsigned field, const char *what,
@@ -60,7 +66,7 @@ bool kvg_riak_content_from_pb(kvg_bytes encoded, kvg_arena *arena, kvg_riak_cont
                               kvg_error *err)
 {
     kvg_riak_pb_message content;
-    if (!kvg_riak_pb_read(encoded, "RpbContent", "Bbbbbbnnbbn", &content, err))
+    if (!kvg_riak_pb_read(encoded, "RpbContent", CONTENT_SHAPE, &content, err))
         return false;
     if (kvg_riak_pb_number(&content, DELETED)) {
         *out = (kvg_riak_content){.deleted = true};
@@ -73,6 +79,55 @@ bool kvg_riak_content_from_pb(kvg_bytes encoded, kvg_arena *arena, kvg_riak_cont
     return read_run(&content, LINKS, "RpbLink", "bbb", arena, &out->links, err) &&
            read_run(&content, METADATA, "user metadata", "Bb", arena, &out->metadata, err) &&
            read_indexes(&content, arena, &out->indexes, err);
+}
+
+static int compare_ages(const void *left, const void *right)
+{
+    const kvg_riak_sibling *a = left;
+    const kvg_riak_sibling *b = right;
+    return a->dot.counter != b->dot.counter ? (a->dot.counter < b->dot.counter ? -1 : 1)
+                                            : kvg_bytes_compare(a->vtag, b->vtag);
+}
+
+static bool read_sibling(kvg_bytes encoded, kvg_arena *arena, kvg_riak_sibling *out, kvg_error *err)
+{
+    kvg_riak_pb_message content;
+    if (!kvg_riak_pb_read(encoded, "RpbContent", CONTENT_SHAPE, &content, err))
+        return false;
+    const uint64_t seconds = (uint32_t)kvg_riak_pb_number(&content, MODIFIED_S);
+    out->dot.counter =
+        seconds * KVG_SECOND_US + (uint32_t)kvg_riak_pb_number(&content, MODIFIED_US);
+    out->vtag = kvg_riak_pb_bytes(&content, VTAG);
+    return kvg_riak_content_from_pb(encoded, arena, &out->content, err);
+}
+
+bool kvg_riak_object_from_pb(const kvg_riak_pb_message *reply, kvg_arena *arena,
+                             kvg_riak_object *out, kvg_error *err)
+{
+    *out = (kvg_riak_object){.token = kvg_riak_pb_bytes(reply, CLOCK)};
+    if (out->token.size == 0)
+        return true;
+    size_t count = 0;
+    for (kvg_bytes rest = reply->encoded, item; kvg_riak_pb_next(&rest, CONTENT, &item);)
+        count++;
+    out->count = KVG_MAX(count, (size_t)1);
+    out->siblings = KVG_NEW(arena, kvg_riak_sibling, out->count, err);
+    kvg_riak_dot *latest = KVG_NEW(arena, kvg_riak_dot, 1, err);
+    if (out->siblings == NULL || latest == NULL ||
+        !kvg_riak_vclock_actor(out->token, arena, &latest->actor, err))
+        return false;
+    out->siblings->content.deleted = count == 0; /* A vclock alone is that of a tombstone. */
+    kvg_riak_sibling *next = out->siblings;
+    for (kvg_bytes rest = reply->encoded, item; kvg_riak_pb_next(&rest, CONTENT, &item);)
+        if (!read_sibling(item, arena, next++, err))
+            return false;
+    qsort(out->siblings, out->count, sizeof *next, compare_ages);
+    for (size_t i = 0; i < out->count; i++) {
+        latest->counter = KVG_MAX(latest->counter + 1, out->siblings[i].dot.counter);
+        out->siblings[i].dot = *latest;
+    }
+    out->clock = (kvg_riak_clock){latest, 1};
+    return true;
 }
 
 static void put_unless_empty(kvg_buffer *out, unsigned field, kvg_bytes bytes)
@@ -92,23 +147,34 @@ static void put_run(kvg_buffer *out, unsigned field, kvg_bytes run, unsigned par
     }
 }
 
-static void put_sibling(kvg_buffer *out, const kvg_riak_sibling *sibling, bool with_value)
+static void put_content(kvg_buffer *out, const kvg_riak_content *content, bool with_value)
 {
-    const kvg_riak_content *content = &sibling->content;
     kvg_riak_pb_put_bytes(out, VALUE, with_value ? content->value : (kvg_bytes){0});
     put_unless_empty(out, TYPE, content->type);
     put_unless_empty(out, CHARSET, content->charset);
     put_unless_empty(out, ENCODING, content->encoding);
-    const kvg_riak_pb_mark vtag = kvg_riak_pb_begin(out, VTAG, 0);
-    kvg_riak_put_vtag(out, sibling);
-    kvg_riak_pb_end(out, vtag);
     put_run(out, LINKS, content->links, 3);
-    kvg_riak_pb_put_number(out, MODIFIED_S, sibling->dot.counter / KVG_SECOND_US);
-    kvg_riak_pb_put_number(out, MODIFIED_US, sibling->dot.counter % KVG_SECOND_US);
     put_run(out, METADATA, content->metadata, 2);
     put_run(out, INDEXES, content->indexes, 2);
     if (content->deleted)
         kvg_riak_pb_put_number(out, DELETED, true);
+}
+
+void kvg_riak_content_to_pb(kvg_buffer *out, unsigned field, const kvg_riak_content *content)
+{
+    const kvg_riak_pb_mark mark = kvg_riak_pb_begin(out, field, content->value.size);
+    put_content(out, content, true);
+    kvg_riak_pb_end(out, mark);
+}
+
+static void put_sibling(kvg_buffer *out, const kvg_riak_sibling *sibling, bool with_value)
+{
+    put_content(out, &sibling->content, with_value);
+    const kvg_riak_pb_mark vtag = kvg_riak_pb_begin(out, VTAG, 0);
+    kvg_riak_put_vtag(out, sibling);
+    kvg_riak_pb_end(out, vtag);
+    kvg_riak_pb_put_number(out, MODIFIED_S, sibling->dot.counter / KVG_SECOND_US);
+    kvg_riak_pb_put_number(out, MODIFIED_US, sibling->dot.counter % KVG_SECOND_US);
 }
 
 void kvg_riak_clock_to_pb(kvg_buffer *out, unsigned field, kvg_riak_clock clock)
@@ -120,7 +186,6 @@ void kvg_riak_clock_to_pb(kvg_buffer *out, unsigned field, kvg_riak_clock clock)
 
 void kvg_riak_object_to_pb(kvg_buffer *out, const kvg_riak_object *object, bool with_values)
 {
-    enum { CONTENT = 1, CLOCK };
     for (size_t i = 0; i < object->count; i++) {
         const kvg_riak_content *content = &object->siblings[i].content;
         const size_t least_bytes =

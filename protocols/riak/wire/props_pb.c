@@ -44,6 +44,14 @@ enum { HOOK_FUNCTION = 1, HOOK_NAME };
 enum { NEVER, REALTIME, FULLSYNC, ALWAYS };
 static const char *const MODES[] = {[REALTIME] = "realtime", [FULLSYNC] = "fullsync"};
 
+bool kvg_riak_pb_carries_property(const char *name)
+{
+    for (unsigned field = 1; field < KVG_COUNT(FIELDS); field++)
+        if (FIELDS[field].form != UNUSED && strcmp(FIELDS[field].name, name) == 0)
+            return true;
+    return false;
+}
+
 /* ---- Reading. Each gives NULL for what is malformed, or is not UTF-8. ---- */
 
 static json_t *text_of(kvg_bytes text)

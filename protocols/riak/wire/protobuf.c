@@ -10,10 +10,11 @@ static bool read_varint(kvg_bytes *in, uint64_t *out)
 {
     *out = 0;
     for (size_t i = 0; i < in->size && i < MOST_VARINT_BYTES; i++) {
-        *out |= (uint64_t)(in->data[i] & 0x7f) << 7 * i;
-        if (in->data[i] < 0x80) {
+        const uint8_t byte = in->data[i];
+        *out |= (uint64_t)(byte & 0x7f) << 7 * i;
+        if (byte < 0x80) {
             *in = kvg_bytes_after(*in, i + 1);
-            return true;
+            return i + 1 < MOST_VARINT_BYTES || byte <= 1; /* Or it has over 64 bits. */
         }
     }
     return false;

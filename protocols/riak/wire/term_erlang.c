@@ -2,6 +2,8 @@
  * term as a tag, a big-endian count where it has one, and its bytes or its parts. */
 #include <math.h>
 #include <openssl/bn.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include "protocols/riak/model/integer.h"
 #include "protocols/riak/wire/term_codec.h"
@@ -9,6 +11,7 @@
 enum {
     VERSION = 131,
     FLOAT = 70,
+    COMPRESSED = 80,
     SMALL_INTEGER = 97,
     INTEGER = 98,
     LATIN_ATOM = 100,
@@ -25,6 +28,11 @@ enum {
     SMALL_ATOM = 119,
 };
 
+enum {
+    MAX_NATIVE_DEPTH = 16 * KVG_RIAK_MAX_TERM_DEPTH, /* A map's field is a dozen terms deep. */
+    MAX_BIG_BYTES = KVG_RIAK_MAX_DIGITS / 2,
+};
+
 /* ---- Reading ---- */
 
 typedef struct {
@@ -32,6 +40,7 @@ typedef struct {
     kvg_buffer out;
     kvg_arena *arena;
     kvg_error *err;
+    bool is_native;
 } reading;
 
 static bool take(reading *r, uint64_t size, kvg_bytes *out)
@@ -74,12 +83,16 @@ static bool read_integer(reading *r, size_t width)
     return true;
 }
 
-static bool read_big(reading *r)
+static bool read_big(reading *r, size_t width)
 {
     uint64_t size, negative;
     kvg_bytes magnitude;
-    if (!take_number(r, 1, &size) || !take_number(r, 1, &negative) || !take(r, size, &magnitude))
+    if (!take_number(r, width, &size) || !take_number(r, 1, &negative) ||
+        !take(r, size, &magnitude))
         return false;
+    if (size > MAX_BIG_BYTES)
+        return kvg_fail(r->err, KVG_TOO_LARGE, "an Erlang integer may have %d bytes",
+                        MAX_BIG_BYTES);
     BIGNUM *number = BN_lebin2bn(magnitude.data, (int)magnitude.size, NULL);
     if (number != NULL)
         BN_set_negative(number, negative != 0);
@@ -116,10 +129,25 @@ static bool read_parts(reading *r, size_t width, kvg_riak_term_kind kind, unsign
     return ok;
 }
 
+static bool read_list(reading *r, unsigned depth)
+{
+    const size_t start = r->out.size + KVG_RIAK_TERM_HEAD_BYTES;
+    if (!read_parts(r, 4, KVG_RIAK_LIST, depth))
+        return false;
+    kvg_bytes end;
+    if (r->in.size == 0 || r->in.data[0] == EMPTY_LIST)
+        return take(r, 1, &end);
+    if (!r->is_native)
+        return kvg_fail(r->err, KVG_INVALID, "an Erlang list is improper");
+    const bool ok = read_term(r, depth + 1);
+    kvg_riak_term_end(&r->out, start);
+    return ok;
+}
+
 static bool read_term(reading *r, unsigned depth)
 {
     uint64_t tag;
-    if (depth > KVG_RIAK_MAX_TERM_DEPTH)
+    if (depth > (r->is_native ? MAX_NATIVE_DEPTH : KVG_RIAK_MAX_TERM_DEPTH))
         return kvg_fail(r->err, KVG_TOO_LARGE, "terms may nest %d deep", KVG_RIAK_MAX_TERM_DEPTH);
     if (!take_number(r, 1, &tag))
         return false;
@@ -128,7 +156,8 @@ static bool read_term(reading *r, unsigned depth)
     case INTEGER:
         return read_integer(r, tag == INTEGER ? 4 : 1);
     case SMALL_BIG:
-        return read_big(r);
+    case LARGE_BIG:
+        return read_big(r, tag == LARGE_BIG ? 4 : 1);
     case FLOAT:
         return read_float(r);
     case LATIN_ATOM:
@@ -146,8 +175,7 @@ static bool read_term(reading *r, unsigned depth)
     case EMPTY_LIST:
         return read_parts(r, 0, KVG_RIAK_LIST, depth);
     case LIST:
-        return read_parts(r, 4, KVG_RIAK_LIST, depth) && take_number(r, 1, &tag) &&
-               (tag == EMPTY_LIST || kvg_fail(r->err, KVG_INVALID, "an Erlang list is improper"));
+        return read_list(r, depth);
     default:
         return kvg_fail(r->err, KVG_UNSUPPORTED,
                         "Erlang funs, and other terms with the tag %u, are not implemented",
@@ -160,8 +188,42 @@ bool kvg_riak_term_from_erlang(kvg_bytes encoded, kvg_arena *arena, kvg_riak_ter
 {
     if (encoded.size == 0 || encoded.data[0] != VERSION)
         return kvg_fail(err, KVG_INVALID, "the request is not an Erlang term");
-    reading r = {kvg_bytes_after(encoded, 1), kvg_buffer_in(arena), arena, err};
+    reading r = {kvg_bytes_after(encoded, 1), kvg_buffer_in(arena), arena, err, false};
     return read_term(&r, 0) && kvg_riak_term_finish(&r.out, out, err);
+}
+
+bool kvg_riak_inflate(kvg_bytes packed, bool has_header, size_t most_bytes, kvg_arena *arena,
+                      kvg_bytes *out, kvg_error *err)
+{
+    z_stream stream = {.next_in = packed.data, .avail_in = (uInt)packed.size};
+    if (inflateInit2(&stream, has_header ? MAX_WBITS : -MAX_WBITS) != Z_OK)
+        return kvg_fail_memory(err);
+    kvg_buffer plain = kvg_buffer_in(arena);
+    int status = Z_OK;
+    while (status == Z_OK && plain.size <= most_bytes) {
+        const size_t room = KVG_MIN(4 * packed.size + plain.size, most_bytes - plain.size) + 1;
+        stream.next_out = kvg_buffer_reserve(&plain, room);
+        stream.avail_out = (uInt)room;
+        status = inflate(&stream, Z_NO_FLUSH);
+        plain.size += room - stream.avail_out;
+    }
+    inflateEnd(&stream);
+    return kvg_buffer_finish(&plain, out, err) &&
+           (status == Z_STREAM_END ||
+            kvg_fail(err, KVG_INVALID, "it does not unpack to at most %zu bytes", most_bytes));
+}
+
+bool kvg_riak_term_from_native(kvg_bytes encoded, size_t most_bytes, kvg_arena *arena,
+                               kvg_riak_term *out, kvg_error *err)
+{
+    enum { PACKED_AT = 6 }; /* After the version, the tag and the size. */
+    if (encoded.size == 0 || encoded.data[0] != VERSION)
+        return kvg_fail(err, KVG_INVALID, "it is not an Erlang term");
+    reading r = {kvg_bytes_after(encoded, 1), kvg_buffer_in(arena), arena, err, true};
+    return (encoded.size < PACKED_AT || encoded.data[1] != COMPRESSED ||
+            kvg_riak_inflate(kvg_bytes_after(encoded, PACKED_AT), true, most_bytes, arena, &r.in,
+                             err)) &&
+           read_term(&r, 0) && kvg_riak_term_finish(&r.out, out, err);
 }
 
 /* ---- Writing ---- */

@@ -111,8 +111,8 @@ def test_the_clock_of_another_key_replaces_nothing(riak):
     assert riak.get(f"{bucket}/keys/mine").status == 300
 
 
-@pytest.mark.parametrize("clock", ["a85hYGBgzGDKBVIcypz/fgaUHjmTwZTImMfKsMKK7RRfFgA=", "!!", "kQE"])
-def test_a_foreign_vclock_is_refused(riak, clock):
+@pytest.mark.parametrize("clock", ["a85hYGBgzGDKBVIcypz/fgaUHjmTwZTImMfK", "!!", "kQE"])
+def test_a_malformed_vclock_is_refused(riak, clock):
     key = f"{fresh_bucket()}/keys/k"
     refused = riak.put(key, "v", {"X-Riak-Vclock": clock})
     assert (refused.status, "Invalid X-Riak-Vclock" in refused.text) == (400, True)

@@ -1,9 +1,9 @@
-#include "protocols/riak/settings.h"
+#include "protocols/riak/model/settings.h"
 
 #include <ctype.h>
 #include <errno.h>
 
-#include "gateway/net/http_origin.h"
+#include "gateway/base/text.h"
 #include "protocols/riak/model/hll.h"
 
 /* These exist unless the configuration gives their names another meaning. They are what Riak's
@@ -22,6 +22,68 @@ kvg_riak_type *kvg_riak_configured_type(const kvg_riak_settings *settings, kvg_b
         if (kvg_bytes_equal(settings->types[i].name, name))
             return &settings->types[i];
     return NULL;
+}
+
+bool kvg_riak_collection_name(kvg_bytes type, kvg_bytes bucket, kvg_arena *arena, kvg_bytes *out,
+                              kvg_error *err)
+{
+    kvg_buffer collection = kvg_buffer_in(arena);
+    kvg_buffer_put(&collection, KVG_RIAK_PREFIX);
+    kvg_buffer_put(&collection, type);
+    kvg_buffer_put_byte(&collection, '/');
+    kvg_buffer_put(&collection, bucket);
+    return kvg_buffer_finish(&collection, out, err);
+}
+
+bool kvg_riak_names_type(kvg_bytes collection)
+{
+    kvg_text_cut(&collection, '/');
+    kvg_text_cut(&collection, '/');
+    return collection.size == 0;
+}
+
+static bool fail_unlike(const kvg_riak_type *type, const char *name, const char *value,
+                        kvg_error *err)
+{
+    return kvg_fail(err, KVG_UNSUPPORTED,
+                    "On Riak the bucket type `%.*s` has %s %s. Write the same: riak: "
+                    "{bucket_types: {%.*s: {%s: %s}}}",
+                    KVG_PRINT(type->name), name, value, KVG_PRINT(type->name), name, value);
+}
+
+bool kvg_riak_type_check_serves(const kvg_riak_type *type, kvg_bytes collection,
+                                const json_t *theirs, kvg_error *err)
+{
+    if (json_array_size(json_object_get(theirs, "precommit")) > 0 ||
+        json_array_size(json_object_get(theirs, "postcommit")) > 0)
+        return kvg_fail(err, KVG_UNSUPPORTED,
+                        "%.*s has commit hooks, which kvgate does not run, and which the flow back "
+                        "would fire. Move their work to the application, and remove them.",
+                        KVG_PRINT(collection));
+    if (!kvg_riak_props_check_implemented(theirs, err))
+        return kvg_fail(err, KVG_UNSUPPORTED, "%.*s: %s.", KVG_PRINT(collection), err->message);
+    const char *datatype = json_string_value(json_object_get(theirs, "datatype"));
+    if (datatype == NULL && type->props.datatype != KVG_RIAK_NO_DATATYPE)
+        return kvg_fail(err, KVG_UNSUPPORTED,
+                        "On Riak the bucket type `%.*s` has no datatype. Name it under "
+                        "riak.bucket_types with none.",
+                        KVG_PRINT(type->name));
+    if (datatype != NULL && strcmp(datatype, kvg_riak_kind_name(type->props.datatype)) != 0)
+        return fail_unlike(type, "datatype", datatype, err);
+    /* Other types' and buckets' can be set, and so come along. */
+    const bool is_default =
+        kvg_riak_names_type(collection) && kvg_bytes_equal(type->name, KVG_RIAK_DEFAULT_TYPE);
+    const struct {
+        const char *name;
+        bool ours, counts;
+    } flags[] = {{"write_once", type->props.write_once, true},
+                 {"allow_mult", type->props.allow_mult, is_default},
+                 {"last_write_wins", type->props.last_write_wins, is_default}};
+    for (size_t i = 0; i < KVG_COUNT(flags); i++)
+        if (flags[i].counts &&
+            json_is_true(json_object_get(theirs, flags[i].name)) != flags[i].ours)
+            return fail_unlike(type, flags[i].name, flags[i].ours ? "false" : "true", err);
+    return true;
 }
 
 static json_t *json_of_scalar(const kvg_setting *scalar, bool keyword)
@@ -87,7 +149,7 @@ static bool set_implied(json_t *props, const json_t *given)
            json_object_set(props, "dvv_enabled", json_false()) == 0;
 }
 
-static bool check_type_name(kvg_bytes name, kvg_error *err)
+bool kvg_riak_type_check_name(kvg_bytes name, kvg_error *err)
 {
     bool valid = name.size > 0 && name.size <= KVG_RIAK_MAX_TYPE_NAME_BYTES;
     for (size_t i = 0; valid && i < name.size; i++)
@@ -101,7 +163,7 @@ bool kvg_riak_type_define(kvg_bytes name, json_t *given, kvg_arena *arena, kvg_r
                           kvg_error *err)
 {
     *out = (kvg_riak_type){0};
-    if (!check_type_name(name, err) || !kvg_arena_copy(arena, name, &out->name, err))
+    if (!kvg_riak_type_check_name(name, err) || !kvg_arena_copy(arena, name, &out->name, err))
         return false;
     const bool named = !kvg_bytes_equal(name, KVG_RIAK_DEFAULT_TYPE);
     json_t *props = kvg_riak_props_defaults(named);
@@ -121,7 +183,7 @@ static bool configure_type(kvg_riak_settings *settings, const kvg_setting *writt
                            kvg_arena *arena, kvg_error *err)
 {
     const kvg_bytes name = kvg_text(written->key->text);
-    if (!check_type_name(name, err))
+    if (!kvg_riak_type_check_name(name, err))
         return blame(written->key, err);
     kvg_riak_type *type = kvg_riak_configured_type(settings, name);
     if (type == NULL)
@@ -135,15 +197,13 @@ static bool configure_type(kvg_riak_settings *settings, const kvg_setting *writt
     return ok;
 }
 
-bool kvg_riak_configure(const kvg_setting *section, kvg_arena *arena, const void **out,
-                        kvg_error *err)
+bool kvg_riak_configure_types(const kvg_setting *section, kvg_arena *arena,
+                              kvg_riak_settings *settings, kvg_error *err)
 {
-    if (!kvg_setting_check_map(section, (const char *const[]){"bucket_types", "hosts", NULL}, err))
-        return false;
     const kvg_setting *types = kvg_setting_find(section, "bucket_types");
     const size_t written_count = types != NULL ? types->count : 0;
-    kvg_riak_settings *settings = KVG_NEW(arena, kvg_riak_settings, 1, err);
-    if (settings == NULL || !kvg_setting_check_map(types, NULL, err))
+    *settings = (kvg_riak_settings){0};
+    if (!kvg_setting_check_map(types, NULL, err))
         return false;
     settings->types = KVG_NEW(arena, kvg_riak_type, KVG_COUNT(USUAL_TYPES) + written_count, err);
     if (settings->types == NULL)
@@ -159,7 +219,5 @@ bool kvg_riak_configure(const kvg_setting *section, kvg_arena *arena, const void
     for (size_t i = 0; i < written_count; i++)
         if (!configure_type(settings, &types->items[i], arena, err))
             return false;
-    *out = settings;
-    return kvg_http_configure_hosts(kvg_setting_find(section, "hosts"), arena, &settings->hosts,
-                                    err);
+    return true;
 }
