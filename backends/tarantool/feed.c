@@ -139,9 +139,8 @@ static bool subscribe(const following *self, kvg_bytes set_uuid, kvg_error *err)
     if (!kvg_upstream_dial(&self->server->base.store, &state->link, err))
         return false;
     const kvg_tnt_handshake *handshake = (kvg_tnt_handshake *)kvg_link_notes(state->link)->data;
-    if (handshake->version < KVG_TNT_VERSION_ID(2, 3, 1))
-        return kvg_fail(err, KVG_UNSUPPORTED,
-                        "a Tarantool before 2.3.1 lets no anonymous replica follow its log");
+    if (handshake->version < KVG_TNT_VERSION_ID(2, 4, 1))
+        return kvg_fail(err, KVG_UNSUPPORTED, "a migration needs Tarantool 2.4.1 or later");
     kvg_buffer *out = kvg_link_output(state->link);
     const size_t start = kvg_tnt_open_packet(out, KVG_TNT_SUBSCRIBE, 0, 0);
     kvg_mp_put_map(out, 5);

@@ -14,6 +14,9 @@ static bool read_status(kvg_engine *engine, void *argument, kvg_arena *arena, kv
 {
     status_call *call = argument;
     kvg_migrator_reconcile(call->migrator, arena);
+    /* A blocker that has been shown outlasts a crash. */
+    for (kvg_drive *drive = call->migrator->drives; drive != NULL; drive = drive->next)
+        kvg_departure_save_blockers(drive, arena, &(kvg_error){0});
     return (call->status = kvg_migrator_status(call->migrator)) != NULL || kvg_fail_memory(err);
 }
 

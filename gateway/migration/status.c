@@ -27,6 +27,8 @@ static kvg_table_size size_at(const kvg_drive *drive, kvg_stage stage)
  */
 static kvg_phase phase_to_show(const kvg_migration *migration, const kvg_drive *drive)
 {
+    if (drive->departure.is_swapping)
+        return drive->departure.phase_before;
     const bool is_leaving = migration->phase == KVG_PHASE_DONE && !migration->is_over &&
                             drive != &IDLE && drive->trouble.code == KVG_OK;
     return is_leaving ? KVG_PHASE_SWITCHED : migration->phase;

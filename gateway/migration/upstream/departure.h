@@ -48,7 +48,10 @@ typedef struct {
     size_t sure_differences; /* Later ones may yet turn out to be from bypassing writes. */
 
     uint64_t held_since_us; /* Since when long requests are being held back. */
+    uint64_t long_seen_us;  /* When one was last seen inside. */
     unsigned failed_holds;
+    bool is_swapping; /* The status shows the phase from before, until clients are served again. */
+    kvg_phase phase_before;
     bool keeps_holding;   /* Into the next step. */
     uint64_t refused_for; /* The generation of the routes under which `take_over` has failed. */
     kvg_error refusal;
@@ -120,7 +123,9 @@ bool kvg_departure_inspect(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
 /* A write to the collection has bypassed the gateway. */
 void kvg_departure_note_bypass(kvg_drive *drive, kvg_bytes name);
 void kvg_departure_withdraw_proof(kvg_drive *drive);
-/* These two need no mutex. The second fails with the first that no override lifts. */
+/* These need no mutex. The first does not park, and accepts any drive. The last fails with the
+ * first blocker that no override lifts. */
+bool kvg_departure_save_blockers(kvg_drive *drive, kvg_arena *arena, kvg_error *err);
 void kvg_departure_list_blockers(const kvg_drive *drive, kvg_blockers *out);
 bool kvg_departure_check_unblocked(const kvg_drive *drive, kvg_error *err);
 

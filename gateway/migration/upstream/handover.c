@@ -17,6 +17,9 @@ enum {
     LAST_STRETCH_US = 10 * 1000 * 1000,
     FIRST_HOLD_LIMIT_US = 2 * 1000 * 1000,
     MOST_HOLD_DOUBLINGS = 3,
+    /* What a long request has begun, such as a task that it took, brief ones often finish. */
+    AFTER_LONG_US = 100 * 1000,
+    STRAGGLERS_US = 25 * 1000,
     RETRY_US = 500 * 1000,
 };
 
@@ -87,9 +90,12 @@ static bool hold_long_requests(kvg_drive *drive, bool goes_back)
         return false;
     if (self->held_since_us == 0)
         self->held_since_us = now_us;
-    if (self->desk->long_visits == 0 || has_waited_out(drive, goes_back))
+    if (self->desk->long_visits > 0)
+        self->long_seen_us = now_us;
+    if (now_us - self->long_seen_us >= AFTER_LONG_US || has_waited_out(drive, goes_back))
         return true;
-    self->keeps_holding = now_us - self->held_since_us < hold_limit_us(self);
+    self->keeps_holding =
+        self->desk->long_visits == 0 || now_us - self->held_since_us < hold_limit_us(self);
     if (!self->keeps_holding) {
         drive->next_swap_at_us = now_us + hold_limit_us(self);
         self->failed_holds++;
@@ -266,7 +272,13 @@ bool kvg_departure_try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena,
         drive->next_swap_at_us = 0;
         return drive->departure.keeps_holding = admit(drive, KVG_ADMITS_BRIEF);
     }
+    /* A connection that is never idle counts as one long request, and has just been cut short. */
+    while (desk->long_visits > 0 && is_closed(drive) &&
+           kvg_monotonic_us() - began_us < STRAGGLERS_US)
+        kvg_fiber_sleep(STRAGGLERS_US / 100);
     bool counts_agree = false;
+    drive->departure.is_swapping = true;
+    drive->departure.phase_before = drive->migration->phase;
     const bool ok =
         catch_up(drive, phase, arena, err) &&
         (!is_closed(drive) || kvg_departure_check_counts(drive, &counts_agree, arena, err)) &&
@@ -274,6 +286,7 @@ bool kvg_departure_try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena,
         (!is_closed(drive) || !counts_agree ||
          (goes_back ? go_back : go_forward)(drive, arena, err));
     kvg_departure_open_desk(drive);
+    drive->departure.is_swapping = false;
     drive->last_pause_us = kvg_monotonic_us() - began_us;
     if (drive->migration->phase != phase)
         drive->next_swap_at_us = kvg_monotonic_us() + RETRY_US;

@@ -139,13 +139,18 @@ static void forget_shapes(kvg_drive *drive)
         proof->sampled_shapes[i] = 0;
 }
 
-static bool save_if_changed(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+bool kvg_departure_save_blockers(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
-    atomic_bool *is_unsaved = &drive->migration->proof->is_unsaved;
-    if (!atomic_exchange(is_unsaved, false) || kvg_progress_save(drive, arena, err))
+    kvg_migration *migration = drive->migration;
+    if (migration->proof == NULL || !atomic_exchange(&migration->proof->is_unsaved, false))
         return true;
-    *is_unsaved = true;
-    return false;
+    if (!kvg_progress_save(drive, arena, err)) {
+        migration->proof->is_unsaved = true;
+        return false;
+    }
+    migration->saved_at = drive->engine->catalog->changed_at;
+    kvg_session_saw_catalog(&drive->session, migration->saved_at);
+    return true;
 }
 
 bool kvg_departure_try_samples(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
@@ -172,7 +177,7 @@ bool kvg_departure_try_samples(kvg_drive *drive, kvg_arena *arena, kvg_error *er
         if (now_us - drive->departure.shapes_cleared_us >= SHAPES_EVERY_US)
             forget_shapes(drive);
     }
-    return save_if_changed(drive, arena, err);
+    return kvg_departure_save_blockers(drive, arena, err);
 }
 
 /* ---- Blockers ---- */

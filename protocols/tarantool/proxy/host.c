@@ -150,14 +150,20 @@ static uint64_t digest_of(kvg_upstream_job *job, const kvg_buffer *schema)
                                                   kvg_catalog_routes_version(job->session));
 }
 
-static bool pull(kvg_upstream_host *base, kvg_upstream_job *job, kvg_error *err)
+/* On a busy machine any call is slow once in a while. */
+static void forget_slow_calls(kvg_tnt_host *host)
 {
-    kvg_tnt_host *host = (kvg_tnt_host *)base;
     if (kvg_monotonic_us() - host->slow_calls_cleared_us > SLOW_CALLS_US) {
         host->slow_calls_cleared_us = kvg_monotonic_us();
         for (size_t i = 0; i < KVG_TNT_SLOW_CALL_SLOTS; i++)
             host->box->slow_calls[i] = false;
     }
+}
+
+static bool pull(kvg_upstream_host *base, kvg_upstream_job *job, kvg_error *err)
+{
+    kvg_tnt_host *host = (kvg_tnt_host *)base;
+    forget_slow_calls(host);
     kvg_buffer schema = kvg_buffer_in(job->arena);
     mirror *known = read_schema(host, job, kvg_upstream_is_proving(job->session), &schema, err);
     if (known == NULL || known->pulled_digest == digest_of(job, &schema))
@@ -202,6 +208,7 @@ static void warn(kvg_upstream_job *job, kvg_bytes kind, kvg_bytes text)
 static bool push(kvg_upstream_host *base, kvg_upstream_job *job, kvg_error *err)
 {
     kvg_tnt_host *host = (kvg_tnt_host *)base;
+    forget_slow_calls(host);
     kvg_buffer schema = kvg_buffer_in(job->arena), steps = schema;
     mirror *known = read_schema(host, job, true, &schema, err);
     if (known == NULL)

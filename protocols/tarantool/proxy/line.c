@@ -3,14 +3,12 @@
 #include <stdlib.h>
 
 #include "gateway/base/clock.h"
-#include "gateway/base/hash_set.h"
 #include "protocols/tarantool/proxy/sample.h"
 #include "protocols/tarantool/stream.h"
 
 enum {
     TICK_US = 25 * 1000,
     IDLE_TICK_US = 500 * 1000,
-    SLOW_US = 50 * 1000,
     MOST_UNSENT_BYTES = 4 * 1024 * 1024,
     UNSENT_POLL_US = 1000,
 };
@@ -43,16 +41,6 @@ static const kvg_tnt_handshake *handshake_of(const kvg_tnt_line *line)
 
 /* ---- Calls that wait ---- */
 
-static uint32_t slow_slot_of(kvg_bytes text)
-{
-    return (uint32_t)(kvg_hash(text, 0) % KVG_TNT_SLOW_CALL_SLOTS);
-}
-
-bool kvg_tnt_is_slow(const kvg_tnt_box *box, kvg_bytes text)
-{
-    return box->slow_calls[slow_slot_of(text)];
-}
-
 /* Returns whether any request has yet to prove slow. */
 static bool prolong_slow_requests(kvg_tnt_line *line)
 {
@@ -61,7 +49,7 @@ static bool prolong_slow_requests(kvg_tnt_line *line)
     bool any_brief = false;
     for (uint32_t i = 0; i < line->pending_count; i++) {
         pending *request = first_pending(line) + i;
-        const bool is_slow = now_us - request->started_us >= SLOW_US;
+        const bool is_slow = now_us - request->started_us >= KVG_TNT_SLOW_US;
         any_brief |= !is_slow;
         if (is_slow)
             kvg_upstream_prolong(line->session, &request->visit);
@@ -193,9 +181,10 @@ static pending take_out(kvg_tnt_line *line, pending *request)
 
 static void conclude(kvg_tnt_line *line, pending *request, kvg_code outcome)
 {
-    const kvg_collection_info *space = request->translates && request->space_id != 0
-                                           ? kvg_catalog_find_number(line->session, request->space_id)
-                                           : NULL;
+    const kvg_collection_info *space =
+        request->translates && request->space_id != 0
+            ? kvg_catalog_find_number(line->session, request->space_id)
+            : NULL;
     if (request->type < KVG_TNT_PING)
         kvg_upstream_count(line->session, space != NULL ? space->name : KVG_TNT_SYSTEM,
                            kind_of(request->type), outcome, request->started_us);
@@ -470,7 +459,7 @@ bool kvg_tnt_line_send(kvg_tnt_line *line, const kvg_tnt_request *request, kvg_b
                            kvg_engine_now_us(context->box->engine),
                            request->type,
                            request->space_id,
-                           kvg_tnt_is_call(request->type) ? slow_slot_of(request->text) : 0,
+                           kvg_tnt_is_call(request->type) ? kvg_tnt_slow_slot(request->text) : 0,
                            translates,
                            *visit,
                            NULL};

@@ -2,6 +2,7 @@
  * replies while any are due. Everything is on the client's loop. */
 #pragma once
 
+#include "gateway/base/hash_set.h"
 #include "gateway/engine/upstream.h"
 #include "gateway/net/link.h"
 #include "protocols/tarantool/client.h"
@@ -61,8 +62,13 @@ void kvg_tnt_line_flush(kvg_tnt_line *line);
 void kvg_tnt_line_drop(kvg_tnt_line *line, bool released);
 void kvg_tnt_line_forget_watches(kvg_tnt_line *line);
 
-/* Whether a call of this name or text has kept its caller waiting of late. */
-bool kvg_tnt_is_slow(const kvg_tnt_box *box, kvg_bytes text);
+/* A call that has kept its caller waiting for this long is noted in its slot of `slow_calls`. */
+enum { KVG_TNT_SLOW_US = 50 * 1000 };
+
+static inline uint32_t kvg_tnt_slow_slot(kvg_bytes text)
+{
+    return (uint32_t)(kvg_hash(text, 0) % KVG_TNT_SLOW_CALL_SLOTS);
+}
 
 static inline bool kvg_tnt_is_call(uint32_t type)
 {

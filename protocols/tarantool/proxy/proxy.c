@@ -8,7 +8,11 @@
 #include "protocols/tarantool/box/login.h"
 #include "protocols/tarantool/proxy/line.h"
 
-enum { MOST_REQUESTS_AT_ONCE = 256, REFRESH_EVERY_US = 100 * 1000 };
+enum {
+    NO_SLOT = KVG_TNT_SLOW_CALL_SLOTS,
+    MOST_REQUESTS_AT_ONCE = 256,
+    REFRESH_EVERY_US = 100 * 1000
+};
 
 struct kvg_tnt_proxy {
     kvg_tnt_client *client;
@@ -21,6 +25,8 @@ struct kvg_tnt_proxy {
 
     kvg_visit visit;      /* Of the request in hand. */
     kvg_visit busy_visit; /* While requests are in Lua or in streams. */
+    kvg_timer busy_timer;
+    uint32_t slot, busy_slot; /* Of the call in hand, and of the only one in Lua; or NO_SLOT. */
     uint64_t refreshed_us;
     bool watches_here; /* Keys of the application's. */
 };
@@ -273,10 +279,8 @@ static kvg_visit_kind kind_of_visit(const kvg_tnt_proxy *proxy, const kvg_tnt_re
         has_transaction |= line->transactions > 0;
     if (has_transaction) /* Its end may be behind this request. */
         return KVG_VISIT_NESTED;
-    const bool may_be_long =
-        kvg_tnt_is_call(request->type) &&
-        (kvg_upstream_leading(client->context.session, KVG_TNT_SYSTEM) == NULL ||
-         kvg_tnt_is_slow(client->context.box, request->text));
+    const bool may_be_long = kvg_tnt_is_call(request->type) &&
+                             client->context.box->slow_calls[kvg_tnt_slow_slot(request->text)];
     return may_be_long || request->type == KVG_TNT_BEGIN ? KVG_VISIT_LONG : KVG_VISIT_BRIEF;
 }
 
@@ -309,7 +313,8 @@ static bool send_one(kvg_tnt_line *line, const kvg_tnt_request *request, kvg_byt
         return kvg_tnt_line_send(line, request, packet, false, visit, err);
     kvg_tnt_request resolved = *request;
     resolved.space_id = way->space_id;
-    return kvg_tnt_check_schema_version(request, kvg_tnt_schema_version(line->client->context.session), err) &&
+    return kvg_tnt_check_schema_version(
+               request, kvg_tnt_schema_version(line->client->context.session), err) &&
            kvg_tnt_line_send(line, &resolved, packet, true, visit, err);
 }
 
@@ -411,6 +416,7 @@ static bool serve(kvg_tnt_proxy *proxy, const kvg_tnt_request *request, kvg_byte
     if (all != NULL && request->type == KVG_TNT_ID)
         return offer(proxy, request, err);
     proxy->watches_here |= request->type == KVG_TNT_WATCH && is_applications_key(request);
+    proxy->slot = kvg_tnt_is_call(request->type) ? kvg_tnt_slow_slot(request->text) : NO_SLOT;
     return *is_ours = true;
 }
 
@@ -436,20 +442,42 @@ static bool is_busy(const kvg_tnt_client *client)
     return client->in_flight > 0 || client->streams.count > 0;
 }
 
+static void prolong(kvg_timer *timer)
+{
+    kvg_tnt_proxy *proxy = KVG_CONTAINER(timer, kvg_tnt_proxy, busy_timer);
+    const kvg_tnt_context *context = &proxy->client->context;
+    kvg_upstream_prolong(context->session, &proxy->busy_visit);
+    if (proxy->busy_slot != NO_SLOT)
+        context->box->slow_calls[proxy->busy_slot] = true;
+}
+
 void kvg_tnt_proxy_served(kvg_tnt_client *client)
 {
     kvg_tnt_proxy *proxy = client->proxy;
-    if (proxy == NULL)
+    if (proxy->visit.counted_in == NULL)
         return;
-    if (is_busy(client) && proxy->busy_visit.counted_in == NULL)
-        kvg_upstream_prolong(client->context.session, &proxy->busy_visit);
-    kvg_upstream_leave(&proxy->visit);
+    const bool begins = is_busy(client) && proxy->busy_visit.counted_in == NULL;
+    proxy->busy_slot = begins ? proxy->slot : NO_SLOT;
+    if (!begins) {
+        kvg_upstream_leave(&proxy->visit);
+        return;
+    }
+    proxy->busy_visit = proxy->visit;
+    proxy->visit = (kvg_visit){0};
+    proxy->busy_timer.fire = prolong;
+    kvg_timer_start(&proxy->busy_timer, KVG_TNT_SLOW_US);
+}
+
+static void end_busy_visit(kvg_tnt_proxy *proxy)
+{
+    kvg_timer_stop(&proxy->busy_timer);
+    kvg_upstream_leave(&proxy->busy_visit);
 }
 
 void kvg_tnt_proxy_review(kvg_tnt_client *client)
 {
     if (client->proxy != NULL && !is_busy(client))
-        kvg_upstream_leave(&client->proxy->busy_visit);
+        end_busy_visit(client->proxy);
 }
 
 void kvg_tnt_proxy_hang_up(kvg_tnt_client *client)
@@ -467,7 +495,7 @@ void kvg_tnt_proxy_free(kvg_tnt_client *client)
         next = line->next;
         kvg_tnt_line_free(line);
     }
-    kvg_upstream_leave(&proxy->busy_visit);
+    end_busy_visit(proxy);
     LIST_REMOVE(proxy, link);
     OPENSSL_cleanse(proxy->secret, sizeof proxy->secret);
     free(proxy);

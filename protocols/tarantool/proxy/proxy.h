@@ -6,13 +6,14 @@
  * Each client has a session of its own on the server. One of the server's own users is that user
  * there: its proof of the password, and the hash that the server keeps, yield what a login takes.
  * Any other user is checked here, and works there as the store's. Everything is on the client's
- * loop, and accepts a client that has no proxy. */
+ * loop. */
 #pragma once
 
 #include "protocols/tarantool/client.h"
 
 /* For `input`, which starts with a whole packet: passes on or answers some, and returns their size.
- * With 0 the caller answers the first by itself, and then makes the second call. */
+ * With 0 the caller answers the first by itself, and then, if it has a proxy, makes the second
+ * call. */
 size_t kvg_tnt_proxy_serve(kvg_tnt_client *client, kvg_bytes input);
 void kvg_tnt_proxy_served(kvg_tnt_client *client);
 

@@ -1,4 +1,4 @@
--- What a migration runs inside a real Tarantool server, from 2.3 on. It keeps nothing on disk, and
+-- What a migration runs inside a real Tarantool server, from 2.4.1 on. It keeps nothing on disk, and
 -- its triggers go half a minute after the gateway does. Keys and tuples come as strings of
 -- MessagePack, since Lua would make 1.0 an integer and a varbinary a string.
 local ffi, fiber = require('ffi'), require('fiber')
