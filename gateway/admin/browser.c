@@ -207,38 +207,57 @@ static json_t *show_collection(kvg_api_call *call, const kvg_collection_info *in
                      kvg_revisions_are_kept(info->collection));
 }
 
-static bool list_collections(kvg_api_call *call, kvg_error *err)
+bool kvg_collections_walk(kvg_collection_walk *walk, kvg_error *err)
 {
-    kvg_bytes prefix, wanted, after;
-    uint64_t limit = USUAL_PAGE;
-    if (!kvg_api_query(call, "prefix", &prefix, err) ||
-        !kvg_api_query(call, "containing", &wanted, err) ||
-        !kvg_sight_read_hex(call, "after", &after, err) ||
-        !kvg_api_query_number(call, "limit", 1, LARGEST_PAGE, &limit, err))
-        return false;
-    json_t *shown = json_array();
-    call->reply = json_pack("{so,sn}", "collections", shown, "next");
     kvg_arena page = {0};
-    bool ok = call->reply != NULL || kvg_fail_memory(err);
-    for (size_t count = NAMES_A_STEP; ok && count == NAMES_A_STEP; kvg_fiber_yield()) {
+    bool ok = true;
+    for (size_t count = NAMES_A_STEP; ok && !walk->is_done && count == NAMES_A_STEP;
+         kvg_fiber_yield()) {
         const kvg_collection_info **found;
         kvg_arena_reset(&page);
-        ok = kvg_catalog_list(call->session, prefix, after, NAMES_A_STEP, &page, &found, &count,
-                              err);
-        for (size_t i = 0; ok && i < count; i++) {
-            const kvg_bytes name = after = found[i]->name;
-            if ((wanted.size > 0 && !memmem(name.data, name.size, wanted.data, wanted.size)) ||
-                !may_browse(call, name))
-                continue;
-            ok = json_array_append_new(shown, show_collection(call, found[i])) == 0 ||
-                 kvg_fail_memory(err);
-            if (json_array_size(shown) == limit) {
-                json_object_set_new(call->reply, "next", kvg_json_hex(name));
-                count = 0;
-            }
+        ok = kvg_catalog_list(walk->call->session, walk->prefix, walk->after, NAMES_A_STEP, &page,
+                              &found, &count, err);
+        for (size_t i = 0; ok && !walk->is_done && i < count; i++) {
+            walk->after = found[i]->name;
+            ok = walk->visit(walk, found[i], err);
         }
     }
     kvg_arena_free(&page);
+    return ok;
+}
+
+typedef struct {
+    kvg_collection_walk walk;
+    kvg_bytes wanted;
+    uint64_t limit;
+    json_t *shown;
+} listing;
+
+static bool list_collection(kvg_collection_walk *walk, const kvg_collection_info *info,
+                            kvg_error *err)
+{
+    listing *self = (listing *)walk;
+    const kvg_bytes name = info->name, wanted = self->wanted;
+    if ((wanted.size > 0 && !memmem(name.data, name.size, wanted.data, wanted.size)) ||
+        !may_browse(walk->call, name))
+        return true;
+    kvg_json_append(&self->shown, show_collection(walk->call, info));
+    walk->is_done = json_array_size(self->shown) == self->limit;
+    return self->shown != NULL || kvg_fail_memory(err);
+}
+
+static bool list_collections(kvg_api_call *call, kvg_error *err)
+{
+    listing self = {{list_collection, .call = call}, .limit = USUAL_PAGE};
+    if (!kvg_api_query(call, "prefix", &self.walk.prefix, err) ||
+        !kvg_api_query(call, "containing", &self.wanted, err) ||
+        !kvg_sight_read_hex(call, "after", &self.walk.after, err) ||
+        !kvg_api_query_number(call, "limit", 1, LARGEST_PAGE, &self.limit, err))
+        return false;
+    self.shown = json_array();
+    const bool ok = kvg_collections_walk(&self.walk, err);
+    call->reply = json_pack("{so,so}", "collections", self.shown, "next",
+                            self.walk.is_done ? kvg_json_hex(self.walk.after) : json_null());
     return ok;
 }
 

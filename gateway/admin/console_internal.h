@@ -145,6 +145,17 @@ bool kvg_sight_take(kvg_api_call *call, kvg_bytes collection, kvg_sight *out, kv
 json_t *kvg_sight_key(const kvg_sight *sight, kvg_bytes key, kvg_bytes value);
 json_t *kvg_sight_value(const kvg_sight *sight, kvg_bytes value);
 
+/* Visits, in order and checking no right, the collections that start with `prefix` and come after
+ * `after`, until `visit` fails or sets `is_done`. It lets other requests in between. */
+typedef struct kvg_collection_walk kvg_collection_walk;
+struct kvg_collection_walk {
+    bool (*visit)(kvg_collection_walk *self, const kvg_collection_info *info, kvg_error *err);
+    kvg_api_call *call;
+    kvg_bytes prefix, after;
+    bool is_done;
+};
+bool kvg_collections_walk(kvg_collection_walk *walk, kvg_error *err);
+
 /* The collection that the request names, which has to exist; and the record, by `key` or `id`. */
 bool kvg_sight_find(kvg_api_call *call, kvg_sight *out, kvg_error *err);
 bool kvg_sight_read_key(kvg_api_call *call, const kvg_sight *sight, kvg_bytes *out, kvg_error *err);

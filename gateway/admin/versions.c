@@ -5,10 +5,9 @@
 #include "gateway/base/time_text.h"
 #include "gateway/engine/access.h"
 #include "gateway/engine/revision.h"
-#include "gateway/net/fiber.h"
 #include "gateway/routing/pattern.h"
 
-enum { USUAL_PAGE = 100, LARGEST_PAGE = 1000, NAMES_A_STEP = 256 };
+enum { USUAL_PAGE = 100, LARGEST_PAGE = 1000 };
 
 /* ---- Reading the request ---- */
 
@@ -274,6 +273,9 @@ static bool erase_history(kvg_api_call *call, kvg_error *err)
 
 typedef struct {
     kvg_reversal base;
+    kvg_collection_walk walk;
+    kvg_bytes pattern;
+    bool has_any;
     kvg_sight sight;
     json_t *records;
     size_t passed_over;
@@ -292,9 +294,15 @@ static void list_reverted(kvg_reversal *reversal, const kvg_reverted *record)
                     join(show_key(&self->sight, record->key, record->value), outcome));
 }
 
-static bool sweep_collection(kvg_api_call *call, sweep *self, const kvg_collection_info *info,
+static bool sweep_collection(kvg_collection_walk *walk, const kvg_collection_info *info,
                              kvg_error *err)
 {
+    sweep *self = KVG_CONTAINER(walk, sweep, walk);
+    kvg_api_call *call = walk->call;
+    if (!kvg_revisions_are_kept(info->collection) ||
+        !kvg_pattern_matches(self->pattern, info->name))
+        return true;
+    self->has_any = true;
     const uint32_t needed = KVG_RIGHT_READ | KVG_RIGHT_WRITE;
     if ((kvg_api_rights(call, info->name) & needed) != needed) {
         self->passed_over++;
@@ -307,28 +315,14 @@ static bool sweep_collection(kvg_api_call *call, sweep *self, const kvg_collecti
 
 static bool sweep_collections(kvg_api_call *call, sweep *self, kvg_bytes pattern, kvg_error *err)
 {
-    const kvg_bytes prefix = kvg_text_cut(&(kvg_bytes){pattern.data, pattern.size}, '*');
-    kvg_bytes after = {0};
-    kvg_arena page = {0};
-    bool ok = kvg_catalog_check_whole(call->session, prefix, err), has_any = false;
-    for (size_t count = NAMES_A_STEP; ok && count == NAMES_A_STEP; kvg_fiber_yield()) {
-        const kvg_collection_info **found;
-        kvg_arena_reset(&page);
-        ok = kvg_catalog_list(call->session, prefix, after, NAMES_A_STEP, &page, &found, &count,
-                              err);
-        for (size_t i = 0; ok && i < count; i++) {
-            after = found[i]->name;
-            if (kvg_revisions_are_kept(found[i]->collection) &&
-                kvg_pattern_matches(pattern, after)) {
-                has_any = true;
-                ok = sweep_collection(call, self, found[i], err);
-            }
-        }
-    }
-    kvg_arena_free(&page);
-    return ok &&
-           (has_any || kvg_fail(err, KVG_ABSENT, "no collection that matches %.*s has a history",
-                                KVG_PRINT(pattern)));
+    self->pattern = pattern;
+    self->walk =
+        (kvg_collection_walk){sweep_collection, call, .prefix = kvg_text_cut(&pattern, '*')};
+    return kvg_catalog_check_whole(call->session, self->walk.prefix, err) &&
+           kvg_collections_walk(&self->walk, err) &&
+           (self->has_any ||
+            kvg_fail(err, KVG_ABSENT, "no collection that matches %.*s has a history",
+                     KVG_PRINT(self->pattern)));
 }
 
 static bool revert_user(kvg_api_call *call, kvg_error *err)

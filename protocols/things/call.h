@@ -34,7 +34,7 @@ typedef bool kvg_things_resource(kvg_things_call *call);
 /* ---- router.c ---- */
 
 /* For a kvg_endpoint_type. */
-void kvg_things_accept(void *endpoint, int fd);
+void kvg_things_accept(void *context, int fd);
 
 /* ---- call.c ---- */
 

@@ -49,7 +49,8 @@ static bool name_collection(kvg_things_call *call, kvg_bytes site)
 {
     bool is_plain = site.size > 0 && site.size <= MAX_SITE_BYTES;
     for (size_t i = 0; is_plain && i < site.size; i++)
-        is_plain = isalnum(site.data[i]) || memchr("_-.", site.data[i], 3) != NULL;
+        is_plain = isalnum(site.data[i]) || site.data[i] == '_' || site.data[i] == '-' ||
+                   site.data[i] == '.';
     kvg_buffer name = kvg_buffer_in(call->arena);
     kvg_buffer_put(&name, KVG_LITERAL("things/"));
     kvg_buffer_put(&name, site);

@@ -317,3 +317,10 @@ def test_a_mistake_in_the_route_is_named(make_gateway, keys, message):
     gateway = make_gateway("riak_http")
     gateway.config["routes"][0].update(keys)
     assert message in gateway.start_refused()
+
+
+def test_it_is_refused_over_an_upstream(make_gateway):
+    stores = {"main": {"type": "tarantool", "address": f"127.0.0.1:{free_port()}"}}
+    routes = [{"match": "tarantool/*", "store": "main", "history": True}]
+    said = make_gateway("tarantool", stores=stores, routes=routes).start_refused()
+    assert "history is not supported in the upstream store main" in said

@@ -1,5 +1,6 @@
 """The Python package, and its cache."""
 
+import contextlib
 import json
 import os
 import random
@@ -16,6 +17,7 @@ from tests.protocols.things.support import open_site
 from tests.support.admin import Admin
 from tests.support.cluster import Cluster
 from tests.support.gateway import ROOT, until
+from tests.support.tls import Authority
 
 
 @pytest.fixture
@@ -237,6 +239,47 @@ def test_the_cache_is_not_used_across_a_restart_or_a_revoked_grant(make_gateway)
         gateway.reload()
         with pytest.raises(Denied):
             until(lambda: reader.get("a") is None)
+
+
+def test_the_cache_works_over_tls(make_gateway, tmp_path):
+    authority = Authority(tmp_path / "tls")
+    gateway = make_gateway("things", tls=authority.issue())
+    gateway.admin_tls = authority.context()
+    url = f"https://127.0.0.1:{gateway.start().ports['things']}/s"
+    with Site(url, tls=authority.context()) as reader, Site(url, tls=authority.context()) as writer:
+        thing = writer.new("link", "a")
+        for number in range(300):
+            thing.n = number
+            assert thing.save() == reader.get("a") == reader.get("a")
+        assert reader.cache_hits == 300
+    with Site(url) as wary, pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+        wary.get("a")
+
+
+def test_a_reversal_loses_no_save_that_is_made_meanwhile(sites):
+    site, other = sites
+    names = [site.new("link", score=0).save(creator="ada").name for _ in range(10)]
+
+    def edit(client, name, creator, change):
+        while True:
+            thing = client.get(name)
+            change(thing)
+            with contextlib.suppress(Conflict):
+                return thing.save(creator=creator)
+
+    def vote():
+        for name in 30 * names:
+            edit(other, name, "bob", lambda thing: setattr(thing, "score", thing.score + 1))
+
+    with ThreadPoolExecutor() as pool:
+        voting = pool.submit(vote)
+        for _ in range(10):
+            for name in names:
+                edit(site, name, "eve", lambda thing: setattr(thing, "spam", True))
+            site.revert("eve", datetime(2020, 1, 1), dry_run=False)
+        voting.result()
+    site.revert("eve", datetime(2020, 1, 1), dry_run=False)
+    assert [thing.properties for thing in site.query()] == 10 * [{"score": 30}]
 
 
 def test_a_replicas_clients_are_told_too(tmp_path):

@@ -172,3 +172,11 @@ def test_a_page_of_large_things_ends_early(api):
         api.save(f"t{n}", {"text": "x" * 10**6})
     assert len(api.done("GET", "things")["things"]) == 7
     assert api.names() == [f"t{n}" for n in reversed(range(10))]
+
+
+def test_a_query_that_examines_too_much_is_refused(api):
+    # Each test holds for nearly all, so each index is long, but no thing passes them all.
+    for n in range(80):
+        api.save(f"t{n}", {"text": "x" * 10**6, **{f"p{i}": i != n % 16 for i in range(16)}})
+    status, message = api.refusal("POST", "query", {"where": {f"p{i}": True for i in range(16)}})
+    assert status == 413 and "declare an index" in message
