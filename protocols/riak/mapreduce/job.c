@@ -213,9 +213,22 @@ static bool read_query(const reading *r, kvg_riak_term query)
     return is_supported;
 }
 
+/* Riak passes over any other name. An upstream gets the job as it came, and must not find other
+ * inputs in it than those that were authorised. */
+static bool check_names_are_atoms(kvg_riak_term properties, kvg_error *err)
+{
+    for (kvg_riak_term member, pair[2]; kvg_riak_term_next(&properties.body, &member);)
+        if (member.kind == KVG_RIAK_TUPLE && kvg_riak_term_split(member, pair, 2) == 2 &&
+            pair[0].kind != KVG_RIAK_ATOM)
+            return kvg_fail(err, KVG_INVALID, "The names of a job's fields must be atoms.");
+    return true;
+}
+
 bool kvg_riak_job_read(kvg_riak_term request, kvg_arena *arena, kvg_riak_job *out, kvg_error *err)
 {
     *out = (kvg_riak_job){.timeout_ms = KVG_RIAK_JOB_TIMEOUT_MS};
+    if (request.kind == KVG_RIAK_LIST && !check_names_are_atoms(request, err))
+        return false;
     const kvg_riak_term timeout = kvg_riak_term_member(request, "timeout");
     if (kvg_riak_term_is_number(timeout) && kvg_riak_term_real(timeout) >= 1)
         out->timeout_ms = (uint64_t)KVG_MIN(kvg_riak_term_real(timeout), (double)UINT32_MAX);

@@ -230,6 +230,8 @@ def test_jobs_in_erlangs_own_terms(pb):
         ("8370", "funs"),
         ("836cffffffff", "cut short"),
         ("83" + "6801" * 200, "nest"),
+        # Riak would read the second bucket, for a client who may have rights on the first alone.
+        ("83" + erlang([(b"inputs", bucket), ("inputs", b"other"), ("query", [])]).hex(), "atoms"),
     ):
         with pytest.raises(RefusedError, match=said):
             pb.ask("MapRed", request={"hex": damaged}, content_type="application/x-erlang-binary")
