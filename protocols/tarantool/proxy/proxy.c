@@ -7,6 +7,7 @@
 #include "gateway/base/clock.h"
 #include "protocols/tarantool/box/login.h"
 #include "protocols/tarantool/proxy/line.h"
+#include "protocols/tarantool/proxy/procedures.h"
 
 enum {
     NO_SLOT = KVG_TNT_SLOW_CALL_SLOTS,
@@ -18,6 +19,7 @@ struct kvg_tnt_proxy {
     kvg_tnt_client *client;
     LIST_ENTRY(kvg_tnt_proxy) link;
     kvg_tnt_line *lines;
+    kvg_tnt_procedures procedures;
 
     /* The last user who proved a password, and the SHA-1 of that. */
     uint8_t user[KVG_MAX_USER_NAME_BYTES], secret[KVG_TNT_SCRAMBLE_BYTES];
@@ -57,24 +59,6 @@ static kvg_tnt_identity identity_on(const kvg_tnt_proxy *proxy, const kvg_store 
     const kvg_bytes proved = kvg_bytes_of(proxy->user, proxy->user_size);
     return is_servers && kvg_bytes_equal(name, proved) ? (kvg_tnt_identity){proved, proxy->secret}
                                                        : (kvg_tnt_identity){{0}, NULL};
-}
-
-/* With the store's login, a call of Tarantool's own libraries would be as good as sending code. */
-static bool names_a_library(kvg_bytes name)
-{
-    static const char *const GLOBALS[] = {
-        "_G",      "bit",          "box",        "collectgarbage", "coroutine", "debug",
-        "dofile",  "dostring",     "getfenv",    "getmetatable",   "io",        "jit",
-        "load",    "loadfile",     "loadstring", "math",           "module",    "newproxy",
-        "os",      "package",      "pcall",      "rawget",         "rawset",    "require",
-        "setfenv", "setmetatable", "string",     "table",          "xpcall"};
-    kvg_bytes root = kvg_bytes_of(name.data, 0);
-    while (root.size < name.size && strchr(".:[", name.data[root.size]) == NULL)
-        root.size++;
-    bool found = root.size == 0;
-    for (size_t i = 0; i < KVG_COUNT(GLOBALS); i++)
-        found |= kvg_bytes_equal(root, kvg_text(GLOBALS[i]));
-    return found;
 }
 
 /* ---- Courses ---- */
@@ -125,10 +109,7 @@ static bool authorize(const kvg_tnt_context *context, const kvg_tnt_request *req
     if (request->type == KVG_TNT_EVAL || is_sql(request->type))
         return kvg_tnt_deny(session, "Execute", "universe", "", err);
     if (kvg_tnt_is_call(request->type))
-        return kvg_tnt_authorize_call(context, request, err) &&
-               (!names_a_library(request->text) ||
-                kvg_tnt_deny(session, "Execute", "function", kvg_tnt_label_of(request->text).text,
-                             err));
+        return kvg_tnt_authorize_call(context, request, err);
     if (request->type == KVG_TNT_PING || request->type == KVG_TNT_NOP ||
         kvg_tnt_is_stranger(session))
         out->store = NULL;
@@ -318,6 +299,14 @@ static bool send_one(kvg_tnt_line *line, const kvg_tnt_request *request, kvg_byt
            kvg_tnt_line_send(line, &resolved, packet, true, visit, err);
 }
 
+static bool check_callee(kvg_tnt_proxy *proxy, const kvg_tnt_request *request, const course *way,
+                         bool may_ask, kvg_error *err)
+{
+    return !way->translates || !kvg_tnt_is_call(request->type) ||
+           kvg_tnt_procedures_check(&proxy->procedures, &proxy->client->context,
+                                    may_ask ? way->store : NULL, request->text, err);
+}
+
 static bool decode(kvg_bytes packet, kvg_tnt_request *out)
 {
     kvg_error told_by_the_gateway;
@@ -337,7 +326,8 @@ static void send_followers(kvg_tnt_proxy *proxy, kvg_tnt_line *line, kvg_bytes *
             packet.size > KVG_TNT_MAX_STRANGER_PACKET_BYTES ||
             kind_of_visit(proxy, &request) == KVG_VISIT_LONG ||
             !choose(proxy, &request, &way, &told_in_its_turn) || way.store != line->store ||
-            !kvg_tnt_line_is_ready(line, way.who))
+            !kvg_tnt_line_is_ready(line, way.who) ||
+            !check_callee(proxy, &request, &way, false, &told_in_its_turn))
             return;
         kvg_upstream_enter(proxy->client->context.session, KVG_VISIT_NESTED, &visit,
                            &told_in_its_turn);
@@ -353,7 +343,7 @@ static bool pass_on(kvg_tnt_proxy *proxy, const kvg_tnt_request *request, kvg_by
                     const course *way, kvg_bytes *rest, kvg_error *err)
 {
     kvg_tnt_line *line = line_to(proxy, way->store, err);
-    if (line == NULL ||
+    if (line == NULL || !check_callee(proxy, request, way, true, err) ||
         !(kvg_tnt_line_is_ready(line, way->who) || kvg_tnt_line_connect(line, way->who, err)) ||
         !send_one(line, request, packet, way, &proxy->visit, err))
         return false;
@@ -496,6 +486,7 @@ void kvg_tnt_proxy_free(kvg_tnt_client *client)
         kvg_tnt_line_free(line);
     }
     end_busy_visit(proxy);
+    kvg_tnt_procedures_forget(&proxy->procedures);
     LIST_REMOVE(proxy, link);
     OPENSSL_cleanse(proxy->secret, sizeof proxy->secret);
     free(proxy);

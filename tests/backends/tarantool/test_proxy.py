@@ -29,6 +29,7 @@ box.once('secrets', function()
     box.schema.space.create('secrets'):create_index('primary')
     box.schema.user.create('reader', {password = 'words'})
     box.schema.user.grant('reader', 'read', 'space', 'items')
+    box.schema.func.create('double', {setuid = true})
 end)
 """
 )
@@ -103,6 +104,25 @@ def test_a_user_of_the_file_has_only_the_files_grants(real, before):
         server.eval("box.schema.space.create('books'):create_index('primary')")
         until(lambda: works(clerk.replace, "books", [7]))
     assert server.eval("return box.space.items:get(1), box.space.books:len()") == [[1, "new"], 1]
+
+
+def test_a_call_does_not_give_a_user_of_the_file_the_stores_rights(real, before):
+    exports = "items, fio = box.space.items, require('fio') shop = {size = function() return 7 end}"
+    server = real(TWO_SPACES + exports)
+    users = {
+        "clerk": {"password": "pen", "grants": {"tarantool/*": "write"}},
+        "anonymous": {"grants": {"tarantool/shop.size": "write"}},
+    }
+    gateway = before(server, users=users).start()
+    with connect(gateway, user="clerk", password="pen") as clerk:
+        for _ in "asked", "remembered":
+            assert clerk.call("shop.size").data == [7]
+            for call in ["LUA", "return box.cfg.listen"], ["items:drop"], ["fio.cwd"]:
+                assert "takes `admin`" in refusal(clerk.call, *call).message
+        assert refusal(clerk.call, "shop.absent").code == 33
+    with connect(gateway, user=None) as guest:
+        assert "not setuid takes `write`" in refusal(guest.call, "shop.size").message
+    assert server.eval("return box.space.items:len()") == [100]
 
 
 def test_a_packet_that_names_two_things_reaches_only_the_one_that_was_authorised(real, before):
