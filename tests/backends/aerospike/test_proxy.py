@@ -1,5 +1,6 @@
 """Requests are executed by the upstream, with kvgate's rights and addresses."""
 
+import os
 import re
 import time
 
@@ -33,6 +34,7 @@ from tests.support.cluster import Cluster
 from tests.support.gateway import free_port, until
 from tests.support.tls import Authority
 
+PARTITION_DONE = 1 << 18
 KEY = ("test", "s", 1)
 ONE = [op(2, b"n", 1, (1).to_bytes(8, "big"))]
 
@@ -43,8 +45,12 @@ def exchange(server, request):
 
 
 def lasting(server):
-    """As text, since the client's GeoJSON values never compare equal."""
-    return {digest: repr(row) for digest, row in records(server).items() if not row[3]}
+    """The records that never expire, as text, since the official client drops some of them."""
+    partitions = b"".join(n.to_bytes(2, "little") for n in range(4096))
+    fields = [field(0, b"test"), field(7, os.urandom(8)), field(11, partitions)]
+    with raw(server) as connection:
+        rows = connection.exchange(message(READ | PARTITION_DONE, fields), "scan")
+    return [row for row in rows if "ttl=never" in row]
 
 
 def succeeds(call, *arguments):
@@ -166,7 +172,7 @@ def test_it_follows_the_partition_map_to_a_node_that_it_was_not_given(make_gatew
 
             primary.kill()
             until(lambda: succeeds(client.get, KEY))
-            assert not succeeds(client.put, KEY, {"n": -1})
+            until(lambda: exchange(front, message(WRITE, key_fields("s", 1), ONE)) == ["rc=11"])
             replica.promote("--force")
             until(lambda: succeeds(client.put, KEY, {"n": -1}))
             drive_to(front, "switched")
