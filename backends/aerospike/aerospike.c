@@ -92,7 +92,8 @@ static bool execute(kvg_store *store, kvg_execution *execution, kvg_arena *arena
     kvg_as_upstream *self = (kvg_as_upstream *)store;
     /* Another node would hold a write for the master that is away, and leave it in doubt. */
     if (execution->request.data[1] != KVG_AS_FRAME_INFO)
-        return kvg_as_dispatch(self, execution->reads_only ? KVG_AS_ANY_COPY : KVG_AS_MASTERS_ONLY, execution, arena, err);
+        return kvg_as_dispatch(self, execution->reads_only ? KVG_AS_ANY_COPY : KVG_AS_MASTERS_ONLY,
+                               execution, arena, err);
     kvg_bytes commands = kvg_as_frame_body(execution->request), answer, frame;
     const kvg_bytes command = kvg_text_cut(&commands, '\n');
     return kvg_as_ask_cluster(self, command, execution->reads_only, arena, &answer, err) &&

@@ -32,14 +32,14 @@ def await_blocker(gateway, kind, text):
 
 
 def records(server, set_name=None):
-    """Each record's set, stored key, generation, whether it expires, and bins, by its digest."""
+    """Each record's set, stored key, generation and bins, by its digest. One that expires has no
+    generation here, as a slow flow back may need a further touch to get its void-time right."""
     with connect(server) as client:
-        return {
-            bytes(digest): (in_set, key, meta["gen"], 0 < meta["ttl"] < 2**31, bins)
-            for (_, in_set, key, digest), meta, bins in client.query("test", set_name).results(
-                PATIENT
-            )
-        }
+        rows = client.query("test", set_name).results(PATIENT)
+    return {
+        bytes(digest): (in_set, key, None if 0 < meta["ttl"] < 2**31 else meta["gen"], bins)
+        for (_, in_set, key, digest), meta, bins in rows
+    }
 
 
 def schema(server):

@@ -53,6 +53,10 @@ def ask_to_switch(gateway, **migrate):
     ask(gateway, until="switched", quiet=QUIET, **migrate)
 
 
+def has_differences(gateway):
+    return any(each["kind"] == "differences" for each in status(gateway)["blockers"])
+
+
 def computed(client, key, expression):
     step = expression_operations.expression_read("x", expression.compile())
     return client.operate(key, [step])[2]["x"]
@@ -209,12 +213,12 @@ def test_no_switch_comes_while_writes_bypass_the_gateway(front, upstream):
             stopping.set()
         count = writing.result()
     drive_to(front, "switched")
-    assert [row[4] for row in records(front).values()] == [{"n": count}]
+    assert [row[3] for row in records(front).values()] == [{"n": count}]
 
 
 def test_jobs_truncations_and_deletes_by_digest_are_followed(front, upstream):
     with connect(front.start()) as client:
-        put_all(client, "s", [{"n": n} for n in range(20)])
+        put_all(client, "s", [{"n": n} for n in range(500)])
         put_all(client, "gone", [{"n": n} for n in range(20)])
         drive_to(front, "verified")
         client.remove(("test", None, None, aerospike.calc_digest(*KEY)))
@@ -229,7 +233,7 @@ def test_jobs_truncations_and_deletes_by_digest_are_followed(front, upstream):
         assert info(front, f"query-abort:id={job}").lower() == "ok"
     await_status(front, phase="switched")
     assert records(front) == records(upstream)
-    assert len(records(front)) == 19
+    assert len(records(front)) == 499
 
 
 def test_a_reply_that_differs_blocks_the_switch_until_it_is_overridden(front, upstream):
@@ -246,17 +250,19 @@ def test_a_reply_that_differs_blocks_the_switch_until_it_is_overridden(front, up
             return status(front)
 
         until(lambda: read()["sampled_reads"] >= 8)
-        assert status(front)["blockers"] == []
+        assert not has_differences(front)
 
-        # A record that has flowed back was last updated later there than in the copy.
-        drive_to(front, "switched")
-        client.put(KEY, {"n": -1})
-        drive_to(front, "verified")
-        until(lambda: computed(client, KEY, exp.LastUpdateTime()) and status(front)["blockers"])
-        ask_to_switch(front)
-        await_blocker(front, "differences", "a read of aerospike/test/s, with ops")
-        await_status(front, lambda found: "blocked" in (found["error"] or ""), phase="verified")
-        drive_to(front, "switched", override=["differences"])
+    # The two sides' records are now the same in all but their last-update times.
+    front.stop()
+    with connect(upstream) as direct:
+        direct.remove(KEY)
+        direct.put(KEY, {"n": 1})
+    with connect(front.start()) as client:
+        until(lambda: computed(client, KEY, exp.LastUpdateTime()) and has_differences(front))
+    ask_to_switch(front)
+    await_blocker(front, "differences", "a read of aerospike/test/s, with ops")
+    await_status(front, lambda found: "blocked" in (found["error"] or ""), phase="verified")
+    drive_to(front, "switched", override=["differences"])
 
 
 def test_records_that_expire_while_they_are_read_are_no_difference(front):

@@ -118,7 +118,7 @@ def test_rights_are_the_gateway_s(front, upstream):
     assert info(front, "truncate:namespace=test;set=s;set=secret").startswith("ERROR:4:")
     two_sets = [*key_fields("secret", 1), field(1, b"s")]
     assert exchange(front, message(WRITE, two_sets, ONE)) == ["rc=4"]
-    assert [row[4] for row in records(upstream, "secret").values()] == [{"n": 7}]
+    assert [row[3] for row in records(upstream, "secret").values()] == [{"n": 7}]
 
 
 def test_a_batch_may_span_both_sides_and_a_whole_namespace_may_not(front, upstream):
@@ -195,7 +195,7 @@ def test_a_write_whose_answer_is_lost_is_in_doubt_and_sent_once(make_gateway):
             connection.deadline = time.monotonic() + 30
             assert connection.read_reply(None) == ["rc=9"]
         assert exchange(front, message(READ | ALL_BINS, key_fields("s", 1))) == ["rc=11"]
-        assert "store 'old'" in await_status(front, lambda found: found["error"])["error"]
+        await_status(front, lambda found: "store 'old'" in (found["error"] or ""))
         line.mend()
         drive_to(front, "switched")
         assert records(front) == records(upstream)

@@ -113,7 +113,7 @@ def test_each_request_reaches_the_nodes_that_have_its_records(make_gateway, shar
         task = job.execute_background()
         finished = aerospike.JOB_STATUS_COMPLETED
         until(lambda: client.job_info(task, aerospike.JOB_QUERY)["status"] == finished)
-        assert sorted(row[4]["n"] for row in records(front).values()) == list(range(1000, 1620))
+        assert sorted(row[3]["n"] for row in records(front).values()) == list(range(1000, 1620))
 
         drive_to(front, "switched")
         assert records(front) == check_placement(shards, 620)
