@@ -40,7 +40,7 @@ void kvg_as_errand_begin(kvg_as_errand *errand, kvg_store *store, const kvg_subj
     };
 }
 
-bool kvg_as_errand_scan(kvg_as_errand *errand, kvg_bytes frame, kvg_error *err)
+bool kvg_as_errand_send(kvg_as_errand *errand, kvg_bytes frame, kvg_error *err)
 {
     errand->execution.request = frame;
     errand->taken = 0;
@@ -66,7 +66,7 @@ bool kvg_as_errand_flush(kvg_as_errand *errand, kvg_error *err)
     kvg_bytes frame;
     const bool ok = count == 0 ||
                     (kvg_as_batch_finish(&errand->rows, NULL, &frame, err) &&
-                     kvg_as_errand_scan(errand, frame, err) &&
+                     kvg_as_errand_send(errand, frame, err) &&
                      (errand->taken == count ||
                       kvg_fail(err, KVG_UNAVAILABLE, "the store '%s' has answered %zu of %zu rows",
                                errand->upstream->base.name, errand->taken, count)));

@@ -23,7 +23,7 @@ void kvg_as_errand_begin(kvg_as_errand *errand, kvg_store *store, const kvg_subj
                          bool reads_only, kvg_arena *arena);
 
 /* Fails unless the reply ends well. */
-bool kvg_as_errand_scan(kvg_as_errand *errand, kvg_bytes frame, kvg_error *err);
+bool kvg_as_errand_send(kvg_as_errand *errand, kvg_bytes frame, kvg_error *err);
 
 /* Adds a row, for a stored key, to the batch, and sends that if it is large. */
 bool kvg_as_errand_add(kvg_as_errand *errand, uint32_t row, kvg_bytes key, kvg_bytes form,

@@ -67,7 +67,7 @@ static bool scan(page *p, size_t limit, kvg_error *err)
     p->listing->count = 0;
     p->errand.execution.patience_us = SILENCE_US;
     return kvg_as_draft_end(&draft, NULL, &frame, err) &&
-           kvg_as_errand_scan(&p->errand, frame, err);
+           kvg_as_errand_send(&p->errand, frame, err);
 }
 
 static bool save_cursor(const page *p, kvg_error *err)

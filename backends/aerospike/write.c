@@ -17,7 +17,7 @@ enum { TOUCHES_AT_ONCE = 16 }; /* A server refuses more than 20 writes that wait
 /* What is known of the server's record, which changes as the steps go on. */
 typedef struct {
     bool is_wanted; /* Ours is there, and has not expired. */
-    bool is_deleted, is_refused;
+    bool is_refused;
     uint32_t generation, void_time;
     int64_t ttl_s; /* That it was sent. */
     size_t touches_left;
@@ -97,9 +97,9 @@ static bool send_deletes(flow *f, kvg_error *err)
     if (!kvg_as_batch_form(&request, errand->arena, &form, err))
         return false;
     for (uint32_t i = 0; i < f->count; i++) {
-        progress *own = &f->progress[i];
-        if (!needs_delete(&f->pairs[i], own->is_wanted, errand->arena, &own->is_deleted, err) ||
-            (own->is_deleted && !kvg_as_errand_add(errand, i, f->pairs[i].key, form, err)))
+        bool deletes;
+        if (!needs_delete(&f->pairs[i], f->progress[i].is_wanted, errand->arena, &deletes, err) ||
+            (deletes && !kvg_as_errand_add(errand, i, f->pairs[i].key, form, err)))
             return false;
     }
     return kvg_as_errand_flush(errand, err);

@@ -244,21 +244,9 @@ bool kvg_upstream_execute(kvg_store *store, kvg_execution *execution, kvg_arena 
     return kvg_upstream_exchange((kvg_upstream *)store, NULL, execution, err);
 }
 
-typedef struct {
-    kvg_execution base;
-    kvg_arena *arena;
-    kvg_bytes *reply;
-} question;
-
-static bool keep_reply(kvg_execution *execution, kvg_bytes frame, kvg_error *err)
-{
-    const question *self = (question *)execution;
-    return kvg_arena_copy(self->arena, frame, self->reply, err);
-}
-
 bool kvg_upstream_ask(kvg_upstream *upstream, const kvg_endpoint *to, kvg_bytes request,
                       bool reads_only, kvg_arena *arena, kvg_bytes *reply, kvg_error *err)
 {
-    question self = {{request, reads_only, keep_reply, 0}, arena, reply};
+    kvg_question self = kvg_question_of(request, reads_only, arena, reply);
     return kvg_upstream_exchange(upstream, to, &self.base, err);
 }

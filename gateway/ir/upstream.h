@@ -25,6 +25,25 @@ struct kvg_execution {
     uint64_t patience_us; /* How long the server may be silent, if longer than its `timeout`. */
 };
 
+/* An execution whose reply is one frame, which is copied into the arena. */
+typedef struct {
+    kvg_execution base;
+    kvg_arena *arena;
+    kvg_bytes *reply;
+} kvg_question;
+
+static inline bool kvg_question_take(kvg_execution *execution, kvg_bytes frame, kvg_error *err)
+{
+    const kvg_question *self = (kvg_question *)execution;
+    return kvg_arena_copy(self->arena, frame, self->reply, err);
+}
+
+static inline kvg_question kvg_question_of(kvg_bytes request, bool reads_only, kvg_arena *arena,
+                                           kvg_bytes *reply)
+{
+    return (kvg_question){{request, reads_only, kvg_question_take, 0}, arena, reply};
+}
+
 /* A collection, as the catalog has it. */
 typedef struct {
     kvg_bytes name;

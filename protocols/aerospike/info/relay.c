@@ -281,7 +281,7 @@ static bool relay_job_abort_all(relay *r, kvg_error *err)
 static const struct {
     const char *name;
     relayer *relay;
-    bool changes; /* A replica leaves it to its primary. */
+    bool changes; /* So no switch may come while it runs. */
 } RELAYED[] = {
     {"build", relay_version, false},
     {"edition", relay_version, false},
@@ -310,15 +310,13 @@ static const struct {
 
 bool kvg_as_info_relay(const kvg_as_info_call *call, kvg_as_info_handler *own, kvg_error *err)
 {
-    kvg_as_client *client = call->client;
     size_t at = 0;
     while (at < KVG_COUNT(RELAYED) && !kvg_bytes_equal(kvg_text(RELAYED[at].name), call->name))
         at++;
-    if (at == KVG_COUNT(RELAYED) ||
-        (RELAYED[at].changes && !kvg_cluster_is_primary(client->service->env.engine)))
+    if (at == KVG_COUNT(RELAYED))
         return own(call, err);
 
-    relay r = {.call = call, .session = client->session};
+    relay r = {.call = call, .session = call->client->session};
     kvg_visit visit = {0};
     const bool ok =
         (!RELAYED[at].changes || kvg_upstream_enter(r.session, KVG_VISIT_BRIEF, &visit, err)) &&

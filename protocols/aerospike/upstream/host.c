@@ -160,9 +160,7 @@ static bool inspect_jobs(kvg_as_service *service, kvg_upstream_job *job, kvg_err
 
 static bool pull(kvg_upstream_host *host, kvg_upstream_job *job, kvg_error *err)
 {
-    kvg_as_service *service = service_of(host);
-    return !kvg_cluster_is_primary(service->env.engine) ||
-           (pull_sets(host, job, err) && kvg_as_mirror_pull(service, job, false, err));
+    return pull_sets(host, job, err) && kvg_as_mirror_pull(service_of(host), job, false, err);
 }
 
 static bool push(kvg_upstream_host *host, kvg_upstream_job *job, kvg_error *err)

@@ -72,23 +72,15 @@ void kvg_as_place_note_write(kvg_session *session, const kvg_as_place *place, co
             kvg_upstream_wrote(session, sets.items[i]->name, which, arena);
 }
 
-typedef struct {
-    kvg_execution base;
-    kvg_arena *arena;
-    kvg_bytes *answer;
-} question;
-
-static bool keep_answer(kvg_execution *execution, kvg_bytes frame, kvg_error *err)
-{
-    const question *self = (question *)execution;
-    kvg_bytes body = kvg_as_frame_body(frame);
-    return kvg_arena_copy(self->arena, kvg_as_info_next_answer(&body), self->answer, err);
-}
-
 bool kvg_as_upstream_ask(kvg_store *upstream, kvg_bytes command, bool reads_only, kvg_arena *arena,
                          kvg_bytes *answer, kvg_error *err)
 {
-    question self = {{.reads_only = reads_only, .take = keep_answer}, arena, answer};
-    return kvg_as_info_frame(command, NULL, arena, &self.base.request, err) &&
-           upstream->upstream->execute(upstream, &self.base, arena, err);
+    kvg_bytes frame = {0};
+    kvg_question question = kvg_question_of((kvg_bytes){0}, reads_only, arena, &frame);
+    if (!kvg_as_info_frame(command, NULL, arena, &question.base.request, err) ||
+        !upstream->upstream->execute(upstream, &question.base, arena, err))
+        return false;
+    kvg_bytes body = kvg_as_frame_body(frame);
+    *answer = kvg_as_info_next_answer(&body);
+    return true;
 }

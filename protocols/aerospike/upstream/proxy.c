@@ -1,7 +1,5 @@
 #include "protocols/aerospike/upstream/proxy.h"
 
-#include "gateway/base/clock.h"
-#include "gateway/engine/cluster.h"
 #include "protocols/aerospike/upstream/place.h"
 #include "protocols/aerospike/upstream/sample.h"
 #include "protocols/aerospike/wire/batch.h"
@@ -27,17 +25,10 @@ static uint32_t rights_for(const kvg_as_message *request)
            (kvg_as_message_is_udf(request) ? KVG_RIGHT_EXECUTE : 0);
 }
 
-/* A replica leaves writes to its primary, which has to note them, and likewise what a client sends
- * to every node. */
 static bool find_place(kvg_as_client *client, const kvg_as_message *request, kvg_arena *arena,
                        kvg_as_place *out, kvg_error *err)
 {
     const bool is_single = request->digest.data != NULL;
-    if (!kvg_cluster_is_primary(client->service->env.engine) &&
-        (changes_records(request) || !(is_single || kvg_as_message_lists_partitions(request)))) {
-        *out = (kvg_as_place){0};
-        return true;
-    }
     const bool may_be_wide =
         !is_single || kvg_as_message_needs_record(request) || kvg_as_message_is_udf(request);
     return kvg_as_place_find(client, request->namespace, request->set, may_be_wide,

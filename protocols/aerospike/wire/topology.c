@@ -49,8 +49,8 @@ bool kvg_as_peers_next(kvg_as_peers *peers, kvg_error *err)
     kvg_bytes *rest = &peers->rest;
     if (!kvg_text_strip_prefix(rest, "["))
         return refuse_peers(err);
-    peers->node = kvg_text_cut(rest, ',');
-    peers->tls_name = kvg_text_cut(rest, ',');
+    kvg_text_cut(rest, ',');
+    kvg_text_cut(rest, ',');
     peers->port = peers->usual_port;
     bool ok = kvg_text_strip_prefix(rest, "[") && read_address(rest, &peers->host, &peers->port);
     while (ok && kvg_text_strip_prefix(rest, ","))

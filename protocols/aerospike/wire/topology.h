@@ -11,8 +11,8 @@
 typedef struct {
     kvg_bytes rest; /* Empty after the last peer. */
     uint16_t usual_port;
-    /* The last peer read, and the first of its addresses. The host is empty if it has none. */
-    kvg_bytes node, tls_name, host;
+    /* The first address of the last peer read. The host is empty if it has none. */
+    kvg_bytes host;
     uint16_t port;
 } kvg_as_peers;
 

@@ -23,7 +23,7 @@ from tests.backends.aerospike.support import (
     schema,
 )
 from tests.gateway.app.commands import kvgate
-from tests.gateway.migration.support import ask, await_none, await_status, route, status
+from tests.gateway.migration.support import ask, await_none, await_status, route, status, statuses
 from tests.protocols.aerospike.clients import (
     PATIENT,
     connect,
@@ -152,6 +152,25 @@ def test_records_indexes_and_modules_move_both_ways(front, upstream):
         assert abs(computed(direct, ("test", "later", 1), exp.VoidTime()) - void_time) <= 2e9
     assert drive_to(front, "switched")["mismatches"] == 0
     assert (records(front), schema(front)) == after
+
+
+def test_sets_may_move_one_route_at_a_time(front, upstream):
+    application.install(upstream)
+    front.config["routes"].insert(0, {"match": "aerospike/test/totals", "store": "old"})
+    with application.Application(front.start()) as app:
+        drive_to(front, "switched")
+        register(front, "later", "function two(rec) return 2 end")
+        with connect(front) as client:
+            for key in (application.HITS, ("test", "tickets", 0)):
+                assert client.apply(key, "later", "two", []) == 2
+        app.await_progress()
+        front.config["routes"][0]["migrate"] = front.config["routes"][1]["migrate"].copy()
+        front.reload()
+        until(lambda: [found["phase"] for found in statuses(front)] == ["switched"] * 2)
+        app.await_progress()
+        app.stop()
+    assert app.failures() == 0
+    app.check(front)
 
 
 def test_a_partition_larger_than_a_page_is_copied_whole(front, upstream):
