@@ -175,12 +175,17 @@ static bool page_spool(kvg_riak_spool *spool, uint64_t offset, kvg_listing *list
     return kvg_buffer_finish(&cursor, &listing->cursor, err);
 }
 
+static bool is_in_spool(kvg_bytes cursor)
+{
+    return cursor.data != NULL && cursor.size > 0 && cursor.data[0] == IN_SPOOL;
+}
+
 static bool list_by_spool(kvg_store *store, kvg_bytes collection, kvg_listing *listing,
                           kvg_arena *arena, kvg_error *err)
 {
     kvg_riak_spool *spools = ((kvg_riak_upstream *)store)->spools;
     const kvg_bytes cursor = listing->cursor;
-    const bool resumes = cursor.size == SPOOL_CURSOR_BYTES && cursor.data[0] == IN_SPOOL;
+    const bool resumes = cursor.size == SPOOL_CURSOR_BYTES && is_in_spool(cursor);
     /* A listing may be given up with no word, so the spool that has waited longest is reused. */
     kvg_riak_spool *oldest = spools;
     for (kvg_riak_spool *at = spools; at < spools + KVG_RIAK_SPOOLS; at++) {
@@ -202,7 +207,7 @@ bool kvg_riak_upstream_list(kvg_store *store, const kvg_subject *subject, kvg_li
 {
     const kvg_bytes cursor = listing->cursor;
     *listing = (kvg_listing){.cursor = cursor};
-    const bool is_spooled = cursor.size > 0 && cursor.data[0] == IN_SPOOL;
+    const bool is_spooled = is_in_spool(cursor);
     const kvg_bytes continuation = kvg_bytes_after(cursor, KVG_MIN(cursor.size, (size_t)1));
     return (!is_spooled && page_index(store, subject->name, continuation, listing, arena, err)) ||
            ((is_spooled || lacks_indexes(err)) &&

@@ -75,7 +75,7 @@ static bool update(kvg_riak_call *call, bool with_context)
     kvg_riak_change change;
     kvg_riak_update edit = {.change = &change};
     kvg_bytes context;
-    kvg_riak_view view;
+    kvg_riak_view view = {0};
     if (!kvg_riak_flag(call, "returnbody", &returns_body) ||
         !kvg_riak_change_from_json(call->request->body, call->bucket.props.datatype, call->arena,
                                    &change, &context, call->err) ||
@@ -119,7 +119,7 @@ bool kvg_riak_http_datatype(kvg_riak_call *call)
                                "Bucket datatype 'undefined' is not a supported type.\n");
     if (call->request->method == KVG_HTTP_POST)
         return update(call, with_context);
-    kvg_riak_view view;
+    kvg_riak_view view = {0};
     return fetch(call, bucket->props.datatype, &view) && show(call, &view, with_context, 200);
 }
 
@@ -145,7 +145,7 @@ bool kvg_riak_http_counter(kvg_riak_call *call)
 {
     const bool reads = call->request->method & KVG_HTTP_READS;
     bool shows = reads;
-    kvg_riak_view view;
+    kvg_riak_view view = {0};
     if (!kvg_riak_check_tuning(call) || (reads ? !fetch(call, KVG_RIAK_COUNTER, &view)
                                                : !kvg_riak_flag(call, "returnvalue", &shows) ||
                                                      !add_to_counter(call, shows ? &view : NULL)))

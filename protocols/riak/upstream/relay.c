@@ -41,6 +41,18 @@ bool kvg_riak_relay_doubts(const kvg_riak_bucket *bucket, kvg_bytes token)
            bucket->client->service->other_kvgate != bucket->upstream;
 }
 
+static bool fit_context(const kvg_riak_bucket *bucket, kvg_bytes key, kvg_riak_clock seen,
+                        kvg_bytes *token, kvg_error *err)
+{
+    enum { CONTEXT = 1 };
+    kvg_buffer fetch = kvg_riak_pb_begin_request(KVG_RIAK_PB_FETCH_DATATYPE, bucket->collection,
+                                                 key, bucket->arena);
+    kvg_riak_pb_message reply;
+    return kvg_riak_pb_ask(bucket->upstream, &fetch, "b", &reply, err) &&
+           kvg_riak_context_narrow(kvg_riak_pb_bytes(&reply, CONTEXT), seen, bucket->arena, token,
+                                   err);
+}
+
 static bool fit_token(const kvg_riak_bucket *bucket, kvg_bytes key, bool is_context,
                       kvg_bytes *token, kvg_error *err)
 {
@@ -63,7 +75,7 @@ static bool fit_token(const kvg_riak_bucket *bucket, kvg_bytes key, bool is_cont
     if (kvg_riak_token_is_ours(object.token))
         service->other_kvgate = bucket->upstream;
     else if (is_context)
-        *token = KVG_RIAK_EMPTY_CONTEXT;
+        return fit_context(bucket, key, *seen, token, err);
     else if (object.count > 0 && kvg_riak_clock_descends(*seen, object.clock))
         *token = object.token;
     else

@@ -25,8 +25,7 @@ bool kvg_riak_relay_check(const kvg_riak_bucket *bucket, unsigned code, bool ret
 /* Whether the next call might replace the token. */
 bool kvg_riak_relay_doubts(const kvg_riak_bucket *bucket, kvg_bytes token);
 /* Gives the request its vclock or context. One of ours, from before a rollback, would crash a real
- * Riak's handler: it becomes the object's own vclock if it has seen just that, and otherwise one
- * that has seen nothing. */
+ * Riak's handler, so it becomes one of Riak's that has seen no more. */
 bool kvg_riak_relay_put_token(const kvg_riak_bucket *bucket, unsigned code, kvg_bytes key,
                               kvg_bytes token, kvg_buffer *request, kvg_error *err);
 

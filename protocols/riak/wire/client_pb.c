@@ -88,6 +88,11 @@ kvg_buffer kvg_riak_pb_set_props_request(kvg_bytes collection, const json_t *cha
 
 /* ---- Replies ---- */
 
+static bool is_in_host(uint8_t byte)
+{
+    return isalnum(byte) || (byte != '\0' && strchr(".-_:", byte) != NULL);
+}
+
 void kvg_riak_pb_put_without_hosts(kvg_buffer *out, kvg_bytes words)
 {
     bool in_binary = false; /* Where keys and members are quoted. */
@@ -99,7 +104,7 @@ void kvg_riak_pb_put_without_hosts(kvg_buffer *out, kvg_bytes words)
         words = kvg_bytes_after(words, 1);
         if (byte != '@' || in_binary)
             continue;
-        while (words.size > 0 && (isalnum(words.data[0]) || memchr(".-_:", words.data[0], 4)))
+        while (words.size > 0 && is_in_host(words.data[0]))
             words = kvg_bytes_after(words, 1);
         kvg_buffer_put(out, KVG_LITERAL("127.0.0.1"));
     }

@@ -5,6 +5,7 @@
 
 #include "gateway/base/msgpack.h"
 #include "gateway/base/text.h"
+#include "protocols/riak/model/integer.h"
 #include "protocols/riak/wire/term_codec.h"
 
 enum { MOST_TOKEN_BYTES = 64 * 1024, ERLANG_VERSION = 131 };
@@ -96,6 +97,30 @@ bool kvg_riak_vclock_actor(kvg_bytes vclock, kvg_arena *arena, uint64_t *out, kv
         return false;
     *out = ours ? foreign_hash(vclock) : actor_of_entries(entries);
     return true;
+}
+
+bool kvg_riak_context_narrow(kvg_bytes context, kvg_riak_clock seen, kvg_arena *arena,
+                             kvg_bytes *out, kvg_error *err)
+{
+    kvg_bytes entries = {0};
+    if (context.size > 0 && !read_entries(context, arena, &entries, err))
+        return false;
+    kvg_buffer kept = kvg_buffer_in(arena);
+    for (kvg_riak_term entry, parts[2]; kvg_riak_term_next(&entries, &entry);) {
+        kvg_riak_dot dot;
+        if (!kvg_riak_native_dot(entry, &dot, err))
+            return false;
+        const uint64_t counter = KVG_MIN(dot.counter, kvg_riak_clock_counter(seen, dot.actor));
+        kvg_riak_term_split(entry, parts, 2);
+        if (!kvg_riak_integer_of((int64_t)counter, arena, &parts[1].body, err))
+            return false;
+        if (counter > 0)
+            kvg_riak_term_put_pair(&kept, parts[0], parts[1]);
+    }
+    kvg_buffer encoded = kvg_buffer_in(arena);
+    kvg_riak_term_to_erlang(&encoded, (kvg_riak_term){KVG_RIAK_LIST, kvg_buffer_bytes(&kept)});
+    encoded.failed |= kept.failed;
+    return kvg_buffer_finish(&encoded, out, err);
 }
 
 static bool is_context(kvg_bytes entries)

@@ -12,11 +12,10 @@
 #include "protocols/riak/model/clock.h"
 #include "protocols/riak/model/term.h"
 
-/* What a real Riak takes for a vclock, or a context, that has seen nothing. */
+/* What a real Riak takes for a vclock that has seen nothing. */
 #define KVG_RIAK_EMPTY_VCLOCK                                                                      \
     KVG_LITERAL("\x83\x68\x02\x64\x00\x0a"                                                         \
                 "encode_raw\x6a")
-#define KVG_RIAK_EMPTY_CONTEXT KVG_LITERAL("\x83\x6a")
 
 /* Reads one that a client hands back as `what`. *out is NULL if `given` is empty. Fails with
  * KVG_INVALID or KVG_TOO_LARGE. */
@@ -28,6 +27,10 @@ bool kvg_riak_token_is_ours(kvg_bytes token);
 
 /* The actor of the siblings that are copied from an object with this vclock. */
 bool kvg_riak_vclock_actor(kvg_bytes vclock, kvg_arena *arena, uint64_t *out, kvg_error *err);
+
+/* Narrows a real Riak's context, which may be empty, to what `seen` covers. */
+bool kvg_riak_context_narrow(kvg_bytes context, kvg_riak_clock seen, kvg_arena *arena,
+                             kvg_bytes *out, kvg_error *err);
 
 uint64_t kvg_riak_native_actor(kvg_riak_term name);
 /* Each fails with KVG_INVALID. The second takes a run of dots, one for each actor. */

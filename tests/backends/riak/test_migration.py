@@ -191,8 +191,8 @@ def test_contexts_read_before_the_switch_remove_just_what_they_saw(site):
         web, site, "sets", {"remove_all": ["seen", *unseen], "context": contexts["back"]}, "back"
     )
     assert fetch(web, site, "sets", "back")["value"] == unseen
-    update(web, site, "sets", {"remove": "last", "context": ours})
-    assert "last" in fetch(web, site, "sets")["value"]
+    update(web, site, "sets", {"remove_all": ["last", "new before"], "context": ours})
+    assert fetch(web, site, "sets")["value"] == ["again after", "again before", "last", "new after"]
 
 
 def test_a_counter_whose_flow_back_gets_no_answer_counts_once(make_site, riak, meddler):
