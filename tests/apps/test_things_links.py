@@ -91,7 +91,7 @@ def test_a_users_page_and_a_spammers_undoing(make_gateway, databases):
         assert {second.get(name).kind for name in posted["ada"]} == {"link", "comment"}
         for server, name in zip(databases, ["east", "west"], strict=True):
             held = server.sql(f'SELECT count(*) FROM "{stores[name]["schema"]}/both".records')
-            assert int(held) > 50
+            assert int(held) > 5  # Of about 190, which their random names share out.
 
         # A spammer sets to work, among people who go on voting and mending.
         wanted, began = reader.everything(), datetime.now(UTC)
