@@ -222,8 +222,11 @@ static bool write_record(const kvg_view *view, kvg_txn_part *used, kvg_op *op, k
     }
     if (!kvg_change_index(&change, indexed, arena, err))
         return false;
+    /* Gathered writes do not come in the order in which they were made, so only the store judges
+     * their unique terms, by what they come to. */
     return stamps_key ? set_aside_stamped(txn, &change, err)
-                      : check_unique_terms(view, used, &change, &op->result, arena, err) &&
+                      : (txn->request != NULL ||
+                         check_unique_terms(view, used, &change, &op->result, arena, err)) &&
                             lay_down(txn, used, &change, err);
 }
 

@@ -373,7 +373,6 @@ static bool try_gathered(kvg_txn *txn, kvg_result *result, kvg_setback *setback,
         if (!kvg_txn_run(txn->session, op, layout, arena, err)) {
             if (err->code == KVG_CONFLICT || err->code == KVG_TOO_OLD)
                 setback->contended = op->collection;
-            result->duplicate_index = op->result.duplicate_index;
             return false;
         }
     }
