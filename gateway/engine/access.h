@@ -63,6 +63,9 @@ bool kvg_session_conclude_login(kvg_session *session, kvg_bytes name, const kvg_
 bool kvg_session_become(kvg_session *session, kvg_bytes name, kvg_error *err);
 /* Each becomes who the other was, and keeps its own transaction and locks. */
 void kvg_session_exchange_identity(kvg_session *session, kvg_session *other);
+/* From now on a history puts the writes of the session, and of its forks, down to who `caller` is
+ * now, whoever's rights they are made with. Unless that is a trusted session. */
+void kvg_session_note_caller(kvg_session *session, const kvg_session *caller);
 /* Empty for a trusted session. Lasts until the session becomes someone else. */
 kvg_bytes kvg_session_user(const kvg_session *session);
 /* Whether the session's listener is open, whoever the session is. */

@@ -273,6 +273,9 @@ struct kvg_session {
     uint64_t login_id; /* Tells the user from a later one of the same name. */
     size_t user_size;
     uint8_t user[KVG_MAX_USER_NAME_BYTES];
+
+    size_t caller_size; /* 0 unless kvg_session_note_caller has named one. */
+    uint8_t caller[KVG_MAX_USER_NAME_BYTES];
 };
 
 /* The engine's own session, for a stack. It needs no closing. */

@@ -40,6 +40,14 @@ static inline bool kvg_revision_is_by(const kvg_revision *revision, kvg_writer w
                            writer.is_account ? revision->account : revision->by.creator);
 }
 
+/* A history takes a tombstone for no record. */
+static inline bool kvg_is_tombstone(const kvg_layout *layout, kvg_bytes value, kvg_arena *arena)
+{
+    const kvg_model *model = layout->model != NULL ? layout->model->model : NULL;
+    return model != NULL && model->is_tombstone != NULL && value.size > 0 &&
+           model->is_tombstone(value, arena);
+}
+
 /* ---- revision_write.c ---- */
 
 bool kvg_companion_name(kvg_bytes name, kvg_arena *arena, kvg_bytes *out, kvg_error *err);

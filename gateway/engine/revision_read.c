@@ -159,7 +159,7 @@ static bool list(kvg_revision_reader *reader, kvg_bytes key, uint64_t below, siz
         return false;
     if (later.count > 0)
         value = later.items->before;
-    if (value.version >= below)
+    if (value.version >= below || kvg_is_tombstone(reader->collection->layout, value.value, arena))
         value.version = 0;
 
     *out = (kvg_versions){KVG_NEW(arena, kvg_version, 2 * earlier.count + 1, err), 0, false};

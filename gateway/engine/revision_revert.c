@@ -6,7 +6,7 @@
  * was built on: nobody else's work is ever dropped. */
 #include "gateway/engine/revision_internal.h"
 
-enum { REVISIONS_A_PAGE = 128, MOST_ATTEMPTS = 100 };
+enum { REVISIONS_A_PAGE = 128, MOST_ATTEMPTS = 100, MOST_LATER_TURNS = 8 };
 
 const char *const KVG_REVERT_OUTCOME_NAMES[] = {"restored", "deleted", "merged", "left", "failed"};
 
@@ -237,6 +237,8 @@ static bool undo_once(kvg_session *session, replay *self, kvg_reverted *out, kvg
         return false;
     if (again.version != current.version)
         return kvg_fail(err, KVG_OTHER_VERSION, "the record keeps changing");
+    if (kvg_is_tombstone(self->reader->collection->layout, current.value, self->arena))
+        current = (kvg_record){0};
     if (!catch_up(self, &current, self->arena, err))
         return false;
 
@@ -254,6 +256,9 @@ static bool undo_once(kvg_session *session, replay *self, kvg_reverted *out, kvg
                                                : KVG_REVERT_RESTORED;
     if (current.version != 0)
         out->value = current.value;
+    else if (out->value.size == 0 &&
+             !kvg_arena_copy(self->arena, self->state.value, &out->value, err))
+        return false;
     if (self->reversal->dry_run || is_same || self->changes == 0) {
         /* Changes that came to nothing leave nothing to tell of. */
         out->changes = is_same && !self->has_others ? 0 : out->changes;
@@ -266,18 +271,34 @@ static bool undo_once(kvg_session *session, replay *self, kvg_reverted *out, kvg
     marked.undone_from = self->first;
     marked.undone_to = self->last;
     session->attribution = &marked;
+    const kvg_guard unchanged = {KVG_GUARD_VERSION,
+                                 .version = kvg_record_expired(&again, now_us) ? 0 : again.version};
     const bool ok =
         kvg_revert_record(session, self->reader->collection,
                           &(kvg_version){.revision.key = self->key, .record = self->state},
-                          (kvg_guard){KVG_GUARD_VERSION, .version = current.version}, self->arena,
-                          &(kvg_result){0}, err);
+                          unchanged, self->arena, &(kvg_result){0}, err);
     session->attribution = given;
     return ok;
 }
 
-/* A refusal of this record alone is reported, and any other failure ends the reversal. */
+/* The records whose old values a unique index has refused. What holds their terms may be the
+ * writer's too, and have yet to be undone. */
+typedef struct {
+    kvg_bytes *keys;
+    size_t count;
+    kvg_arena *arena;
+} waiting_list;
+
+static bool put_off(waiting_list *list, kvg_bytes key, kvg_error *err)
+{
+    list->keys = kvg_arena_extend(list->arena, list->keys, list->count, sizeof key, err);
+    return list->keys != NULL && kvg_arena_copy(list->arena, key, &list->keys[list->count++], err);
+}
+
+/* A refusal of this record alone is reported, and any other failure ends the reversal. `later` is
+ * NULL on the record's last turn. */
 static bool undo_record(kvg_session *session, kvg_revision_reader *reader, kvg_reversal *reversal,
-                        const kvg_revision *found, kvg_error *err)
+                        const kvg_revision *found, waiting_list *later, kvg_error *err)
 {
     kvg_reverted done = {.key = found->key};
     kvg_arena arena = {0};
@@ -292,6 +313,10 @@ static bool undo_record(kvg_session *session, kvg_revision_reader *reader, kvg_r
         kvg_buffer_free(&self.held);
         kvg_buffer_free(&self.base);
     } while (!ok && err->code == KVG_OTHER_VERSION && ++attempts < MOST_ATTEMPTS);
+    if (!ok && err->code == KVG_DUPLICATE && later != NULL) {
+        kvg_arena_free(&arena);
+        return put_off(later, found->key, err);
+    }
     if (!ok &&
         (err->code == KVG_OTHER_VERSION || err->code == KVG_DUPLICATE ||
          err->code == KVG_PROTOCOL || err->code == KVG_INVALID || err->code == KVG_TOO_LARGE)) {
@@ -328,6 +353,23 @@ static bool add_digest(digest_set *set, kvg_bytes key, bool *is_new, kvg_error *
     return item != NULL && kvg_tree_insert(&set->tree, item, err);
 }
 
+/* Last first, which undoes a chain of records that each took the term of the one before. */
+static bool undo_waiting(kvg_session *session, kvg_revision_reader *reader, kvg_reversal *reversal,
+                         waiting_list list, kvg_error *err)
+{
+    for (unsigned turn = 1; list.count > 0; turn++) {
+        waiting_list next = {.arena = list.arena};
+        for (; list.count > 0; kvg_fiber_yield()) {
+            const kvg_revision found = {.key = list.keys[--list.count]};
+            if (!undo_record(session, reader, reversal, &found,
+                             turn < MOST_LATER_TURNS ? &next : NULL, err))
+                return false;
+        }
+        list = next;
+    }
+    return true;
+}
+
 bool kvg_reversal_check(kvg_reversal *reversal, const json_t *dry_run, uint64_t now_us,
                         kvg_error *err)
 {
@@ -360,6 +402,7 @@ bool kvg_revert_writer(kvg_session *session, kvg_collection *collection, kvg_rev
     kvg_revision_search search = {reversal->writer, reversal->since_us, reversal->until_us,
                                   .limit = REVISIONS_A_PAGE};
     digest_set seen = {0};
+    waiting_list later = {.arena = &seen.arena};
     kvg_arena pages[2] = {0};
     kvg_revision_reader reader;
     bool ok = kvg_revision_reader_open(session, collection,
@@ -372,10 +415,11 @@ bool kvg_revert_writer(kvg_session *session, kvg_collection *collection, kvg_rev
         for (size_t i = 0; ok && i < found.count; i++) {
             bool is_new;
             ok = add_digest(&seen, found.items[i].key, &is_new, err) &&
-                 (!is_new || undo_record(session, &reader, reversal, &found.items[i], err));
+                 (!is_new || undo_record(session, &reader, reversal, &found.items[i], &later, err));
         }
         search.after = found.next;
     }
+    ok = ok && undo_waiting(session, &reader, reversal, later, err);
     kvg_tree_clear(&seen.tree, NULL);
     kvg_arena_free(&seen.arena);
     kvg_arena_free(&pages[0]);

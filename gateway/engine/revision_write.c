@@ -83,20 +83,23 @@ static bool read_before(kvg_session *session, const kvg_change *change, kvg_setb
     return setback->contended == NULL;
 }
 
-static bool make_revision(const kvg_session *session, const kvg_change *of, kvg_record before,
-                          const companion *into, kvg_arena *arena, kvg_change *out, kvg_error *err)
+static bool make_revision(const kvg_session *session, const kvg_change *of, bool deletes,
+                          kvg_record before, const companion *into, kvg_arena *arena,
+                          kvg_change *out, kvg_error *err)
 {
     kvg_revision revision = {.key = of->key,
                              .time_us = session->now_us,
-                             .kind = of->kind == KVG_WRITE_PUT ? KVG_REVISION_PUT
-                                     : of->exists              ? KVG_REVISION_DELETE
-                                                               : KVG_REVISION_EXPIRY,
+                             .kind = !deletes     ? KVG_REVISION_PUT
+                                     : of->exists ? KVG_REVISION_DELETE
+                                                  : KVG_REVISION_EXPIRY,
                              .before = before};
     if (revision.kind != KVG_REVISION_EXPIRY) {
         if (session->attribution != NULL)
             revision.by = *session->attribution;
         if (!revision.by.is_upkeep)
-            revision.account = kvg_session_user(session);
+            revision.account = session->caller_size > 0
+                                   ? kvg_bytes_of(session->caller, session->caller_size)
+                                   : kvg_session_user(session);
     }
     kvg_buffer value = kvg_buffer_in(arena);
     kvg_revision_put_value(&value, &revision);
@@ -129,8 +132,16 @@ bool kvg_revisions_propose(kvg_session *session, kvg_proposal *proposal, kvg_set
         kvg_record before;
         if ((into.of != change->layout &&
              !find_companion(session, change->layout, setback, arena, &into, err)) ||
-            !read_before(session, change, setback, arena, &before, err) ||
-            !make_revision(session, change, before, &into, arena, &changes[count++], err))
+            !read_before(session, change, setback, arena, &before, err))
+            return false;
+        const bool deletes = change->kind == KVG_WRITE_DELETE ||
+                             kvg_is_tombstone(change->layout, change->record.value, arena);
+        const bool was_absent =
+            change->old.version == 0 || kvg_is_tombstone(change->layout, before.value, arena);
+        if (deletes && was_absent)
+            continue;
+        if (!make_revision(session, change, deletes, was_absent ? (kvg_record){0} : before, &into,
+                           arena, &changes[count++], err))
             return false;
         if ((bytes += before.value.size) > KVG_MAX_COMMIT_BYTES)
             return kvg_fail(err, KVG_TOO_LARGE,

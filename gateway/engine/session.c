@@ -15,8 +15,10 @@ static bool make(const kvg_session *like, kvg_hold *hold, kvg_session **out, kvg
                              .uses_copy = like->uses_copy,
                              .hold = hold,
                              .login_id = like->login_id,
-                             .user_size = like->user_size};
+                             .user_size = like->user_size,
+                             .caller_size = like->caller_size};
     memcpy(session->user, like->user, like->user_size);
+    memcpy(session->caller, like->caller, like->caller_size);
     *out = session;
     return true;
 }
@@ -66,6 +68,12 @@ void kvg_session_exchange_identity(kvg_session *session, kvg_session *other)
     const kvg_session before = *session;
     take_identity(session, other);
     take_identity(other, &before);
+}
+
+void kvg_session_note_caller(kvg_session *session, const kvg_session *caller)
+{
+    session->caller_size = caller->user_size;
+    memcpy(session->caller, caller->user, caller->user_size);
 }
 
 void kvg_session_close(kvg_session *session)

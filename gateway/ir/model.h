@@ -69,6 +69,8 @@ typedef struct {
 
     /* Its collections have a history, whether or not their route asks for one. */
     bool keeps_revisions;
+    /* Optional. Whether the value only marks a deletion, which is then what a history shows. */
+    bool (*is_tombstone)(kvg_bytes value, kvg_arena *arena);
     /* Optional, for a value that says when or by whom it was written. */
     bool (*restore)(kvg_restoration *restoration, kvg_error *err);
     /* Optional. Makes the change that led from `before` to `after` to another value, `onto`. *out

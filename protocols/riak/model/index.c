@@ -123,6 +123,14 @@ static bool add_terms(const kvg_schema *schema, kvg_bytes key, kvg_bytes value, 
     return true;
 }
 
+static bool is_tombstone(kvg_bytes value, kvg_arena *arena)
+{
+    kvg_riak_object object;
+    kvg_error is_damaged;
+    return kvg_riak_object_read(value, arena, &object, &is_damaged) &&
+           !kvg_riak_object_is_live(&object);
+}
+
 /* The siblings get new dots, under the present clock, so that no client's context covers them. */
 static bool restore(kvg_restoration *made, kvg_error *err)
 {
@@ -142,5 +150,8 @@ static bool restore(kvg_restoration *made, kvg_error *err)
     return true;
 }
 
-const kvg_model kvg_riak_model = {
-    .name = "riak", .index = add_terms, .restore = restore, .facet = &kvg_riak_facet};
+const kvg_model kvg_riak_model = {.name = "riak",
+                                  .index = add_terms,
+                                  .is_tombstone = is_tombstone,
+                                  .restore = restore,
+                                  .facet = &kvg_riak_facet};

@@ -367,6 +367,8 @@ bool kvg_tnt_lua_call(kvg_tnt_lua *lua, const kvg_tnt_context *context,
         free(c);
         return false;
     }
+    if (request->type < KVG_TNT_CONNECTED)
+        kvg_session_note_caller(c->session, context->session);
     kvg_loop_post_batched(lua->loop, &c->trip);
     return true;
 }

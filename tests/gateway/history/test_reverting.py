@@ -119,6 +119,18 @@ def test_one_users_changes_are_undone_after_a_dry_run(gateway):
     assert '/api/records/revert {"user": "mallory"' in gateway.log()
 
 
+def test_a_unique_value_that_the_user_moved_to_another_record_comes_back(gateway):
+    with tarantool_as(gateway, "root") as root, tarantool_as(gateway, "mallory") as mallory:
+        root.eval("box.space.people:create_index('name', {parts = {'name'}})")
+        before = [root.insert("people", [number, f"n{number}", 0])[0] for number in range(30)]
+        mallory.delete("people", 0)
+        for number in range(1, 31):
+            mallory.replace("people", [number, f"n{number - 1}", 0])
+        planned = History(gateway).revert("mallory")
+        assert History(gateway).revert("mallory", dry_run=False) == planned
+        assert root.select("people").data == before
+
+
 def test_no_revert_puts_a_tuple_under_a_primary_key_that_has_gone(gateway):
     history = History(gateway)
     with tarantool_as(gateway, "root") as root:

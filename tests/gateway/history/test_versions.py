@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+import tarantool
 
 from tests.gateway.backup.support import done
 from tests.gateway.history.support import (
@@ -108,6 +109,46 @@ def test_every_protocols_writes_are_kept(make_gateway):
     [entry] = history.get("/api/records", collection="fdb/kvgate")["records"]
     assert len(changes) == 5 and len({one["version"] for one in changes}) == 2
     assert history.story("fdb/kvgate", entry["key"]) == [("anonymous", "entry")]
+
+
+@pytest.mark.parametrize("user", ["mallory", None])
+def test_what_lua_writes_is_put_down_to_its_caller(make_gateway, user):
+    gateway = prepare(make_gateway("tarantool", **SECTIONS))
+    with (gateway.folder / "init.lua").open("a") as script:
+        script.write("""
+            function put(id) people:replace{id, 'x', 0} end
+            function as_admin(id) box.session.su('admin', put, id) end
+            function as_owner(id) put(id) end
+            function in_a_fiber(id) require('fiber').create(as_admin, id) end
+            box.schema.func.create('as_owner', {setuid = true})
+            put(0)
+        """)
+    if user is None:
+        del gateway.config["users"]
+    login = {"user": user, "password": "secret"} if user else {}
+    port = gateway.start().ports["tarantool"]
+    with closing(tarantool.Connection("127.0.0.1", port, **login)) as client:
+        for number, function in enumerate(["put", "as_admin", "as_owner", "in_a_fiber"], 1):
+            client.call(function, number)
+        until(lambda: len(client.select("people")) == 5)
+        History(gateway, user and "root").revert(user or "anonymous", dry_run=False)
+        assert client.select("people").data == [[0, "x", 0]]
+
+
+def test_a_riak_tombstone_is_a_deletion(start):
+    gateway = start()
+    history, path = History(gateway), "/buckets/pages/keys/k"
+    with riak_as(gateway, "alice") as alice, riak_as(gateway, "mallory") as mallory:
+        alice.put(path, "good")
+        alice.delete(path)
+        mallory.put(path, "spam")
+        mallory.delete(path)
+        versions = history.versions(PAGES, "k")
+        assert [one["action"] for one in versions] == ["put", "delete"] * 2
+        assert [history.at(PAGES, "k", one["at"]) for one in versions[1::2]] == [None] * 2
+        assert history.revert("mallory", dry_run=False) == {}
+        history.post("/api/record/revert", collection=PAGES, key="k", at=versions[0]["at"])
+        assert alice.get(path).text == "good"
 
 
 def test_a_record_is_read_as_of_a_time_and_versions_are_compared(start):
