@@ -18,10 +18,15 @@ static void prefetch_group(kvg_local_store *store, const kvg_lookup *lookups, si
     }
     for (size_t i = 0; i < count; i++)
         __builtin_prefetch(slots[i] = kvg_hash_probe_next(&probes[i]));
+    const kvg_local_value *values[PREFETCH_GROUP];
     for (size_t i = 0; i < count; i++) {
-        const kvg_local_value *value = slots[i] == NULL ? NULL : slots[i]->value;
-        if (value != NULL)
-            kvg_prefetch_block(value);
+        if ((values[i] = slots[i] == NULL ? NULL : slots[i]->value) != NULL)
+            kvg_prefetch_block(values[i]);
+    }
+    /* Postings come before the bytes, and push them past what was asked for. */
+    for (size_t i = 0; count > 0 && values[0] != NULL && values[0]->indexed && i < count; i++) {
+        if (values[i] != NULL)
+            kvg_prefetch_block(kvg_local_payload(values[i]));
     }
 }
 

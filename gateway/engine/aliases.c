@@ -1,5 +1,4 @@
 /* Finding collections, by name, by number and by id. */
-#include <assert.h>
 #include <stdlib.h>
 
 #include "gateway/engine/catalog_store.h"
@@ -222,11 +221,11 @@ static const kvg_collection_info *lend_numbered(kvg_session *session, uint32_t n
 
 const kvg_collection_info *kvg_catalog_find_number(kvg_session *session, uint32_t number)
 {
-    assert(session->model != NULL);
+    const char *prefix = session->model->prefix;
     const kvg_collection_info *info = lend_numbered(session, number);
     if (info != NULL || !has_remote_store(session->engine))
         return info;
-    catch_up_under(session->engine, kvg_text(session->model->prefix));
+    catch_up_under(session->engine, kvg_text(prefix));
     return lend_numbered(session, number);
 }
 
