@@ -1,5 +1,5 @@
--- What a migration runs inside a real Tarantool server, from 2.4.1 on. It keeps nothing on disk, and
--- its triggers go half a minute after the gateway does. Keys and tuples come as strings of
+-- What a migration runs inside a real Tarantool server, from 2.4.1 on. It keeps nothing on disk,
+-- and its triggers go half a minute after the gateway does. Keys and tuples come as strings of
 -- MessagePack, since Lua would make 1.0 an integer and a varbinary a string.
 local ffi, fiber = require('ffi'), require('fiber')
 
@@ -131,7 +131,8 @@ local function review_space(space)
     end
 end
 
--- {gateway, reader, barrier} -> {is_new, {id = lsn}, the replica set's uuid, {space = true or tuples}}
+-- {gateway, reader, barrier}
+-- -> {is_new, {id = lsn}, the replica set's uuid, {space = true or tuples}}
 function agent.poll(asked)
     local gateway, id, barrier = asked[1], asked[2], asked[3]
     if barrier and not box.info.ro then
@@ -207,7 +208,8 @@ function agent.inspect(quiet)
     each_space(function(space)
         if has_triggers(space) then
             table.insert(found, {'triggers', space.name,
-                ("the triggers of the space '%s' would fire again on the flow back"):format(space.name)})
+                ("the triggers of the space '%s' would fire again on the flow back")
+                    :format(space.name)})
         end
     end)
     for name, field in pairs{_trigger = 2, _fk_constraint = 2, _ck_constraint = 1} do
@@ -236,7 +238,8 @@ function agent.sequences()
     local values = {}
     for _, row in box.space._sequence:pairs() do
         local sequence = box.sequence[row[3]]
-        local has_started, value = pcall(assert(sequence.current, 'it is older than 2.4.1'), sequence)
+        local current = assert(sequence.current, 'it is older than 2.4.1')
+        local has_started, value = pcall(current, sequence)
         if not has_started and value.code ~= box.error.SEQUENCE_NOT_STARTED then
             error(value, 0)
         end
@@ -359,7 +362,8 @@ end
 function steps.attach_sequence(space, name, is_generated, field, path)
     box.space._space_sequence:delete(space)
     if name then
-        box.space._space_sequence:insert{space, object_id('sequence', name), is_generated, field, path}
+        box.space._space_sequence:insert{space, object_id('sequence', name),
+            is_generated, field, path}
     end
 end
 

@@ -42,7 +42,7 @@ box.once('odd', function()
     box.schema.user.grant('reader', 'execute', 'function', 'triple')
 end)
 """
-SPACES = "items named numbers nested hashed fleeting own cold counted".split()
+SPACES = ['items', 'named', 'numbers', 'nested', 'hashed', 'fleeting', 'own', 'cold', 'counted']
 CHANGE = """
 local space, n = box.space, ...
 space.named:delete('ANN' .. (n - 1))
@@ -184,7 +184,8 @@ def test_the_application_runs_on_one_side_at_a_time(real, before):
         require('fiber').create(function()
             require('fiber').self():name('ticker')
             while true do
-                if ticking then pcall(box.space.items.upsert, box.space.items, {0, 1}, {{'+', 2, 1}}) end
+                local items = box.space.items
+                if ticking then pcall(items.upsert, items, {0, 1}, {{'+', 2, 1}}) end
                 pcall(require('fiber').sleep, 0.01)
             end
         end)"""
@@ -206,7 +207,9 @@ def test_the_application_runs_on_one_side_at_a_time(real, before):
     [last] = server.eval(ticks)
     drive_to(gateway, "switched")
     assert starts.read_text() == "xx"
-    tickers = "local n = 0 for _, f in pairs(require('fiber').info()) do n = n + (f.name == 'ticker' and 1 or 0) end return n"
+    tickers = """local n = 0
+        for _, f in pairs(require('fiber').info()) do n = n + (f.name == 'ticker' and 1 or 0) end
+        return n"""
     assert run(gateway, tickers) == [1]
     assert run(gateway, ticks)[0] > last
 
@@ -230,8 +233,12 @@ def test_triggers_block_the_switch_and_are_passed_over_once_overridden(real, bef
     script = (
         ITEMS
         + """
-        box.schema.space.create('audit', {if_not_exists = true}):create_index('primary', {if_not_exists = true})
-        box.space.items:on_replace(function() box.space.audit:upsert({1, 1}, {{'+', 2, 1}}) fired = true end)"""
+        box.schema.space.create('audit', {if_not_exists = true})
+            :create_index('primary', {if_not_exists = true})
+        box.space.items:on_replace(function()
+            box.space.audit:upsert({1, 1}, {{'+', 2, 1}})
+            fired = true
+        end)"""
     )
     server = real(script)
     gateway = before(server, script).start()
@@ -253,7 +260,8 @@ def test_what_kvgate_would_answer_otherwise_or_not_at_all_blocks_the_switch(real
         + ODD
         + """
         function forgotten() end
-        box.schema.space.create('bag'):create_index('primary', {type = 'hash', parts = {1, 'string'}})
+        box.schema.space.create('bag')
+            :create_index('primary', {type = 'hash', parts = {1, 'string'}})
         for key = 1, 100 do box.space.bag:insert{'k' .. key} end"""
     )
     gateway = before(server, ITEMS + ODD).start()

@@ -129,7 +129,8 @@ local function survey_file(path, found)
     local function tell(line, sentence)
         table.insert(found.findings, ('%s:%d: %s'):format(path, line, sentence))
     end
-    examine(tokens, {box = {name = 'box', value = realm.box}}, operators_module, function(name, line)
+    local globals = {box = {name = 'box', value = realm.box}}
+    examine(tokens, globals, operators_module, function(name, line)
         local other = package.searchpath(name, package.path)
         if other and not found.files[other] then
             survey_file(other, found)
@@ -161,7 +162,8 @@ function check.vet(text, is_global)
     for _, name in ipairs{'os', 'debug'} do
         roots[name] = {name = name, value = client.globals[name]}
     end
-    examine(read_tokens(chunk and text or ''), roots, function(name) return client.modules[name] end,
+    local tokens = read_tokens(chunk and text or '')
+    examine(tokens, roots, function(name) return client.modules[name] end,
         function(name) tell(0, ("a client's code has no module '%s'"):format(name)) end, tell)
     local own = chunk and add_globals(chunk, SETS_GLOBAL, {})
     for name in pairs(chunk and add_globals(chunk, READS_GLOBAL, {}) or {}) do

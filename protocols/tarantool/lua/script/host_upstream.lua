@@ -27,7 +27,8 @@ local function note_shared(theirs)
         for key in pairs(shared) do
             local name = key:match('^' .. kind .. ' (.*)')
             name = kind == 'space' and tonumber(name) or name
-            if name and not (ours[name] or (others or {})[name] or kind == 'space' and kernel.definitions[name]) then
+            if name and not (ours[name] or (others or {})[name]
+                or kind == 'space' and kernel.definitions[name]) then
                 now[key] = nil
             end
         end

@@ -76,7 +76,8 @@ local function read_index(row, function_names, functions)
     end
     index.parts = parts
     if index.type:upper() == 'RTREE' then
-        index.dimension, index.distance = options.dimension or 2, (options.distance or 'euclid'):lower()
+        index.dimension = options.dimension or 2
+        index.distance = (options.distance or 'euclid'):lower()
     end
     if (options.func or 0) ~= 0 then
         local name = function_names[options.func]
@@ -143,7 +144,8 @@ local function read_spaces(parts, theirs, names, version, lack)
     end
     for _, row in ipairs(parts.indexes) do
         if spaces[row[1]] then
-            table.insert(spaces[row[1]].indexes, read_index(row, names['function'], theirs.functions or {}))
+            local index = read_index(row, names['function'], theirs.functions or {})
+            table.insert(spaces[row[1]].indexes, index)
         end
     end
     for _, row in ipairs(parts.attachments or {}) do
@@ -187,7 +189,8 @@ local function read_users(parts, theirs, names, lack)
             lack(nil, "the user '%s' has another kind of password than chap-sha1", name)
         end
         users[name] = name ~= 'replication' and name ~= 'super' and {
-            id = row[1], is_role = row[4] == 'role', disabled = row[4] ~= 'role', grants = {}, owns = {},
+            id = row[1], is_role = row[4] == 'role', disabled = row[4] ~= 'role',
+            grants = {}, owns = {},
             verifier = hash and name ~= 'guest' and realm.modules.digest.base64_decode(hash) or '',
         } or nil
     end
@@ -197,15 +200,18 @@ local function read_users(parts, theirs, names, lack)
             or (names[kind] or {})[id]
         local is_known = object and (kind == 'role' and row[5] == 4 and object ~= ''
             or kind == 'user' and object == name
-            or kind ~= 'user' and kind ~= 'role' and (names[kind] or kind == 'universe' or kind == 'lua_call')
+            or kind ~= 'user' and kind ~= 'role'
+                and (names[kind] or kind == 'universe' or kind == 'lua_call')
                 and not object:find('*', 1, true))
         if users[name or false] and is_known then
             add_grant(users[name], name, kind, object, tonumber(row[5] % 0x10000))
         elseif users[name or false] and (object or not names[kind]) then
-            lack(nil, "'%s' has a privilege on the %s '%s' that kvgate cannot grant", name, kind, object)
+            lack(nil, "'%s' has a privilege on the %s '%s' that kvgate cannot grant",
+                name, kind, object)
         end
     end
-    for kind, rows in pairs{space = parts.spaces, ['function'] = parts.functions, sequence = parts.sequences} do
+    local owned = {space = parts.spaces, ['function'] = parts.functions, sequence = parts.sequences}
+    for kind, rows in pairs(owned) do
         for _, row in ipairs(rows) do
             local owner = row[2] ~= 1 and users[names.user[row[2]] or false]
             if owner and names[kind][row[1]] then
@@ -314,7 +320,8 @@ end
 function model.our_spaces()
     local spaces = {}
     for id, definition in pairs(kernel.definitions) do
-        if id == definition.id and id >= core.FIRST_USER_SPACE and core.is_upstreams(definition.name) then
+        if id == definition.id and id >= core.FIRST_USER_SPACE
+            and core.is_upstreams(definition.name) then
             spaces[id] = definition
         end
     end
@@ -333,13 +340,14 @@ function model.shape_of_space(definition)
 end
 
 function model.shape_of_index(index)
-    return {index.id, index.name, index.type:upper(), index.unique, index.parts, index.dimension or 0,
-        index.distance or '', index.func and index.func.name or ''}
+    return {index.id, index.name, index.type:upper(), index.unique, index.parts,
+        index.dimension or 0, index.distance or '', index.func and index.func.name or ''}
 end
 
 function model.shape_of_attachment(definition)
     local sequence = (definition.indexes[1] or {}).sequence
-    return sequence and {sequence.name, sequence.generated, sequence.field, sequence.path or ''} or {}
+    return sequence
+        and {sequence.name, sequence.generated, sequence.field, sequence.path or ''} or {}
 end
 
 function model.shape_of_function(declared)

@@ -47,7 +47,8 @@ local function pull_spaces(theirs)
                     .. 'elsewhere'):format(definition.name))
             end
         elseif ours and ours.name ~= definition.name then
-            error(("its space '%s' has the id of kvgate's '%s'"):format(definition.name, ours.name), 0)
+            error(("its space '%s' has the id of kvgate's '%s'")
+                :format(definition.name, ours.name), 0)
         elseif not (ours and same_space(ours, definition)) then
             store_space(definition, ours)
         end

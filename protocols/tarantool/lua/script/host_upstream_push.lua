@@ -1,5 +1,5 @@
--- After the switch: the steps that give a real server the gateway's schema. wire/tarantool_agent.lua
--- takes them. Only what the gateway has had is ever dropped there.
+-- After the switch: the steps that give a real server the gateway's schema.
+-- wire/tarantool_agent.lua takes them. Only what the gateway has had is ever dropped there.
 local core, kernel = ...
 local model = kernel.host('upstream_model')
 
@@ -30,7 +30,8 @@ end
 local function push_space(add, ours, theirs, users)
     local our_indexes, their_indexes = indexes_by_id(ours), indexes_by_id(theirs)
     local attachment = model.shape_of_attachment(ours)
-    local reattaches = not kernel.same(attachment, theirs and model.shape_of_attachment(theirs) or {})
+    local their_attachment = theirs and model.shape_of_attachment(theirs) or {}
+    local reattaches = not kernel.same(attachment, their_attachment)
     if reattaches and theirs then
         add('attach_sequence', ours.id)
     end
@@ -61,7 +62,8 @@ local function push_sequences(add, theirs, is_theirs)
     local values = core.list_records('value')
     for name, record in pairs(core.list_records('sequence')) do
         local known = theirs.sequences[name]
-        if is_theirs(name) and not (known and kernel.same({unpack(record, 2)}, {unpack(known, 2)})) then
+        local is_same = known and kernel.same({unpack(record, 2)}, {unpack(known, 2)})
+        if is_theirs(name) and not is_same then
             add('put_sequence', name, {start = record[2], min = record[3], max = record[4],
                 step = record[5], cycle = record[6]})
         end
@@ -137,14 +139,16 @@ return function(theirs, was_ours)
     local has_system, users, spaces = core.is_upstreams(), model.our_users(), model.our_spaces()
     local is_theirs = model.is_upstreams_sequence(kernel.definitions, theirs.spaces)
     for id, definition in pairs(theirs.spaces) do
-        if not kernel.definitions[id] and core.is_upstreams(definition.name) and was_ours('space', id) then
+        if not kernel.definitions[id] and core.is_upstreams(definition.name)
+            and was_ours('space', id) then
             add('drop_space', id)
         end
     end
     for name, user in pairs(has_system and users or {}) do
         local known = theirs.users[name]
         if not known or known.verifier ~= user.verifier then
-            add('put_user', name, user.is_role, user.verifier ~= '' and core.to_base64(user.verifier))
+            add('put_user', name, user.is_role,
+                user.verifier ~= '' and core.to_base64(user.verifier))
         end
     end
     if has_system then
