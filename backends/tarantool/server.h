@@ -52,4 +52,4 @@ bool kvg_tnt_write(kvg_store *store, const kvg_subject *subject, const kvg_pair 
                    size_t count, kvg_arena *arena, kvg_error *err);
 bool kvg_tnt_changes(kvg_store *store, void **feed, kvg_change_sink *sink, bool to_the_end,
                      kvg_arena *arena, kvg_error *err);
-void kvg_tnt_end_feed(void *feed);
+void kvg_tnt_end_feed(void *state);

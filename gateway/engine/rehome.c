@@ -71,22 +71,26 @@ static bool rehome(kvg_session *session, const kvg_layout *layout, kvg_known_sto
            kvg_catalog_change(session, &self.base, arena, err);
 }
 
-/* Where the collection has to go, or NULL if it is not the migration's to move. */
-static kvg_known_store *destination(kvg_engine *engine, const kvg_migration *migration, bool back,
-                                    const kvg_layout *layout)
+/* Where a collection belongs that is no part of a copy. */
+static kvg_known_store *outside_home(kvg_engine *engine, const kvg_migration *migration,
+                                     const kvg_layout *layout)
+{
+    return layout->model != NULL ? migration->source : &engine->home;
+}
+
+static bool must_move(kvg_engine *engine, const kvg_migration *migration, bool back,
+                      const kvg_layout *layout)
 {
     const kvg_routing *routing = engine->routing;
     const kvg_route *route =
         kvg_route_governing(routing->routes, routing->route_count, layout->info.name);
     if (route == NULL || routing->stores[route->store] != migration->source)
-        return NULL;
-    kvg_known_store *outside = layout->model != NULL ? migration->source : &engine->home;
+        return false;
     const kvg_migration *owner = kvg_migration_with_copy(engine, migration->source, route->match);
     if (back)
-        return layout->home == migration->target && (owner == NULL || owner == migration) ? outside
-                                                                                          : NULL;
+        return layout->home == migration->target && (owner == NULL || owner == migration);
     const bool belongs = layout->model != NULL || migration->target->remote != NULL;
-    return owner == migration && layout->home == outside && belongs ? migration->target : NULL;
+    return owner == migration && layout->home == outside_home(engine, migration, layout) && belongs;
 }
 
 bool kvg_migration_rehome(kvg_session *session, const kvg_migration *migration, bool back,
@@ -102,13 +106,14 @@ bool kvg_migration_rehome(kvg_session *session, const kvg_migration *migration, 
     for (int looks = 0; looks < LOOKS_A_CALL && count < MOVES_A_CALL &&
                         (layout = kvg_catalog_next(engine, &cursor)) != NULL;
          looks++) {
-        if (destination(engine, migration, back, layout) != NULL)
+        if (must_move(engine, migration, back, layout))
             due[count++] = layout;
     }
     kvg_fiber_mutex_unlock(&engine->catalog_mutex);
     for (size_t i = 0; i < count; i++) {
-        kvg_known_store *home = destination(engine, migration, back, due[i]);
-        if (home != NULL && !rehome(session, due[i], home, arena, err))
+        kvg_known_store *home = back ? outside_home(engine, migration, due[i]) : migration->target;
+        if (must_move(engine, migration, back, due[i]) &&
+            !rehome(session, due[i], home, arena, err))
             return false;
     }
     kvg_buffer_free(after);

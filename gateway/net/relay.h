@@ -2,7 +2,7 @@
  * replica passes a write on to its primary.
  *
  * It stays on one loop, and one fiber uses it at a time. After any failure it is
- * closed. It also closes by itself when the server does, or sends what nobody asked for. */
+ * closed. It also counts as closed once the server hangs up, or sends what nobody asked for. */
 #pragma once
 
 #include <openssl/types.h>

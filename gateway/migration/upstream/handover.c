@@ -256,7 +256,8 @@ bool kvg_departure_try_swap(kvg_drive *drive, kvg_phase phase, kvg_arena *arena,
     const bool goes_back = phase != KVG_PHASE_SWITCHED;
     if (!is_ready(drive, phase) || !hold_long_requests(drive, goes_back))
         return true;
-    const unsigned doublings = KVG_MIN(drive->failed_swaps++, (unsigned)MOST_PAUSE_DOUBLINGS);
+    const unsigned doublings = KVG_MIN(drive->failed_swaps, (unsigned)MOST_PAUSE_DOUBLINGS);
+    drive->failed_swaps++;
     drive->next_swap_at_us = kvg_monotonic_us() + RETRY_US;
     /* What is slow or bound to fail should be so before anyone waits for it. */
     if (!kvg_departure_sync_schema(drive, arena, err))

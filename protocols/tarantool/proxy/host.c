@@ -175,8 +175,9 @@ static bool pull(kvg_upstream_host *base, kvg_upstream_job *job, kvg_error *err)
     return true;
 }
 
-/* Calls `visit` for each of the agent's findings on the spaces that are being migrated. */
-static bool ask_for_findings(kvg_upstream_job *job, uint64_t quiet_us,
+/* Calls `visit` for each of the agent's findings on the spaces that are being migrated, and have
+ * switched or else have not. */
+static bool ask_for_findings(kvg_upstream_job *job, bool switched, uint64_t quiet_us,
                              void (*visit)(kvg_upstream_job *, kvg_bytes kind, kvg_bytes text),
                              kvg_error *err)
 {
@@ -192,7 +193,7 @@ static bool ask_for_findings(kvg_upstream_job *job, uint64_t quiet_us,
         if (!kvg_tnt_full_name(space, job->arena, &space, err))
             return false;
         const bool has_switched = kvg_upstream_following(job->session, space) != NULL;
-        if (kvg_upstream_is_migrating(job->session, space) && has_switched == (job->block == NULL))
+        if (kvg_upstream_is_migrating(job->session, space) && has_switched == switched)
             visit(job, kind, text);
     }
     return true;
@@ -222,7 +223,7 @@ static bool push(kvg_upstream_host *base, kvg_upstream_job *job, kvg_error *err)
     if (kvg_monotonic_us() - host->warned_us < WARN_EVERY_US)
         return true;
     host->warned_us = kvg_monotonic_us();
-    return ask_for_findings(job, WARN_EVERY_US, warn, err);
+    return ask_for_findings(job, true, WARN_EVERY_US, warn, err);
 }
 
 /* ---- The proof ---- */
@@ -247,7 +248,7 @@ static bool inspect(kvg_upstream_host *base, kvg_upstream_job *job, kvg_error *e
 {
     const kvg_tnt_host *host = (kvg_tnt_host *)base;
     kvg_buffer lacks = kvg_buffer_in(job->arena);
-    if (!ask_for_findings(job, job->quiet_us, block, err) ||
+    if (!ask_for_findings(job, false, job->quiet_us, block, err) ||
         !kvg_tnt_lua_ask(host->lua, "list_lacks", kvg_text(job->takes_system ? "with_system" : ""),
                          job->upstream, &lacks, err))
         return false;

@@ -42,7 +42,7 @@ box.once('odd', function()
     box.schema.user.grant('reader', 'execute', 'function', 'triple')
 end)
 """
-SPACES = ['items', 'named', 'numbers', 'nested', 'hashed', 'fleeting', 'own', 'cold', 'counted']
+SPACES = ["items", "named", "numbers", "nested", "hashed", "fleeting", "own", "cold", "counted"]
 CHANGE = """
 local space, n = box.space, ...
 space.named:delete('ANN' .. (n - 1))

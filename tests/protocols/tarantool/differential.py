@@ -5,9 +5,7 @@ python -m tests.protocols.tarantool.differential [--operations N] [--seed N] [--
 
 import argparse
 import contextlib
-import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -18,30 +16,12 @@ import msgpack
 from tests.protocols.tarantool.generator import Round
 from tests.protocols.tarantool.oracle.replay import DATA, ERROR_FLAG, ERROR_MESSAGE
 from tests.protocols.tarantool.support import tarantool_gateway
-from tests.support.gateway import free_port, until
+from tests.support.tarantool_server import TarantoolServer
 
 ROUND_OPERATIONS, BATCH = 500, 100
 DUPLICATE, KEY_CHANGED, BAD_RECTANGLE = 3, 94, 101
 # A write with both of a pair of faults may be refused for either.
 INTERCHANGEABLE = [{DUPLICATE, KEY_CHANGED}, {DUPLICATE, BAD_RECTANGLE}]
-
-
-@contextlib.contextmanager
-def real_tarantool(folder):
-    """Yields its port."""
-    port, ready = free_port(), folder / "ready"
-    script = f"""box.cfg{{listen = '127.0.0.1:{port}', feedback_enabled = false, wal_mode = 'none'}}
-        box.schema.user.grant('guest', 'super') io.open('{ready.name}', 'w'):close()"""
-    folder.mkdir()
-    (folder / "init.lua").write_text(script)
-    with (folder / "log").open("wb") as log:
-        process = subprocess.Popen([shutil.which("tarantool"), "init.lua"], cwd=folder, stderr=log)
-    try:
-        until(ready.exists)
-        yield port
-    finally:
-        process.kill()
-        process.wait()
 
 
 class Server:
@@ -96,9 +76,12 @@ def compare(folder, operations, seed=0, store="memory"):
     """Returns the differences, at most one for each round, and a count of the real outcomes."""
     gateway = tarantool_gateway(folder / "kvgate", store=store, users={})
     differences, outcomes = [], Counter()
-    with real_tarantool(folder / "real") as port, contextlib.ExitStack() as stack:
+    real = TarantoolServer(
+        folder / "real", "box.schema.user.grant('guest', 'super')", "wal_mode = 'none'"
+    )
+    with real, contextlib.ExitStack() as stack:
         stack.callback(gateway.start().stop)
-        servers = [Server(gateway.ports["tarantool"]), Server(port)]
+        servers = [Server(gateway.ports["tarantool"]), Server(real.port)]
         for number in range(seed, seed + operations // ROUND_OPERATIONS):
             round_ = Round(number)
             found = first_difference(servers, [round_.setup()], outcomes)
