@@ -33,7 +33,8 @@ bool kvg_session_open(kvg_engine *engine, const kvg_model *model, kvg_origin ori
             fresh.model = &engine->models[i];
     }
     if (fresh.model == NULL)
-        return kvg_fail(err, KVG_INVALID, "the engine was not given the model %s", model->name);
+        return kvg_fail(err, KVG_INVALID, "the engine was not given the model %s",
+                        model != NULL ? model->name : "of any protocol");
     if (origin != KVG_ORIGIN_TRUSTED)
         fresh.user_size = (size_t)(kvg_bytes_copy(fresh.user, KVG_ANONYMOUS) - fresh.user);
     return make(&fresh, hold, out, err);
