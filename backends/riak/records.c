@@ -21,6 +21,7 @@ typedef struct {
     kvg_arena *arena;
     kvg_pair *pairs;          /* To read, */
     const kvg_pair *to_write; /* or to write. */
+    bool is_in_doubt;         /* A write has got no answer. */
 } batch;
 
 /* The key is named only if the fault may be its own, so an outage is logged once. */
@@ -228,19 +229,24 @@ static bool write_pair(const batch *self, const kvg_pair *pair, kvg_error *err)
 
 static bool write_one(void *context, size_t position, kvg_error *err)
 {
-    const batch *self = context;
+    batch *self = context;
     const kvg_pair *pair = &self->to_write[position];
-    return write_pair(self, pair, err) || fail_at(self, pair->key, err);
+    if (write_pair(self, pair, err))
+        return true;
+    self->is_in_doubt |= err->code == KVG_OUTCOME_UNKNOWN;
+    return fail_at(self, pair->key, err);
 }
 
 bool kvg_riak_upstream_write(kvg_store *store, const kvg_subject *subject, const kvg_pair *pairs,
                              size_t count, kvg_arena *arena, kvg_error *err)
 {
-    if (kvg_fiber_each(count, REQUESTS_AT_ONCE, write_one,
-                       &(batch){store, subject, arena, .to_write = pairs}, err))
+    batch self = {store, subject, arena, .to_write = pairs};
+    if (kvg_fiber_each(count, REQUESTS_AT_ONCE, write_one, &self, err))
         return true;
     /* One that got no answer may yet land after its retry, which a recheck then finds. */
-    if (err->code == KVG_OUTCOME_UNKNOWN)
+    if (self.is_in_doubt) {
         kvg_upstream_forget_links((kvg_upstream *)store);
+        err->code = KVG_OUTCOME_UNKNOWN;
+    }
     return false;
 }

@@ -69,7 +69,8 @@ bool kvg_riak_upstream_review(kvg_store *store, kvg_review *review, kvg_arena *a
             return false;
     }
     review->flag(review,
-                 "Riak does not tell its bucket types, and the YAML has: %.*s. Name each other "
+                 "Riak tells neither its buckets' sizes, so the estimates above are void, nor its "
+                 "bucket types. The YAML has: %.*s. Name each other "
                  "that `riak admin bucket-type list` shows under riak.bucket_types, or its buckets "
                  "may stay behind.",
                  KVG_PRINT(kvg_buffer_bytes(&named)));

@@ -14,7 +14,7 @@
  * The record of its progress is [mismatches, the pass's collection id, stage, layout version,
  * records and bytes so far, next key]. Once it is done, the last numbers are its totals, with the
  * count of collections as the id. One from an upstream goes on with a kind and a text for each
- * blocker that stays. */
+ * blocker that stays, and ends with the keys that are in doubt, as one `bin`. */
 #pragma once
 
 #include "gateway/migration/pace.h"

@@ -29,7 +29,8 @@ void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive)
         kept = drive->migration->proof->found;
         pthread_mutex_unlock(&drive->engine->commit_lock);
     }
-    size_t members = NUMBERS + 1;
+    const kvg_bytes doubted = kvg_buffer_bytes(&drive->departure.doubted);
+    size_t members = NUMBERS + 1 + (doubted.size > 0);
     for (size_t kind = 0; kind < KVG_BLOCKER_KINDS; kind++)
         members += 2 * kept.counts[kind];
     kvg_mp_put_array(&value, members);
@@ -42,6 +43,8 @@ void kvg_batch_add_progress(kvg_catalog_batch *batch, const kvg_drive *drive)
             kvg_mp_put_str(&value, kvg_text(kept.texts[kind][i]));
         }
     }
+    if (doubted.size > 0)
+        kvg_mp_put_bin(&value, doubted);
     kvg_batch_add_by_number(batch, KVG_CATALOG_PROGRESS, drive->migration->id, &value);
 }
 
@@ -66,6 +69,8 @@ static void load_blockers(kvg_drive *drive, kvg_bytes in)
     }
     drive->departure.sure_differences = proof->found.counts[KVG_BLOCKER_DIFFERENCE];
     pthread_mutex_unlock(&drive->engine->commit_lock);
+    if (kvg_mp_read_bin(&in, &saved))
+        kvg_buffer_put(&drive->departure.doubted, saved);
 }
 
 static bool load(void *context, kvg_bytes key, const kvg_record *record, kvg_error *err)

@@ -1,11 +1,13 @@
 /* Bringing keys in step between the copy and the server. See departure.h. */
 #include "gateway/base/log.h"
+#include "gateway/base/msgpack.h"
 #include "gateway/migration/drive.h"
 
 enum {
     BATCHES_A_STEP = 4,
     CLOCKS_DIFFER_US = 3 * 1000 * 1000,
     REQUEST_PATIENCE_US = 10 * 1000 * 1000,
+    MOST_DOUBTED_BYTES = 1024 * 1024,
     LOGGED_MISMATCHES = 100,
 };
 
@@ -137,6 +139,25 @@ static bool judge(kvg_drive *drive, const kvg_cargo *cargo, const kvg_pair *pair
     return true;
 }
 
+static bool write_theirs(kvg_drive *drive, const kvg_cargo *cargo, const kvg_pair *pairs,
+                         size_t count, kvg_arena *arena, kvg_error *err)
+{
+    kvg_departure *self = &drive->departure;
+    if (self->calls->write(drive->migration->source->store, &cargo->subject, pairs, count, arena,
+                           err))
+        return true;
+    if (self->calls->changes != NULL || err->code != KVG_OUTCOME_UNKNOWN || self->doubted.size > 0)
+        return false;
+    for (size_t i = 0; i < count && self->doubted.size < MOST_DOUBTED_BYTES; i++) {
+        kvg_mp_put_uint(&self->doubted, kvg_twin_collection_id(cargo->twin));
+        kvg_mp_put_bin(&self->doubted, pairs[i].key);
+    }
+    kvg_error why;
+    if (!kvg_progress_save(drive, arena, &why))
+        kvg_log(KVG_LOG_WARNING, "cannot save the keys that are in doubt: %s", why.message);
+    return false;
+}
+
 bool kvg_cargo_carry(kvg_drive *drive, const kvg_cargo *cargo, kvg_pair *pairs, size_t count,
                      bool judges, kvg_arena *arena, kvg_error *err)
 {
@@ -146,8 +167,7 @@ bool kvg_cargo_carry(kvg_drive *drive, const kvg_cargo *cargo, kvg_pair *pairs, 
     if ((count = kvg_pairs_sift(drive, pairs, count)) == 0)
         return true;
     if (drive->migration->phase >= KVG_PHASE_SWITCHED)
-        return drive->departure.calls->write(drive->migration->source->store, &cargo->subject,
-                                             pairs, count, arena, err);
+        return write_theirs(drive, cargo, pairs, count, arena, err);
     return (!judges || judge(drive, cargo, pairs, count, arena, err)) &&
            kvg_cargo_write_ours(drive, cargo, pairs, count, arena, err);
 }
@@ -230,8 +250,32 @@ static bool follow_run(kvg_drive *drive, const kvg_twin_key *keys, size_t count,
     return ok;
 }
 
+/* Nothing else flows back until these have, so they are never more than one batch. */
+static bool settle_doubts(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
+{
+    kvg_buffer *doubted = &drive->departure.doubted;
+    if (doubted->size == 0)
+        return true;
+    uint64_t id;
+    kvg_twin_key written;
+    for (kvg_bytes rest = kvg_buffer_bytes(doubted);
+         kvg_mp_read_uint(&rest, &id) && kvg_mp_read_bin(&rest, &written.key);) {
+        pthread_mutex_lock(&drive->engine->commit_lock);
+        kvg_tree_cursor cursor = kvg_twins_from(drive->migration, id);
+        written.twin = kvg_twin_next(&cursor);
+        pthread_mutex_unlock(&drive->engine->commit_lock);
+        if (written.twin != NULL && kvg_twin_collection_id(written.twin) == id &&
+            !follow_run(drive, &written, 1, arena, err))
+            return false;
+    }
+    kvg_buffer_free(doubted);
+    return kvg_progress_save(drive, arena, err);
+}
+
 bool kvg_departure_follow(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 {
+    if (!settle_doubts(drive, arena, err))
+        return false;
     for (int batch = 0; batch < BATCHES_A_STEP && drive->backlog.keys.count > 0; batch++) {
         kvg_twin_key keys[KVG_PAIRS_AT_ONCE];
         const size_t peeked = kvg_backlog_peek(&drive->backlog, keys, KVG_PAIRS_AT_ONCE);

@@ -37,6 +37,10 @@ typedef struct {
     bool has_census;
     uint64_t pushed_version, pushed_us;
 
+    /* Collection ids and keys whose flow back got no answer. Such a write may be on one replica
+     * alone, where a listing can miss it, so these are saved until they have been carried. */
+    kvg_buffer doubted;
+
     kvg_round round;
     uint64_t patrol_began_us, patrol_ended_us; /* Of the last that was clean. */
     uint64_t watched_since_us, switch_wanted_since_us;

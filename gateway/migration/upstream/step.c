@@ -3,7 +3,11 @@
 #include "gateway/migration/drive.h"
 #include "gateway/routing/pattern.h"
 
-enum { PUSH_EVERY_US = 1000 * 1000, INSPECT_EVERY_US = 500 * 1000, HOST_PATIENCE_US = 5 * 1000 * 1000 };
+enum {
+    PUSH_EVERY_US = 1000 * 1000,
+    INSPECT_EVERY_US = 500 * 1000,
+    HOST_PATIENCE_US = 5 * 1000 * 1000
+};
 
 void kvg_departure_begin(kvg_drive *drive)
 {
@@ -28,6 +32,7 @@ void kvg_departure_end(kvg_drive *drive)
     kvg_departure_open_desk(drive);
     stop_following(self);
     kvg_buffer_free(&self->homed_until);
+    kvg_buffer_free(&self->doubted);
     kvg_buffer_free(&self->round.from);
 }
 
@@ -264,7 +269,8 @@ bool kvg_departure_step(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
 
     kvg_fiber_mutex_lock(&self->desk->mutex);
     const bool ok = work(drive, arena, err),
-               in_order = ok && self->desk->host != NULL && self->has_census && self->homed_for == drive->engine->routing->generation;
+               in_order = ok && self->desk->host != NULL && self->has_census &&
+                          self->homed_for == drive->engine->routing->generation;
     if (!ok)
         self->watched_since_us = 0;
     kvg_error later;

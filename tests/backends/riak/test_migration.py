@@ -6,11 +6,12 @@ import pytest
 
 from tests.backends.riak.support import QUIET, error_frame
 from tests.gateway.app.commands import kvgate
+from tests.gateway.app.commands import request as ask_admin
 from tests.gateway.migration.support import ask, await_status, route, status
 from tests.protocols.riak.client import RefusedError
 from tests.support.gateway import until
 
-LIST_KEYS, INDEX, DT_UPDATE = 17, 25, 82
+PUT, LIST_KEYS, INDEX, DT_UPDATE = 11, 17, 25, 82
 SIBLINGS = {"type": "siblings"}
 HOOK = {"precommit": [{"modfun": {"module": "m", "function": "f"}}], "has_precommit": True}
 RICH = {
@@ -410,3 +411,33 @@ def test_bucket_types_that_the_file_lacks_or_has_wrong(make_site, mock_riak):
     assert web.get("/types/tags/buckets/used/datatypes/k").json()["value"] == ["a"]
     site.drive_to("switched", override=["unserved"])
     assert web.get("/types/tags/buckets/idle/datatypes/k").json()["value"] == ["a"]
+
+
+def test_a_key_that_reached_one_replica_and_was_deleted_does_not_come_back(
+    make_site, riak, meddler
+):
+    """Its flow back gets no answer, no listing shows it, and the gateway crashes."""
+    site = make_site(riak, meddler.port)
+    site.gateway.start()
+    pb, where = site.pb(), {"bucket": site.name, "key": "ghost"}
+    pb.put(site.name, "k")
+    site.drive_to("switched")
+
+    def go_down(request, frame):
+        if b"ghost" not in request or request[4] != PUT:
+            return frame
+        meddler.alter = lambda request, frame: None
+        return None
+
+    meddler.alter = go_down
+    pb.put(site.name, "ghost")
+    await_status(site.gateway, lambda now: now["error"])
+    pb.ask("Del", **where)
+    admin = site.gateway.ports["admin"]
+    until(
+        lambda: b'"records":1,' in ask_admin(admin, "GET", "/api/collections")[1].replace(b" ", b"")
+    )
+    site.gateway.crash_and_restart()
+    meddler.alter = lambda request, frame: frame.replace(b"ghost", b"other")
+    site.drive_to("verified")
+    assert site.direct().values(site.name, "ghost") == []
