@@ -93,11 +93,11 @@ bool kvg_time_read(const char *text, uint64_t *out_us, kvg_error *err)
     const time_t seconds =
         is_seconds ? strtoll(number, NULL, 10) : read_calendar(text, &fraction_us);
     if (seconds < 0)
-        return kvg_fail(
-            err, KVG_INVALID,
-            "'%s' is not a time: write 2027-01-02T15:04:05.25Z, with +01:00 for another "
-            "zone or nothing for this machine's, or seconds since 1970",
-            text);
+        return kvg_fail(err, KVG_INVALID,
+                        "'%s' is not a time from 1970 on: write 2027-01-02T15:04:05.25Z, with "
+                        "+01:00 for another zone or nothing for this machine's, or seconds since "
+                        "1970",
+                        text);
     *out_us = (uint64_t)seconds * KVG_SECOND_US + fraction_us;
     return true;
 }

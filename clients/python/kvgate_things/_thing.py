@@ -143,6 +143,12 @@ class Thing:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.properties]
 
+    def __deepcopy__(self, _memo: object = None) -> Self:
+        """Any copy has properties of its own, and the same site."""
+        return type(self)(self._site, copy.deepcopy(self._sent))
+
+    __copy__ = __deepcopy__
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Thing) and self._sent == other._sent
 

@@ -1,6 +1,7 @@
 """The Python package, and its cache."""
 
 import contextlib
+import copy
 import json
 import os
 import random
@@ -93,6 +94,16 @@ def test_properties_are_attributes(sites):
         site.get(link.name)
     with pytest.raises(Error, match="255 bytes"):
         site.new("k" * 256).save()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_is_changed_and_saved_on_its_own(sites, duplicate):
+    original = sites[0].new("link", title="A film").save()
+    edited = duplicate(original)
+    edited.title = "Another"
+    assert (edited.save().title, original.title) == ("Another", "A film")
+    with pytest.raises(Conflict):
+        original.save()
 
 
 def test_a_concurrent_edit_is_refused_and_none_is_lost(sites):

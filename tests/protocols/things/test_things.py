@@ -152,6 +152,7 @@ def deep(levels):
         ("GET", "things/a/b", None, 404, "%2F"),
         ("POST", "query", {"limit": 0}, 400, "limit takes"),
         ("POST", "query", {"after": "xyz"}, 400, "`after` takes"),
+        ("POST", "query", {"since": "1960-01-01"}, 400, "from 1970 on"),
         ("POST", "query", {"kind": 1}, 400, "kind takes a string"),
         ("POST", "query", {"where": {"n": {">": 1}}}, 400, 'where "n": ">" is not known'),
         ("POST", "query", {"where": {"n": {"gt": None}}}, 400, "a number or a string"),
