@@ -109,6 +109,21 @@ static bool judge_done(const kvg_migration *migration, const kvg_plan *plan, con
                   migration->match, source, migration->match, target, source);
 }
 
+/* An upstream's collection seems to live in the target, which has only a copy that lags. */
+static bool judge_lead(const kvg_migration *migration, const kvg_plan *plan,
+                       const kvg_layout *layout, const kvg_route *route, kvg_error *err)
+{
+    const char *source = migration->source->identity.name,
+               *target = migration->target->identity.name;
+    return migration->proof == NULL || migration->phase >= KVG_PHASE_SWITCHED ||
+           keeps_source(migration, plan, route) ||
+           refuse(route, err,
+                  "%.*s is still on the server '%s', and any other route would hide its data. To "
+                  "move it, write this, and wait for `done`:\n"
+                  "  - { match: \"%s\", store: %s, migrate: { to: %s, until: done } }",
+                  KVG_PRINT(layout->info.name), source, migration->match, source, target);
+}
+
 static bool judge_collection(const kvg_engine *engine, const kvg_plan *plan,
                              const kvg_layout *layout, kvg_error *err)
 {
@@ -122,6 +137,8 @@ static bool judge_collection(const kvg_engine *engine, const kvg_plan *plan,
                       "%.*s is being migrated by the route \"%s\", so no other may take it until "
                       "that is done or called off",
                       KVG_PRINT(layout->info.name), own->match);
+    if (twin != NULL && !judge_lead(twin->migration, plan, layout, route, err))
+        return false;
     if (route == NULL || !route->migrate.wanted)
         return true;
     const kvg_planned_store *target = &plan->stores[route->migrate.to];
