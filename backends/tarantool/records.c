@@ -115,6 +115,9 @@ static bool take_tuple(kvg_tnt_server *server, const kvg_subject *subject,
     /* Its collation may take for one key what ours takes for two. */
     if (kvg_bytes_equal(key, pair->key))
         pair->theirs = record_of(tuple);
+    /* It has no place for the expiry time that a route's `ttl` gives. */
+    if (!subject->upstream_leads && pair->theirs.version != 0)
+        pair->theirs.expires_at_us = pair->ours.expires_at_us;
     return true;
 }
 

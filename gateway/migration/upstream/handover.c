@@ -192,9 +192,8 @@ static bool go_back(kvg_drive *drive, kvg_arena *arena, kvg_error *err)
              save_phase(drive, KVG_PHASE_VERIFIED, arena, err);
     }
     if (drive->migration->phase == KVG_PHASE_VERIFIED) {
-        /* What flowed back has the server's own generations and clocks now. */
-        if (drive->departure.calls->changes == NULL)
-            kvg_drive_start_recheck(drive);
+        /* What flowed back has the server's own generations, clocks and expiry times now. */
+        kvg_drive_start_recheck(drive);
         return true;
     }
     kvg_migration_resume(drive->engine, drive->migration);

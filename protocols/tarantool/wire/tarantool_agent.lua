@@ -342,18 +342,43 @@ local function object_id(kind, name)
         or registry and name ~= '' and box.space[registry].index.name:get(name)[1] or name
 end
 
+-- The old tuples may not fit the new format, nor the new tuples the old. The space then has none
+-- until they have flowed back.
 function steps.put_space(id, name, engine, field_count, flags, format, owner)
-    local old = box.space._space:get(id)
-    box.space._space:replace{id, old and old[2] or user_id(owner), name, engine, field_count,
-        setmetatable(flags, {__serialize = 'map'}), format}
+    local spaces = box.space._space
+    local old = spaces:get(id)
+    local stored, fault = pcall(spaces.replace, spaces, {id, old and old[2] or user_id(owner), name,
+        engine, field_count, setmetatable(flags, {__serialize = 'map'}), format})
+    if not stored then
+        if old and (old[5] ~= 0 or #old[7] > 0) then
+            spaces:update(id, {{'=', 5, 0}, {'=', 7, {}}})
+        end
+        error(fault, 0)
+    end
     if ((box.space._schema:get('max_id') or {})[2] or id) < id then
         box.space._schema:replace{'max_id', id}
     end
 end
 
+local function is_for_its_tuples(space, fault)
+    local code, codes = type(fault) == 'cdata' and fault.code, box.error
+    return code == codes.FIELD_TYPE or code == codes.FIELD_MISSING or code == codes.TUPLE_FOUND
+        or code == codes.UNSUPPORTED and space.engine == 'vinyl' and tostring(fault):find('non%-empty')
+end
+
+-- Nothing can flow back under another primary key than the gateway's. So if the old tuples do not
+-- fit that they go, which the log tells, and the space is copied again.
 function steps.put_index(space, id, name, kind, options, parts, func)
     options.func = func and object_id('function', func) or nil
-    box.space._index:replace{space, id, name, kind, options, parts}
+    local indexes, row = box.space._index, {space, id, name, kind, options, parts}
+    local stored, fault = pcall(indexes.replace, indexes, row)
+    if not stored then
+        if id ~= 0 or not is_for_its_tuples(box.space[space], fault) then
+            error(fault, 0)
+        end
+        box.space[space]:truncate()
+        indexes:replace(row)
+    end
     if func then
         box.space._func_index:replace{space, id, options.func}
     end
@@ -403,6 +428,7 @@ function steps.drop(kind, name)
     box.schema[kind].drop(name, {if_exists = true})
 end
 
+function steps.yield_name(id) box.space[id]:rename('kvgate_renames_' .. id) end
 function steps.drop_space(id) box.space[id]:drop() end
 function steps.drop_index(space, id) box.space[space].index[id]:drop() end
 function steps.put_marker(tuple) box.space._schema:replace(tuple) end

@@ -309,6 +309,12 @@ function model.our_users()
     return users
 end
 
+-- A user of the configuration hides the server's of that name, and neither follows the other.
+function model.is_configured(name)
+    local namesake = core.find_user(name == 'guest' and 'anonymous' or name)
+    return namesake and not namesake.notes
+end
+
 function model.our_markers()
     local markers = {}
     for _, tuple in realm.space_methods.pairs(realm.space_object(SCHEMA_SPACE)) do

@@ -89,7 +89,6 @@ local function notes_of(user)
     return notes
 end
 
--- The configuration's users keep their names.
 local function pull_users(theirs)
     local ours = model.our_users()
     for name in pairs(ours) do
@@ -98,8 +97,7 @@ local function pull_users(theirs)
         end
     end
     for name, user in pairs(theirs) do
-        local namesake = core.find_user(name == 'guest' and 'anonymous' or name)
-        if not (namesake and not namesake.notes or kernel.same(ours[name] or {}, user)) then
+        if not (model.is_configured(name) or kernel.same(ours[name] or {}, user)) then
             local notes = notes_of(user)
             notes.roles = name == 'admin' and {'super'} or notes.roles
             kernel.save_user{name = name, is_role = user.is_role, disabled = user.disabled,

@@ -28,6 +28,10 @@ local function creator_of(users, grant)
 end
 
 local function push_space(add, ours, theirs, users)
+    if theirs and theirs.engine ~= ours.engine then
+        add('drop_space', ours.id)
+        theirs = nil
+    end
     local our_indexes, their_indexes = indexes_by_id(ours), indexes_by_id(theirs)
     local attachment = model.shape_of_attachment(ours)
     local their_attachment = theirs and model.shape_of_attachment(theirs) or {}
@@ -35,9 +39,11 @@ local function push_space(add, ours, theirs, users)
     if reattaches and theirs then
         add('attach_sequence', ours.id)
     end
+    -- One that has changed could stand in the way of the format, the tuples or another's name.
     for at = theirs and #theirs.indexes or 0, 1, -1 do
         local index = theirs.indexes[at]
-        if not our_indexes[index.id] then
+        local wanted = our_indexes[index.id]
+        if not wanted or index.id ~= 0 and differs(model.shape_of_index, wanted, index) then
             add('drop_index', ours.id, index.id)
         end
     end
@@ -124,7 +130,7 @@ end
 
 local function push_drops(add, kind, ours, theirs, was_ours)
     for name, object in pairs(theirs) do
-        if not ours[name] and was_ours(kind, name) then
+        if not ours[name] and was_ours(kind, name) and not (kind == 'user' and model.is_configured(name)) then
             add('drop', kind == 'user' and object.is_role and 'role' or kind, name)
         end
     end
@@ -142,6 +148,8 @@ return function(theirs, was_ours)
         if not kernel.definitions[id] and core.is_upstreams(definition.name)
             and was_ours('space', id) then
             add('drop_space', id)
+        elseif spaces[id] and spaces[id].name ~= definition.name and kernel.definitions[definition.name] then
+            add('yield_name', id)
         end
     end
     for name, user in pairs(has_system and users or {}) do
