@@ -51,6 +51,9 @@ static bool check_arguments(const kvg_as_info_call *call, kvg_error *err)
 {
     static const char *const KEYS[][4] = {
         {"namespace", "ns", "id", "trid"}, {"set"}, {"indexname"}, {"context"}};
+    for (size_t i = 0; i < call->line.size; i++)
+        if (call->line.data[i] < ' ')
+            return kvg_fail(err, KVG_INVALID, "the command has a control character");
     for (size_t group = 0; group < KVG_COUNT(KEYS); group++) {
         size_t count = 0;
         for (kvg_bytes rest = call->arguments; rest.size > 0;) {

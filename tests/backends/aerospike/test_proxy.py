@@ -114,8 +114,9 @@ def test_rights_are_the_gateway_s(front, upstream):
         "udf-remove:filename=any.lua",
     ):
         assert info(front, command).startswith("ERROR:81:"), command
-    # A server might heed the first of two, where the gateway has judged the other.
-    assert info(front, "truncate:namespace=test;set=s;set=secret").startswith("ERROR:4:")
+    # A server might heed another of two than the gateway has judged, or stop at a NUL.
+    for arguments in ("set=s;set=secret", "x=\0;set=s"):
+        assert info(front, f"truncate:namespace=test;{arguments}").startswith("ERROR:4:")
     two_sets = [*key_fields("secret", 1), field(1, b"s")]
     assert exchange(front, message(WRITE, two_sets, ONE)) == ["rc=4"]
     assert [row[3] for row in records(upstream, "secret").values()] == [{"n": 7}]
