@@ -13,8 +13,12 @@ def mock_riak(make_gateway):
 
 
 @pytest.fixture
-def riak(mock_riak):
-    return RealRiak() if "KVGATE_RIAK" in os.environ else mock_riak.start()
+def riak(mock_riak, monkeypatch):
+    if "KVGATE_RIAK" not in os.environ:
+        return mock_riak.start()
+    # A round of verification reads each key from three replicas.
+    monkeypatch.setattr("tests.gateway.migration.support.START_TIMEOUT_S", 300)
+    return RealRiak()
 
 
 @pytest.fixture

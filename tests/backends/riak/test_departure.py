@@ -3,12 +3,16 @@
 import http.client
 import itertools
 import json
+import os
 import threading
 import time
 
 from tests.backends.riak.support import QUIET
 from tests.gateway.migration.support import ask, await_status
 from tests.protocols.riak.client import Client, PbClient, RefusedError
+
+# Each round of verification has to read all that the clerks have written so far.
+REST_S = 0.25 if "KVGATE_RIAK" in os.environ else 0.02
 
 
 class FailedError(Exception):
@@ -105,7 +109,7 @@ class Clerk(threading.Thread):
     def run(self):
         try:
             for serial in itertools.count():
-                if self.stopping.wait(0.02):
+                if self.stopping.wait(REST_S):
                     break
                 self.take(f"{self.number}-{serial}")
         except BaseException as crash:
