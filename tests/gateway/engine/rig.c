@@ -11,7 +11,7 @@ engine_rig rig;
 
 static bool compile(kvg_bytes definition, kvg_schema **out, kvg_error *err)
 {
-    *out = malloc(sizeof **out);
+    *out = calloc(1, sizeof **out);
     require(*out != NULL);
     (*out)->has_unique_terms = memchr(definition.data, 'c', definition.size) != NULL;
     return true;
