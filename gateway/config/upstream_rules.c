@@ -57,10 +57,13 @@ static bool check_route(const kvg_config *config, const kvg_setting *root, const
                refuse_keys(migrate, OF_DEPARTURES,
                            "is only for leaving a Tarantool, Riak or Aerospike server", err);
     const kvg_setting *replication = kvg_setting_find(root, "replication");
-    if (replication != NULL && replication->count > 0)
+    bool needs_replicas = replication != NULL && kvg_setting_find(replication, "primary") != NULL;
+    for (size_t i = 0; i < config->plan.route_count; i++)
+        needs_replicas |= config->plan.routes[i].copies > 1;
+    if (needs_replicas)
         return kvg_setting_fail(route->written, err,
-                                "one gateway stands in front of %s; add `replication` once the "
-                                "migration from it is done",
+                                "one gateway stands in front of %s; add `replication.primary` and "
+                                "`copies` once the migration from it is done",
                                 stores[route->store].name);
     return check_protocols(config, route, err) &&
            (route->migrate.wanted ||

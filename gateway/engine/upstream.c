@@ -5,6 +5,11 @@
 
 /* ---- Sides ---- */
 
+bool kvg_upstream_is_in_use(const kvg_engine *engine)
+{
+    return engine->upstream_models != 0;
+}
+
 bool kvg_upstream_is_routed(const kvg_session *session)
 {
     return session->engine->upstream_models >> (session->model - session->engine->models) & 1;

@@ -18,6 +18,9 @@
 #include "gateway/engine/catalog.h"
 #include "gateway/ir/upstream.h"
 
+/* Whether any route names an upstream. Any thread may ask. */
+bool kvg_upstream_is_in_use(const kvg_engine *engine);
+
 /* ---- Requests. The session has entered, unless a call says otherwise. ---- */
 
 /* Whether any route of the session's protocol names an upstream. If not, skip all else here. */

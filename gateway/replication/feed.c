@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #include "gateway/base/msgpack.h"
+#include "gateway/engine/upstream.h"
 #include "gateway/replication/replication_internal.h"
 
 enum { GATHER_US = 2 * 1000, NEWS_US = 20 * 1000, TIMEOUTS_TO_GIVE_UP = 10 };
@@ -176,12 +177,20 @@ static uint64_t set_bell(kvg_feed *feed, uint64_t awaited, uint64_t written)
     return is_syncing || is_idle ? NEWS_US : GATHER_US - KVG_MIN(gathered_us, (uint64_t)GATHER_US);
 }
 
+/* A replica could not tell which side answers, and would serve a copy that is not yet whole. */
+static bool check_no_upstream(const kvg_replication *self, kvg_error *err)
+{
+    return !kvg_upstream_is_in_use(self->env.engine) ||
+           kvg_fail(err, KVG_UNSUPPORTED,
+                    "a gateway takes no replicas while a route of its names an upstream");
+}
+
 static bool stream_journal(kvg_feed *feed, kvg_error *err)
 {
     feed->heard_at_us = kvg_monotonic_us();
     for (const kvg_gate *gate = feed->self->env.data.gate;;) {
         const uint64_t awaited = gate->awaited_copy, written = gate->written;
-        if (!send_due(feed, awaited, err) ||
+        if (!check_no_upstream(feed->self, err) || !send_due(feed, awaited, err) ||
             !listen_for(feed, set_bell(feed, awaited, written), err))
             return false;
         if (kvg_monotonic_us() - feed->heard_at_us > feed->stream->timeout_us)
@@ -221,7 +230,8 @@ static bool run(kvg_feed *feed, bool wants_copy, kvg_error *err)
     const kvg_meeting *meeting = feed->meeting;
     kvg_replication *self = feed->self;
     const uint64_t position = meeting->pedigree.position;
-    if (!check_fit(self, meeting, err) || !kvg_bell_open(&feed->bell, self->env.data.gate, err))
+    if (!check_fit(self, meeting, err) || !check_no_upstream(self, err) ||
+        !kvg_bell_open(&feed->bell, self->env.data.gate, err))
         return false;
     wants_copy |= position == 0 || kvg_pedigree_fork(&meeting->own, &meeting->pedigree) != position;
     if (!wants_copy && !kvg_cursor_open(self->env.data.journal, position, &feed->cursor, err) &&

@@ -232,7 +232,8 @@ def test_the_servers_spaces_cannot_be_hidden_or_reached_round_it(real, before):
         ({"route": {"store": "new", "migrate": {"to": "old"}}}, "but not to one"),
         ({"route": {"migrate": {"to": "new", "override": ["writes"]}}}, "cannot be overridden"),
         ({"stores": {"old": {"type": "tarantool"}}}, "needs its server's `address"),
-        ({"replication": {"listen": "127.0.0.1:1"}}, "one gateway stands in front"),
+        ({"replication": {"primary": "127.0.0.1:1"}}, "one gateway stands in front"),
+        ({"replication": {"listen": "127.0.0.1:1"}, "route": {"copies": 2}}, "one gateway stands"),
     ],
 )
 def test_what_it_cannot_do_is_refused_at_load(before, change, words):
