@@ -140,8 +140,10 @@ static void spend(const sweep *self, uint64_t took_us)
     if (!self->more)
         pace->usual_read_us = 0;
     kvg_pace_spend(pace, &self->drive->wish, self->seen,
-                   is_typical ? took_us * KVG_MIN(self->limits.max_rows, (size_t)KVG_PAIRS_AT_ONCE) / self->seen.records
-                              : (uint64_t)pace->usual_read_us,
+                   is_typical
+                       ? took_us * KVG_MIN(self->limits.max_rows, (size_t)KVG_PAIRS_AT_ONCE) /
+                             self->seen.records
+                       : (uint64_t)pace->usual_read_us,
                    kvg_monotonic_us());
 }
 

@@ -94,7 +94,8 @@ void kvg_tnt_put_as_decoded(kvg_buffer *out, const kvg_tnt_request *request, kvg
     kvg_mp_skip(&packet, 1);
     kvg_mp_read_map(&packet, &members);
     uint64_t key;
-    for (kvg_bytes value; members-- > 0 && kvg_mp_read_uint(&packet, &key) && kvg_mp_read_raw(&packet, &value);) {
+    for (kvg_bytes value;
+         members-- > 0 && kvg_mp_read_uint(&packet, &key) && kvg_mp_read_raw(&packet, &value);) {
         if (key == KVG_TNT_KEY_SPACE || key == SPACE_NAME || key == FUNCTION || key == EVENT_KEY)
             continue;
         kvg_mp_put_uint(out, key);
@@ -104,7 +105,9 @@ void kvg_tnt_put_as_decoded(kvg_buffer *out, const kvg_tnt_request *request, kvg
     if (kvg_tnt_is_statement(request->type)) {
         put_number(out, KVG_TNT_KEY_SPACE, request->space_id);
     } else {
-        kvg_mp_put_uint(out, request->type == KVG_TNT_CALL || request->type == KVG_TNT_CALL_16 ? FUNCTION : EVENT_KEY);
+        kvg_mp_put_uint(out, request->type == KVG_TNT_CALL || request->type == KVG_TNT_CALL_16
+                                 ? FUNCTION
+                                 : EVENT_KEY);
         kvg_mp_put_str(out, request->text);
     }
     if (!out->failed)
